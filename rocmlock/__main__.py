@@ -1,0 +1,3 @@
+from rocmlock.cli import main
+
+main()

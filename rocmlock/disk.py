@@ -1,0 +1,84 @@
+"""File operations that survive being interrupted."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rocmlock import limits
+from rocmlock.errors import Error, UsageError
+
+TEMPORARY = ".tmp-"
+
+
+def read_text(path: Path, error: type[Error] = UsageError) -> str:
+    """A file that a person edits, without its BOM and with plain newlines."""
+    try:
+        limits.TEXT_FILE.check(path.stat().st_size, str(path), error)
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as failure:
+        line = failure.object.count(b"\n", 0, failure.start) + 1
+        raise error(f"{path} is not UTF-8 text (line {line})", hint="save it as UTF-8") from None
+    except OSError as failure:
+        raise error(f"cannot read {path}: {failure.strerror}", hint="check the path") from None
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def flush(path: Path) -> None:
+    """Make a file's bytes, or a folder's entries, durable."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """An unused name beside `path`. Whatever still has that name afterwards is removed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(TEMPORARY + os.urandom(8).hex())
+    try:
+        yield draft
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        else:
+            draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
+    path = path.resolve()
+    with draft_of(path) as draft:
+        draft.write_bytes(data)
+        if path.exists():
+            shutil.copymode(path, draft)
+        if durable:
+            flush(draft)
+        os.replace(draft, path)
+
+
+def link_or_copy(source: Path, destination: Path) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:
+        shutil.copyfile(source, destination)
+
+
+@contextmanager
+def exclusive(path: Path) -> Iterator[None]:
+    """Keep other processes and threads out. The kernel lets go when the holder dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,29 @@
+"""Failures that a user can act on: one line of cause, some facts, and a way forward."""
+
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    exit_code = 1
+
+    def __init__(self, cause: str, *facts: str, hint: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.facts = facts
+        self.hint = hint
+
+
+class UsageError(Error):
+    """The command line or the settings are wrong."""
+
+    exit_code = 2
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A hint that names the choice nearest to a mistyped word, or else all of them."""
+    import difflib
+
+    by_lower = {choice.lower(): choice for choice in choices}
+    if near := difflib.get_close_matches(word.lower(), by_lower, n=1):
+        return f"did you mean `{by_lower[near[0]]}`?"
+    return "choose from " + ", ".join(by_lower.values())

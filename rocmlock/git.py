@@ -1,0 +1,30 @@
+"""Running git."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from rocmlock import urls
+from rocmlock.errors import Error
+
+
+class GitError(Error):
+    pass
+
+
+def git(folder: Path, *arguments: str, hint: str = "run this inside a git repository") -> str:
+    try:
+        done = subprocess.run(
+            ["git", "-C", str(folder), *arguments],
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            env={**os.environ, "GIT_TERMINAL_PROMPT": "0"},
+        )
+    except FileNotFoundError:
+        raise GitError("git is not installed", hint="install git") from None
+    if done.returncode:
+        output = re.sub(r"https?://\S+", lambda url: urls.public(url[0]), done.stderr)
+        raise GitError(f"git {arguments[0]} failed", *output.splitlines()[-5:], hint=hint)
+    return done.stdout.removesuffix("\n")

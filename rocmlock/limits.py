@@ -1,0 +1,34 @@
+"""Bounds on input, all far above real use. docs/formats.md lists them."""
+
+from dataclasses import dataclass
+
+from rocmlock.errors import Error
+
+MIB = 2**20
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    unit: str
+
+    def check(self, amount: int, subject: str, error: type[Error] = Error) -> None:
+        if amount > self.most:
+            shown = f"{self.most // MIB:,} MiB" if self.unit == "bytes" else f"{self.most:,}"
+            unit = "" if self.unit == "bytes" else f" {self.unit}"
+            raise error(
+                f"{subject} is over the limit of {shown}{unit}",
+                hint="real input stays far below this; check that it is what you meant to use",
+            )
+
+
+PAGE = Limit(64 * MIB, "bytes")
+METADATA = Limit(8 * MIB, "bytes")
+DOCUMENT = Limit(64 * MIB, "bytes")
+TEXT_FILE = Limit(16 * MIB, "bytes")
+ARCHIVE_MEMBERS = Limit(200_000, "members")
+ZIP_DIRECTORY = Limit(32 * MIB, "bytes")
+UNPACKED = Limit(16_384 * MIB, "bytes")
+GPU_BUNDLE = Limit(4_096 * MIB, "bytes")
+INCLUDE_DEPTH = Limit(20, "levels")
+TARGETS = Limit(256, "targets")

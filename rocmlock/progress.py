@@ -1,0 +1,31 @@
+"""How long work tells its caller what it is doing."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+Advance = Callable[[int], None]
+
+
+class Reporter(Protocol):
+    """Any thread may call any method."""
+
+    def say(self, text: str) -> None: ...
+
+    def warn(self, text: str) -> None: ...
+
+    def transfer(self, verb: str, name: str, size: int | None) -> AbstractContextManager[Advance]:
+        """Track one file. The callback takes a count of bytes, negative after a restart."""
+        ...
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if abs(size) < 999.95:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} GB"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

@@ -1,0 +1,1 @@
+"""What is known about ROCm: GPUs, build stamps, indexes and which packages come from them."""

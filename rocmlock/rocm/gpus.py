@@ -1,0 +1,100 @@
+"""The GPU table, and archs as people spell them."""
+
+import re
+
+from rocmlock.errors import suggest
+
+ARCH = r"gfx(?:[6-9]|[1-9]\d)\d[0-9a-f]"
+
+# arch: (name of its per-family index, products)
+_GPUS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "gfx900": ("gfx900", ("MI25",)),
+    "gfx906": ("gfx906", ("MI50", "MI60", "Radeon VII")),
+    "gfx908": ("gfx908", ("MI100",)),
+    "gfx90a": ("gfx90a", ("MI210", "MI250", "MI250X")),
+    "gfx942": ("gfx94X-dcgpu", ("MI300A", "MI300X", "MI325X")),
+    "gfx950": ("gfx950-dcgpu", ("MI350X", "MI355X")),
+    "gfx1010": ("gfx101X-dgpu", ("RX 5700",)),
+    "gfx1011": ("gfx101X-dgpu", ("V520",)),
+    "gfx1012": ("gfx101X-dgpu", ("RX 5500",)),
+    "gfx1030": ("gfx103X-all", ("RX 6800", "RX 6900", "RX 6950", "W6800")),
+    "gfx1031": ("gfx103X-all", ("RX 6700", "RX 6750")),
+    "gfx1032": ("gfx103X-all", ("RX 6600", "RX 6650")),
+    **{f"gfx103{stepping}": ("gfx103X-all", ()) for stepping in range(3, 7)},
+    "gfx1100": ("gfx110X-all", ("RX 7900", "W7800", "W7900")),
+    "gfx1101": ("gfx110X-all", ("RX 7700", "RX 7800")),
+    "gfx1102": ("gfx110X-all", ("RX 7600",)),
+    "gfx1103": ("gfx110X-all", ("780M",)),
+    "gfx1150": ("gfx1150", ("Strix Point",)),
+    "gfx1151": ("gfx1151", ("Strix Halo", "8060S")),
+    "gfx1152": ("gfx1152", ("Krackan",)),
+    "gfx1153": ("gfx1153", ("820M",)),
+    "gfx1200": ("gfx120X-all", ("RX 9060",)),
+    "gfx1201": ("gfx120X-all", ("RX 9070", "R9700")),
+    "gfx1250": ("gfx1250", ("MI450", "MI455X")),
+}
+
+# Code for one of LLVM's generic processors runs on each of these.
+_GENERIC = {
+    "gfx9-generic": r"gfx90[02469c]",
+    "gfx9-4-generic": r"gfx94[0-2]|gfx950",
+    "gfx10-1-generic": r"gfx101[0-3]",
+    "gfx10-3-generic": r"gfx103[0-6]",
+    "gfx11-generic": r"gfx11[05][0-3]",
+    "gfx12-generic": r"gfx120[01]",
+}
+
+
+def _product_key(text: str) -> str:
+    return re.sub(r"amd|instinct|radeon|pro|ai|rx|xtx?$|gre$|[\s_-]", "", text.lower())
+
+
+_BY_PRODUCT = {_product_key(name): arch for arch, (_, names) in _GPUS.items() for name in names}
+
+
+class UnknownGpu(ValueError):
+    def __init__(self, text: str) -> None:
+        super().__init__(f"`{text}` is not a GPU arch or product")
+        if members := archs_of_family(text):
+            self.hint = "that is a family; name its GPUs that you use: " + ", ".join(members)
+        else:
+            products = (name for _, names in _GPUS.values() for name in names)
+            self.hint = suggest(text, [*_GPUS, *products])
+
+
+def parse_archs(text: str) -> tuple[str, ...]:
+    """`MI300X`, `GFX942:xnack-` or `gfx942;gfx950` as sorted archs."""
+    plain = re.sub(r":(?:sramecc|xnack)(?:-|\+(?!gfx))?", "", text.strip(), flags=re.I)
+    archs = set()
+    for word in filter(None, re.split(r"\s*[+;,]\s*|\s+(?=gfx)", plain, flags=re.I)):
+        arch = word.lower() if re.fullmatch(ARCH, word.lower()) else None
+        arch = arch or _BY_PRODUCT.get(_product_key(word))
+        if arch is None:
+            raise UnknownGpu(word)
+        archs.add(arch)
+    if not archs:
+        raise UnknownGpu(text)
+    return tuple(sorted(archs, key=arch_order))
+
+
+def arch_order(arch: str) -> tuple[int, str]:
+    """Sorts gfx90a before gfx1030."""
+    return len(arch), arch
+
+
+def is_listed(arch: str) -> bool:
+    return arch in _GPUS
+
+
+def family_of(arch: str) -> str:
+    return _GPUS[arch][0] if arch in _GPUS else arch
+
+
+def archs_of_family(family: str) -> tuple[str, ...]:
+    stem = family.lower().partition("-")[0]
+    return tuple(arch for arch in _GPUS if family_of(arch).lower().partition("-")[0] == stem)
+
+
+def runs_on(code: str, arch: str) -> bool:
+    """Whether code compiled for the processor `code` runs on `arch`."""
+    return code == arch or (code in _GENERIC and re.fullmatch(_GENERIC[code], arch) is not None)

@@ -1,0 +1,26 @@
+"""This machine's GPUs and ROCm version. Only `init` asks; a lock never depends on them."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from rocmlock.rocm.gpus import arch_order
+
+
+def host_archs(root: Path = Path("/")) -> list[str]:
+    archs = set()
+    for properties in root.glob("sys/class/kfd/kfd/topology/nodes/*/properties"):
+        with suppress(OSError):
+            if found := re.search(r"^gfx_target_version ([1-9]\d*)", properties.read_text(), re.M):
+                number = int(found[1])
+                archs.add(f"gfx{number // 10000}{number // 100 % 100:x}{number % 100:x}")
+    return sorted(archs, key=arch_order)
+
+
+def host_rocm(root: Path = Path("/")) -> str | None:
+    """Major and minor only: most patch releases have no index of their own."""
+    for file in ("opt/rocm/.info/version", "opt/rocm/core/.info/version"):
+        with suppress(OSError):
+            if found := re.match(r"\d+\.\d+", (root / file).read_text()):
+                return found[0]
+    return None

@@ -1,0 +1,46 @@
+"""The two shapes of concurrency that rocmlock uses."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+def gather(work: Callable[[Item], Value], items: Iterable[Item], workers: int = 8) -> list[Value]:
+    """Results in the order of the items. The first failure is raised without waiting."""
+    pool = ThreadPoolExecutor(workers)
+    try:
+        futures = [pool.submit(work, item) for item in items]
+        for future in as_completed(futures):
+            future.result()
+        return [future.result() for future in futures]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+class Once(Generic[Value]):
+    """Computes each key's value, or failure, one time however many threads ask for it."""
+
+    def __init__(self) -> None:
+        self._futures: dict[Hashable, Future[Value]] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        with self._lock:
+            first = key not in self._futures
+            if first:
+                self._futures[key] = Future()
+            future = self._futures[key]
+        if first:
+            try:
+                future.set_result(compute())
+            except BaseException as failure:
+                future.set_exception(failure)
+        return future.result()
+
+    def forget(self, key: Hashable) -> None:
+        with self._lock:
+            self._futures.pop(key, None)

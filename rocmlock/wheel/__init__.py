@@ -1,0 +1,1 @@
+"""Wheels and source archives: their names, metadata and GPU code."""

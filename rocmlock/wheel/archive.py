@@ -1,0 +1,133 @@
+"""Reading wheels and source archives, within limits."""
+
+import io
+import re
+import tarfile
+import tomllib
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rocmlock import limits
+from rocmlock.errors import Error
+from rocmlock.wheel.metadata import headers_of
+
+DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, NotImplementedError)
+
+
+class _BoundedReader(io.BufferedReader):
+    """zipfile reads a zip's whole directory in one call, before it can be counted."""
+
+    subject = "a zip directory"
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        limits.ZIP_DIRECTORY.check(size or 0, self.subject)
+        return super().read(size)
+
+
+def _damaged(filename: str, why: object) -> Error:
+    return Error(
+        f"{filename} is damaged: {why}",
+        hint="if its index still serves it so, rule out this version with a `constraints` entry",
+    )
+
+
+@contextmanager
+def open_zip(file: Path | io.RawIOBase, filename: str) -> Iterator[zipfile.ZipFile]:
+    raw: Any = io.FileIO(file) if isinstance(file, Path) else file
+    with _BoundedReader(raw, buffer_size=512) as reader:
+        reader.subject = f"the zip directory of {filename}"
+        try:
+            with zipfile.ZipFile(reader) as archive:
+                limits.ARCHIVE_MEMBERS.check(len(archive.filelist), filename)
+                yield archive
+        except (*DAMAGE, ValueError, RuntimeError) as failure:
+            raise _damaged(filename, failure) from None
+
+
+def wheel_headers(archive: zipfile.ZipFile, filename: str) -> str:
+    found = [m for m in archive.filelist if re.fullmatch(r"[^/]+\.dist-info/METADATA", m.filename)]
+    if len(found) != 1:
+        raise _damaged(filename, f"it has {len(found)} METADATA files")
+    limits.METADATA.check(found[0].file_size, f"the METADATA of {filename}")
+    return headers_of(archive.read(found[0]))
+
+
+def installed_files(archive: zipfile.ZipFile, filename: str) -> dict[str, int]:
+    """The CRC of each file that lands in site-packages."""
+    files = {}
+    for member in archive.filelist:
+        if member.filename.startswith("/") or ".." in member.filename.split("/"):
+            raise _damaged(filename, f"{member.filename!r} would land outside its folder")
+        path = re.sub(r"^[^/]+\.data/(?:purelib|platlib)/", "", member.filename)
+        if not member.is_dir() and not re.match(r"[^/]+\.(?:dist-info|data)/", path):
+            files[path] = member.CRC
+    return files
+
+
+def _top_level_files(path: Path, filename: str, wanted: tuple[str, ...]) -> dict[str, bytes]:
+    def is_wanted(member: str, size: int) -> bool:
+        if member.removeprefix("./").partition("/")[2] not in wanted:
+            return False
+        limits.METADATA.check(size, f"{member} in {filename}")
+        return True
+
+    if filename.endswith(".zip"):
+        with open_zip(path, filename) as zipped:
+            members = (m for m in zipped.filelist if is_wanted(m.filename, m.file_size))
+            return {Path(m.filename).name: zipped.read(m) for m in members}
+    with _open_tar(path, filename) as tar:
+        return {
+            Path(member.name).name: content.read()
+            for member in _tar_members(tar, filename)
+            if member.isfile() and is_wanted(member.name, member.size)
+            if (content := tar.extractfile(member))
+        }
+
+
+def source_facts(path: Path, filename: str) -> tuple[str, list[str]]:
+    """A source archive's PKG-INFO, if it has one, and the tools that it asks to be built with."""
+    files = _top_level_files(path, filename, ("PKG-INFO", "pyproject.toml"))
+    try:
+        project = tomllib.loads(files.get("pyproject.toml", b"").decode("utf-8-sig"))
+        tools = list(map(str, project.get("build-system", {}).get("requires", ["setuptools"])))
+    except (ValueError, AttributeError, TypeError) as failure:
+        raise _damaged(filename, f"pyproject.toml: {failure}") from None
+    return headers_of(files.get("PKG-INFO", b"")), tools
+
+
+def unpack_source(path: Path, filename: str, folder: Path) -> Path:
+    """Returns the archive's single top folder."""
+    if filename.endswith(".zip"):
+        with open_zip(path, filename) as zipped:
+            installed_files(zipped, filename)
+            limits.UNPACKED.check(sum(m.file_size for m in zipped.filelist), filename)
+            zipped.extractall(folder)
+    else:
+        with _open_tar(path, filename) as tar:
+            tar.extractall(folder, _tar_members(tar, filename), filter="data")
+    tops = list(folder.iterdir())
+    if len(tops) != 1 or not tops[0].is_dir():
+        raise _damaged(filename, "it does not hold exactly one folder")
+    return tops[0]
+
+
+@contextmanager
+def _open_tar(path: Path, filename: str) -> Iterator[tarfile.TarFile]:
+    try:
+        with tarfile.open(path) as tar:
+            yield tar
+    except DAMAGE as failure:
+        raise _damaged(filename, str(failure).splitlines()[0]) from None
+
+
+def _tar_members(tar: tarfile.TarFile, filename: str) -> Iterator[tarfile.TarInfo]:
+    size = 0
+    for count, member in enumerate(tar, 1):
+        size += member.size
+        limits.ARCHIVE_MEMBERS.check(count, filename)
+        limits.UNPACKED.check(size, filename)
+        yield member
