@@ -1,0 +1,1 @@
+"""Package indexes: their pages, and metadata without a download."""

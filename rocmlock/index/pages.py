@@ -1,0 +1,79 @@
+"""Links on simple-index pages and flat listings."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from mousebender import simple
+
+from rocmlock import urls
+from rocmlock.errors import Error
+from rocmlock.wheel.files import Link
+
+ACCEPT = f"{simple.ACCEPT_JSON_V1}, text/html;q=0.1"
+
+_BASE = re.compile(r"""<base\s[^>]*href=["']([^"']+)""", re.I)
+# mousebender raises on a fragment that is not a hash, such as `#top`.
+_PLAIN_FRAGMENT = re.compile(r"""(href=["'][^"'#]*)#[^"'=]*(?=["'])""", re.I)
+
+Join = Callable[[str, str], str]
+
+
+def parse_links(body: bytes, content_type: str, url: str, source: str, join: Join) -> list[Link]:
+    """Every safely named wheel and sdist on a page whose final address is `url`."""
+    text = body.decode("utf-8-sig", "replace")
+    try:
+        if "json" in content_type:
+            entries = json.loads(text)["files"]
+        else:
+            if base := _BASE.search(text):
+                url = join(url, base[1])
+            entries = simple.from_project_details_html(_PLAIN_FRAGMENT.sub(r"\1", text), "")[
+                "files"
+            ]
+        return list(_links(entries, url, source, join))
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        simple.UnsupportedAPIVersion,
+    ) as why:
+        raise Error(
+            f"{urls.public(url)} is not a readable index page: {why}",
+            hint="check the address, and that no proxy answers in its place",
+        ) from None
+
+
+def _links(entries: list[Any], page: str, source: str, join: Join) -> Iterator[Link]:
+    for entry in entries:
+        if not (link := Link.parse(entry["filename"], source)):
+            continue
+        url = join(page, entry["url"]).partition("#")[0]
+        if urls.is_web(page) and not urls.is_web(url):
+            continue  # a remote page may not point into this machine
+        sidecar = entry.get("core-metadata") or entry.get("dist-info-metadata")
+        size, python = entry.get("size"), entry.get("requires-python")
+        yield replace(
+            link,
+            url=url,
+            sha256=_sha256(entry.get("hashes")),
+            size=size if isinstance(size, int) else None,
+            requires_python=python if isinstance(python, str) else None,
+            yanked=bool(entry.get("yanked")),
+            has_sidecar=bool(sidecar),
+            sidecar_sha256=_sha256(sidecar),
+        )
+
+
+def _sha256(hashes: object) -> str | None:
+    digest = str(hashes.get("sha256")).lower() if isinstance(hashes, dict) else ""
+    return digest if re.fullmatch(r"[0-9a-f]{64}", digest) else None
+
+
+def parse_names(body: bytes) -> list[str]:
+    """The entries of an index's root page."""
+    page = simple.from_project_index_html(body.decode("utf-8", "replace"))
+    return [project["name"].strip().rstrip("/") for project in page["projects"]]

@@ -1,0 +1,1 @@
+"""HTTP, shared by the index client and the read-only mirror."""

@@ -1,0 +1,87 @@
+"""Where a request really goes, and what it may carry there."""
+
+import base64
+import netrc
+import os
+from functools import cached_property
+from urllib.parse import unquote, urljoin, urlsplit
+
+from rocmlock import urls
+from rocmlock.errors import UsageError
+
+URL_MAP = "ROCMLOCK_URL_MAP"
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
+
+
+def ca_files() -> list[str]:
+    return list(dict.fromkeys(filter(None, map(os.environ.get, _CA_VARIABLES))))
+
+
+class Routes:
+    """Applies ROCMLOCK_URL_MAP, and keeps each credential with the one origin it was given for."""
+
+    def __init__(self) -> None:
+        self._logins: dict[tuple[str, str], str] = {}
+        self._map: list[tuple[str, str]] = []
+        for number, pair in enumerate(os.environ.get(URL_MAP, "").split(), 1):
+            prefix, _, replacement = pair.partition("=")
+            if not (urls.is_web(prefix) and urls.is_web(replacement)):
+                raise UsageError(
+                    f"entry {number} of {URL_MAP} is not PREFIX=REPLACEMENT",
+                    hint="give pairs of http(s) addresses, with spaces between the pairs",
+                )
+            self._map.append((prefix.rstrip("/"), self.admit(replacement).rstrip("/")))
+
+    def admit(self, url: str) -> str:
+        """Take the login out of an address and remember it."""
+        parts = urlsplit(url)
+        login, _, host = parts.netloc.rpartition("@")
+        if not login:
+            return url
+        user, _, password = login.partition(":")
+        self._logins[parts.scheme, host.lower()] = f"{unquote(user)}:{unquote(password)}"
+        return parts._replace(netloc=host).geturl()
+
+    def actual(self, url: str) -> str:
+        return _swap_prefix(url, self._map)
+
+    def join(self, base: str, reference: str) -> str:
+        """Resolve a link or redirect to the address that it has without any proxy."""
+        if self._map and reference.startswith(("/", "http")):
+            # A proxy may have rewritten the reference to point at itself, or left it alone.
+            through_proxy = urljoin(self.actual(base), reference)
+            pairs = [(new, old) for old, new in self._map]
+            original = _swap_prefix(through_proxy, pairs)
+            if original != through_proxy and self.actual(base) != base:
+                return original
+        return urljoin(base, reference)
+
+    def authorization(self, actual: str) -> dict[str, str]:
+        parts = urlsplit(actual)
+        login = self._logins.get((parts.scheme, parts.netloc.lower()))
+        # netrc's `default` entry is left out: it would go to every host that a page links to.
+        if login is None and (entry := self._netrc.get(parts.hostname or "")):
+            login = f"{entry[0]}:{entry[2]}"
+        if login is None:
+            return {}
+        return {"Authorization": "Basic " + base64.b64encode(login.encode()).decode()}
+
+    @cached_property
+    def _netrc(self) -> dict[str, tuple[str, str, str]]:
+        path = os.path.expanduser(os.environ.get("NETRC", "~/.netrc"))
+        try:
+            return dict(netrc.netrc(path).hosts)
+        except FileNotFoundError:
+            return {}
+        except netrc.NetrcParseError as failure:
+            cause = f"{path}, line {failure.lineno}: this is not netrc syntax"
+            raise UsageError(
+                cause, hint="write `machine HOST login USER password SECRET`"
+            ) from None
+
+
+def _swap_prefix(url: str, pairs: list[tuple[str, str]]) -> str:
+    for old, new in sorted(pairs, key=lambda pair: -len(pair[0])):
+        if url == old or url.startswith(old + "/"):
+            return new + url[len(old) :]
+    return url
