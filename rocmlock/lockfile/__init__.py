@@ -1,0 +1,1 @@
+"""A lock, and the files of its folder."""

@@ -1,0 +1,59 @@
+"""Keeping gc and writers apart on storage that has no locks.
+
+A writer publishes a lease and then looks for a gc marker; gc publishes its marker and then looks
+for leases. At least one sees the other. The writer waits and gc gives way. Both notices are
+renewed while their owner lives and expire after it dies, by the store's clock alone.
+"""
+
+import os
+import threading
+import time
+from contextlib import suppress
+
+from rocmlock.errors import Error
+from rocmlock.mirror.store import Store
+
+WRITERS = "leases/"
+COLLECTORS = "collectors/"
+EXPIRY = 300
+_RENEWAL = 30
+
+
+class Lease:
+    def __init__(self, store: Store, prefix: str) -> None:
+        self._store = store
+        self._key = f"{prefix}{os.urandom(16).hex()}"
+        self._released = threading.Event()
+        self._lapsed = False
+        self._renewed = time.time()
+        self.renew()
+        self._renewer = threading.Thread(target=self._keep_alive, daemon=True)
+        self._renewer.start()
+
+    def renew(self) -> None:
+        started = time.time()
+        self._store.write(self._key, b"")
+        self._lapsed = self.may_have_lapsed
+        self._renewed = started
+
+    @property
+    def may_have_lapsed(self) -> bool:
+        """True after a long stall, as on a laptop that slept."""
+        return self._lapsed or time.time() - self._renewed > EXPIRY / 2
+
+    def live_under(self, prefix: str) -> list[str]:
+        """Other owners' notices that have not expired."""
+        entries = [entry for entry in self._store.list(prefix) if entry.key != self._key]
+        own = self._store.stat(self._key) if entries else None
+        return [e.key for e in entries if own is None or own.modified - e.modified < EXPIRY]
+
+    def release(self) -> None:
+        self._released.set()
+        self._renewer.join()
+        with suppress(Error, OSError):  # it expires by itself
+            self._store.delete(self._key)
+
+    def _keep_alive(self) -> None:
+        while not self._released.wait(_RENEWAL):
+            with suppress(Error, OSError):
+                self.renew()

@@ -1,0 +1,117 @@
+"""A read-only web server for a mirror: its keys, folder listings and a simple index."""
+
+import mimetypes
+import re
+import socket
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+from packaging.utils import canonicalize_name
+
+from rocmlock.errors import Error
+from rocmlock.mirror import layout
+from rocmlock.mirror.mirror import Mirror
+from rocmlock.mirror.store import Entry, Missing
+from rocmlock.progress import Reporter
+
+_PREFIXES = sorted({prefix for prefix, _ in layout.SECTIONS})
+
+
+class MirrorServer(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self, mirror: Mirror, host: str, port: int, reporter: Reporter) -> None:
+        self.mirror, self.reporter = mirror, reporter
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            super().__init__((host, port), _Handler)
+        except OSError as failure:
+            cause = f"cannot listen on {host}, port {port}: {failure.strerror}"
+            raise Error(cause, hint="choose another with --host or --port") from None
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}/"
+
+
+def _is_public(key: str) -> bool:
+    return key == layout.MARKER or any(pattern.fullmatch(key) for _, pattern in layout.SECTIONS)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: MirrorServer
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):
+            super().handle()
+
+    def log_message(self, format: str, *arguments: Any) -> None:
+        self.server.reporter.say(format % arguments)
+
+    def do_GET(self) -> None:
+        key = unquote(urlsplit(self.path).path).removeprefix("/")
+        self._replied = False
+        try:
+            if _is_public(key) and (entry := self.server.mirror.store.stat(key)):
+                self._send_entry(entry)
+            elif page := self._page(key):
+                self._reply(200, len(page), {"Content-Type": "text/html"})
+                self.wfile.write(page if self.command == "GET" else b"")
+            else:
+                self._reply(404, 0, {})
+        except (Error, Missing) as failure:
+            self.server.reporter.warn(f"{key}: {failure}")
+            self.close_connection = True
+            if not self._replied:
+                self._reply(502, 0, {})
+
+    do_HEAD = do_GET
+
+    def _reply(self, status: int, length: int, headers: dict[str, str]) -> None:
+        self._replied = True
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": str(length)}.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def _send_entry(self, entry: Entry) -> None:
+        is_file = layout.FILE.fullmatch(entry.key)
+        guessed = None if is_file else mimetypes.guess_type(entry.key)[0]
+        headers = {
+            "Content-Type": guessed or "application/octet-stream",
+            "Accept-Ranges": "bytes",
+            "Last-Modified": self.date_time_string(entry.modified),
+        }
+        start, end = 0, entry.size
+        span = re.fullmatch(r"bytes=(?=-?\d)(\d{0,19})-(\d{0,19})", self.headers.get("Range", ""))
+        if span:
+            start = int(span[1]) if span[1] else max(end - int(span[2]), 0)
+            end = min(int(span[2]) + 1, end) if span[1] and span[2] else end
+            if start >= end:
+                return self._reply(416, 0, {"Content-Range": f"bytes */{entry.size}"})
+            headers["Content-Range"] = f"bytes {start}-{end - 1}/{entry.size}"
+        self._reply(206 if span else 200, end - start, headers)
+        if self.command == "GET" and end:
+            self.server.mirror.store.stream(entry.key, self.wfile.write, start, end)
+        return None
+
+    def _page(self, path: str) -> bytes | None:
+        if index := re.fullmatch(r"simple/(?:([\w.-]+)/)?", path):
+            return self._index_page(index[1])
+        if not path:
+            children = [layout.MARKER, *_PREFIXES, "simple/"]
+        elif path.startswith(tuple(_PREFIXES)) and re.fullmatch(r"([\w-]+/)+", path):
+            keys = [e.key for e in self.server.mirror.store.list(path) if _is_public(e.key)]
+            children = sorted({"".join(key[len(path) :].partition("/")[:2]) for key in keys})
+        else:
+            return None
+        return layout.page((quote(child), child) for child in children) if children else None
+
+    def _index_page(self, project: str | None) -> bytes | None:
+        records = [match for match, _ in self.server.mirror.entries("records/", layout.RECORD)]
+        wheels = [match for match in records if match["filename"].endswith(".whl")]
+        if project is None:
+            return layout.page((f"{name}/", name) for name in sorted({m["name"] for m in wheels}))
+        files = {layout.FileId.in_key(m) for m in wheels if m["name"] == canonicalize_name(project)}
+        return layout.files_page(sorted(files), "../../") if files else None
