@@ -1,0 +1,1 @@
+"""Making a wheel from source, once."""

@@ -1,0 +1,1 @@
+"""Dockerfiles: the lines that install a lock, and what an existing file asks for."""

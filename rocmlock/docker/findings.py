@@ -1,0 +1,147 @@
+"""What an existing Dockerfile or requirements file asks for, each fact with its place."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rocmlock import urls
+from rocmlock.errors import UsageError
+from rocmlock.rocm import gpus, presets, routing
+from rocmlock.rocm.stamps import release, stamp_of
+from rocmlock.settings.requirements import IndexOption, Line, Requirements
+from rocmlock.target import exact_pin
+from rocmlock.wheel.files import Link
+
+# How far a clue is trusted. The index says which wheels were installed; an image's tag does not.
+CERTAIN, LIKELY, HINTED = range(3)
+
+
+@dataclass(frozen=True)
+class Fact:
+    value: str
+    place: str
+    trust: int = CERTAIN
+
+
+@dataclass
+class Findings(Requirements):
+    """Reads requirement lines like the settings do, but notes what it cannot use and goes on."""
+
+    clues: dict[str, list[Fact]] = field(default_factory=dict)
+    skipped: list[Fact] = field(default_factory=list)
+    #: Where the RUN instructions that install torch are.
+    replaced_runs: list[str] = field(default_factory=list)
+
+    def add(self, text: str, place: str, base: Path, *, constraint: bool = False) -> None:
+        try:
+            super().add(text, place, base, constraint=constraint)
+        except UsageError as failure:
+            self.skip(failure.cause.removeprefix(f"{place}: "), place)
+
+    def add_project(self, extras: set[str], place: str) -> None:
+        self.skip('installs the project itself; to lock its dependencies, require "."', place)
+
+    def skip(self, why: str, place: str) -> None:
+        self.skipped.append(Fact(why, place))
+
+    def note(self, key: str, value: str, place: str, trust: int = CERTAIN) -> None:
+        self.clues.setdefault(key, []).append(Fact(value, place, trust))
+
+    def best(self, key: str) -> Fact | None:
+        """The most trusted clue, and of equals the last."""
+        return min(reversed(self.clues.get(key, [])), key=lambda fact: fact.trust, default=None)
+
+    def conclude(self) -> dict[str, list[Fact]]:
+        """The settings keys that could be filled. Call it once, when all has been read."""
+        for option in self.index_options:
+            self._read_index(option)
+        found = {
+            "requirements": self._usable(self.lines),
+            "constraints": self._usable(self.constraints),
+        }
+        names = {line.wanted.name for line in self.lines}
+        for key in ("index", "find-links", "rocm", "arch", "python", "provided"):
+            if fact := self.best(key):
+                found[key] = [fact]
+        if routing.TORCH in names:
+            found.pop("provided", None)
+        if "index" in found and "find-links" in found:
+            loser = max(("find-links", "index"), key=lambda key: found[key][0].trust)
+            [fact] = found.pop(loser)
+            self.skip(f"{fact.value} is a second ROCm index; a target has one", fact.place)
+        return {key: facts for key, facts in found.items() if facts}
+
+    def disagreements(self) -> list[str]:
+        best = self.best("rocm")
+        return [
+            f"{fact.place} says ROCm {fact.value}, but {best.place} says {best.value}"
+            for fact in dict.fromkeys(self.clues.get("rocm", []))
+            if best and (*release(fact.value), 0)[:3] != (*release(best.value), 0)[:3]
+        ]
+
+    def _read_index(self, option: IndexOption, trust: int = CERTAIN) -> None:
+        url, place = urls.public(option.value), option.place
+        if not urls.is_web(url) or not re.search("rocm|gfx", url, re.I):
+            self.skip(f"{url} is not a ROCm index; see the `pypi` and `sources` keys", place)
+            return
+        if url != option.value:
+            self.skip(f"the login in {url} was left out; put it in ~/.netrc", place)
+        preset, is_flat = presets.preset_of(url), option.option == "--find-links"
+        self.note("find-links" if is_flat and not preset else "index", preset or url, place, trust)
+        if rocm := presets.version_in(url):
+            self.note("rocm", rocm, place, trust)
+        if family := re.search(r"/(gfx[\w-]+)", url):
+            archs = gpus.archs_of_family(family[1]) or re.findall(gpus.ARCH, family[1])
+            if archs:
+                self.note("arch", "+".join(archs), place, LIKELY)
+
+    def _usable(self, lines: list[Line]) -> list[Fact]:
+        facts: dict[tuple[str, str], Fact] = {}
+        for line in lines:
+            wanted, requirement = line.wanted, line.wanted.requirement
+            if line.located and line.located.where.startswith("git+"):
+                self.skip(f"{wanted.name} comes from git; give it a [[build]] entry", wanted.place)
+            elif routing.is_cuda(wanted.name) or wanted.name == "pip":
+                self.skip(f"{wanted.name} does not belong in a ROCm lock", wanted.place)
+            else:
+                self._read_clues(line)
+                key = wanted.name, str(requirement.marker)
+                # A later `pip install` replaces an earlier pin, but a bare name changes nothing.
+                if requirement.specifier or requirement.extras or line.located or key not in facts:
+                    facts[key] = Fact(self._spelled(line), wanted.place)
+        return list(facts.values())
+
+    def _spelled(self, line: Line) -> str:
+        if not line.located:
+            return str(line.wanted.requirement)
+        name, semicolon, marker = str(line.wanted.requirement).partition(";")
+        where = line.located.where
+        if "://" not in where:
+            where = os.path.relpath(line.located.base / where, self.root)
+        elif (plain := urls.public(where)) != where.partition("#")[0]:
+            self.skip(f"the login in {plain} was left out; put it in ~/.netrc", line.wanted.place)
+            where = plain
+        return f"{name} @ {where} {semicolon}{marker}".strip()
+
+    def _read_clues(self, line: Line) -> None:
+        wanted, place = line.wanted, line.wanted.place
+        version = exact_pin(wanted.requirement)
+        if line.located and (link := Link.parse(urls.last_part(line.located.where), "")):
+            version = link.version
+            for tag in link.tags:
+                if python := re.fullmatch(r"cp3(\d+)", tag.abi):
+                    self.note("python", f"3.{python[1]}", place)
+            if presets.preset_of(folder := line.located.where.rpartition("/")[0]):
+                self._read_index(IndexOption("--index-url", folder, place), LIKELY)
+        if version and routing.is_rocm_only(wanted.name):
+            stamp = stamp_of(wanted.name, version)
+            if stamp.rocm:
+                rocm = stamp.rocm[:2] if stamp.night and stamp.build else stamp.rocm
+                self.note("rocm", ".".join(map(str, rocm)), place, LIKELY)
+            if stamp.rocm and stamp.night and not stamp.build:
+                self.note("index", presets.DEFAULT, place, HINTED)
+        if archs := re.findall(
+            f"device-({gpus.ARCH})", " ".join(sorted(wanted.requirement.extras))
+        ):
+            self.note("arch", "+".join(archs), place)

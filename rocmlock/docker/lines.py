@@ -1,0 +1,106 @@
+"""The Dockerfile lines that install a lock. They name nothing that changes when it is bumped.
+
+They use no heredoc, `COPY --link` or `RUN --network`, which some builders lack.
+"""
+
+import re
+from dataclasses import dataclass
+
+from rocmlock import urls
+from rocmlock.errors import UsageError
+
+BEGIN = "# rocmlock:begin"
+END = "# rocmlock:end"
+_CONTEXT = "rocmlock-wheels"
+_LOCK = "/opt/rocmlock"
+_CONSTRAINT_VARIABLES = (
+    "PIP_CONSTRAINT",
+    "UV_CONSTRAINT",
+    # Without these two, an isolated source build would pull in CUDA torch.
+    "PIP_BUILD_CONSTRAINT",
+    "UV_BUILD_CONSTRAINT",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Style:
+    installer: str = "pip"
+    mirror_url: str | None = None
+    netrc: bool = False
+    constraints: bool = True
+    #: Let the build argument ROCMLOCK_TARGET select the target.
+    matrix: bool = False
+
+    def __post_init__(self) -> None:
+        url = self.mirror_url
+        if self.netrc and not url:
+            raise UsageError(
+                "--netrc is for a mirror that is read over HTTP", hint="add --mirror-url"
+            )
+        if url and urls.is_web(url) and urls.public(url) != url:
+            cause = "--mirror-url holds a login or a query, which would stay in the image"
+            raise UsageError(cause, hint="give the plain address, and add --netrc")
+        if url is not None and not re.fullmatch(r"https?://[\w.:/%+~\[\]-]+", url, re.A):
+            cause = "--mirror-url must be a plain http(s) address"
+            raise UsageError(cause, hint="pip cannot sign S3 requests; see `rocmlock mirror serve`")
+
+
+def install_lines(target: str, style: Style) -> list[str]:
+    folder = "${ROCMLOCK_TARGET}" if style.matrix else target
+    lines = [BEGIN, *_how_to_build(target, style)]
+    if style.matrix:
+        lines.append(f"ARG ROCMLOCK_TARGET={target}")
+    if style.mirror_url:
+        lines.append(f"ARG ROCMLOCK_MIRROR_URL={style.mirror_url.rstrip('/')}")
+    lines += [f"COPY locks/{folder}/ {_LOCK}/", *_run(style)]
+    if style.constraints:
+        settings = [f"{name}={_LOCK}/constraints.txt" for name in _CONSTRAINT_VARIABLES]
+        lines += ("ENV " + " \\\n    ".join(settings)).splitlines()
+    return [*lines, END]
+
+
+def _how_to_build(target: str, style: Style) -> list[str]:
+    options = [f"--build-arg ROCMLOCK_TARGET={target}"] * style.matrix
+    options += ["--secret id=netrc,src=$HOME/.netrc"] * style.netrc
+    if not style.mirror_url:
+        options.append(f"--build-context {_CONTEXT}=.rocmlock/{target}/wheels")
+    fetch = [] if style.mirror_url else [f"#   rocmlock fetch {target}"]
+    build = " ".join(["#   docker build", *options, "."])
+    return ["# Written by `rocmlock dockerfile`. Build with:", *fetch, build]
+
+
+def _run(style: Style) -> list[str]:
+    mounts, wheels = [], ""
+    steps = [
+        f"cd {_LOCK}",
+        # An empty value would not override the image's pip.conf.
+        "export PIP_CONSTRAINT=/dev/null UV_CONSTRAINT=/dev/null",
+    ]
+    if style.mirror_url:
+        links = '"${ROCMLOCK_MIRROR_URL%/}/pages/$id.html"'
+        steps.append("id=$(tr -d '\\r' < pylock.toml | sha256sum | cut -c-64)")
+        if style.installer == "pip":
+            # pip skips a plain-HTTP host unless told otherwise. The hashes guard the bytes.
+            host = '$(echo "$ROCMLOCK_MIRROR_URL" | cut -d/ -f3)'
+            steps.append(f'case "$ROCMLOCK_MIRROR_URL" in http://*) \\\n'
+                         f"      export PIP_TRUSTED_HOST={host};; esac")  # fmt: skip
+    else:
+        links = wheels = f"/{_CONTEXT}"
+        mounts.append(f"--mount=type=bind,from={_CONTEXT},target={wheels}")
+    if style.netrc:
+        mounts.append("--mount=type=secret,id=netrc,required=true")
+        steps.append("export NETRC=/run/secrets/netrc")
+    if style.installer == "pip":
+        steps.append("export PIP_BREAK_SYSTEM_PACKAGES=1")
+        pip, yes, flags = "python3 -m pip", " -y", "--ignore-installed --no-cache-dir"
+    else:
+        steps.append('export UV_BREAK_SYSTEM_PACKAGES=1 UV_PYTHON="$(command -v python3)"')
+        pip, yes, flags = "uv pip", "", "--reinstall --no-cache"
+    steps += [
+        f"old=$(python3 -I preflight.py requirements.txt remove.txt {wheels}".rstrip() + ")",
+        f'if [ -n "$old" ]; then {pip} uninstall{yes} $old; fi',
+        f"{pip} install --require-hashes --no-index --no-deps \\\n"
+        f"      {flags} \\\n"
+        f"      --find-links {links} -r requirements.txt",
+    ]
+    return ("RUN " + " \\\n    ".join([*mounts, " \\\n && ".join(steps)])).splitlines()

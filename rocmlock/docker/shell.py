@@ -1,0 +1,239 @@
+"""Reading shell text without running it: which commands, with which words."""
+
+import fnmatch
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import tree_sitter
+import tree_sitter_bash
+from tree_sitter import Node
+
+from rocmlock.rocm.stamps import release
+
+#: None is a value that cannot be known. A name that is absent may come from the base image.
+Variables = dict[str, str | None]
+
+
+class Unknown(str):
+    """The source text of a word whose value cannot be known."""
+
+
+class _CannotKnow(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str
+    offset: int
+
+
+@dataclass(frozen=True)
+class Assignment:
+    name: str
+    value: str | None
+    offset: int
+
+
+@dataclass(frozen=True)
+class Remark:
+    text: str
+    offset: int
+
+
+Event = list[Word] | Assignment | Remark
+
+
+def _parse(text: str) -> Node:
+    parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
+    return parser.parse(text.encode()).root_node
+
+
+def _text(node: Node) -> str:
+    return (node.text or b"").decode()
+
+
+def expand(text: str, variables: Variables) -> str | None:
+    """One word as Docker or a shell would substitute it, or None if that cannot be known."""
+    assignment = _parse(f"X={text}").children[0]
+    if assignment.type != "variable_assignment" or assignment.has_error:
+        return None
+    return Shell(variables, None).value(assignment.child_by_field_name("value"))
+
+
+class Shell:
+    def __init__(self, variables: Variables, rocm: str | None) -> None:
+        """`rocm` picks among branches that test the ROCm version."""
+        self.variables, self._rocm = dict(variables), rocm
+
+    def read(self, script: str) -> Iterator[Event]:
+        root = _parse(script)
+        if root.has_error and "pip" in script:
+            yield Remark("part of this command is not valid shell syntax", 0)
+        yield from self._walk(root)
+
+    def value(self, node: Node | None) -> str | None:
+        try:
+            return "".join(text for text, _ in self._pieces(node)) if node else ""
+        except _CannotKnow:
+            return None
+
+    def _walk(self, node: Node) -> Iterator[Event]:
+        if node.type == "variable_assignment":
+            name = _text(node.children[0])
+            self.variables[name] = self.value(node.child_by_field_name("value"))
+            yield Assignment(name, self.variables[name], node.start_byte)
+        elif node.type == "command":
+            yield from self._command(node)
+        elif node.type == "case_statement":
+            yield from self._branches(node, self._cases(node))
+        elif node.type == "if_statement":
+            yield from self._branches(node, self._ifs(node))
+        else:
+            if node.type == "for_statement":
+                self.variables[_text(node.children[1])] = None
+            for child in node.named_children:
+                yield from self._walk(child)
+
+    def _command(self, node: Node) -> Iterator[Event]:
+        parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
+        # The grammar files the words after `2>&1` under the redirection.
+        outer = node.parent
+        while outer and outer.type in ("list", "pipeline") and outer.end_byte == node.end_byte:
+            outer = outer.parent
+        for redirect in outer.children_by_field_name("redirect") if outer else ():
+            parts += redirect.children_by_field_name("destination")[1:]
+        words = [word for part in parts for word in self._words(part)]
+        for prefix in node.children:
+            if prefix.type == "variable_assignment":
+                yield from Shell(self.variables, self._rocm)._walk(prefix)
+        if words:
+            yield words
+
+    def _words(self, node: Node) -> list[Word]:
+        try:
+            pieces = list(self._pieces(node))
+        except _CannotKnow:
+            return [Word(Unknown(_text(node)), node.start_byte)]
+        joined = "".join(re.sub(r"\s+", "\0", text) if splits else text for text, splits in pieces)
+        return [Word(text, node.start_byte) for text in joined.split("\0") if text]
+
+    def _pieces(self, node: Node) -> Iterator[tuple[str, bool]]:
+        """Text, and whether the shell would split it at spaces."""
+        text = _text(node)
+        if node.type == "raw_string":
+            yield text[1:-1], False
+        elif node.type == "string":
+            source, position, inner = node.text or b"", 1, ""
+            for child in node.named_children:
+                if child.type != "string_content":
+                    # The grammar may count the spaces before an expansion as part of it.
+                    start = child.end_byte - len((child.text or b"").lstrip()) - node.start_byte
+                    inner += source[position:start].decode()
+                    inner += "".join(piece for piece, _ in self._pieces(child))
+                    position = child.end_byte - node.start_byte
+            yield re.sub(r'\\(["$\\`])', r"\1", inner + source[position:-1].decode()), False
+        elif node.type in ("concatenation", "command_name"):
+            for child in node.children:
+                yield from self._pieces(child)
+        elif node.type in ("simple_expansion", "expansion"):
+            yield self._expansion(node), True
+        elif node.named_child_count:
+            raise _CannotKnow
+        else:
+            yield re.sub(r"\\(.)", r"\1", text), False
+
+    def _expansion(self, node: Node) -> str:
+        parts = [part for part in node.children if part.type not in ("$", "${", "}")]
+        name, operator, operands = _text(parts[0]), "".join(map(_text, parts[1:2])), parts[2:]
+        value = self.variables.get(name)
+        if operator in (":-", "-", ":=", ":+", "+") and (
+            value is not None or name not in self.variables
+        ):
+            if bool(value) != operator.endswith("+"):
+                return value or ""
+            return "".join(text for operand in operands for text, _ in self._pieces(operand))
+        if value is None or operator not in ("", ":?", "%", "%%", "#", "##"):
+            raise _CannotKnow
+        return _trim(value, operator, "".join(map(_text, operands)))
+
+    def _cases(self, node: Node) -> Iterator[tuple[str, bool | None, list[Node]]]:
+        subject = self.value(node.child_by_field_name("value"))
+        for item in node.named_children:
+            if item.type == "case_item":
+                values = item.children_by_field_name("value")
+                label = re.sub(r"""["'(\s]""", "", _text(item).partition(")")[0])
+                holds = subject is not None and any(
+                    fnmatch.fnmatchcase(subject, pattern) for pattern in label.split("|")
+                )
+                body = [child for child in item.named_children if child not in values]
+                yield label, None if subject is None else holds, body
+
+    def _ifs(self, node: Node) -> Iterator[tuple[str, bool | None, list[Node]]]:
+        clauses = [child for child in node.children if child.type in ("elif_clause", "else_clause")]
+        for clause in (node, *clauses):
+            children = [child for child in clause.children if child not in clauses]
+            then = next((i for i, child in enumerate(children) if child.type == "then"), 0)
+            tests = [child for child in children[:then] if child.is_named]
+            holds = self._test(tests[0]) if len(tests) == 1 else None if tests else True
+            yield " ".join(map(_text, tests)), holds, [c for c in children[then:] if c.is_named]
+
+    def _test(self, node: Node) -> bool | None:
+        parts = (
+            node.named_children[0].children
+            if node.type == "test_command" and node.named_children
+            else []
+        )
+        values = [self.value(part) for part in parts]
+        if None not in values and len(values) == 3 and values[1] in ("=", "==", "!="):
+            return fnmatch.fnmatchcase(values[0] or "", values[2] or "") != (values[1] == "!=")
+        if None not in values and len(values) == 2 and values[0] in ("-n", "-z"):
+            return bool(values[1]) == (values[0] == "-n")
+        return None
+
+    def _branches(
+        self, node: Node, branches: Iterator[tuple[str, bool | None, list[Node]]]
+    ) -> Iterator[Event]:
+        possible = []
+        for label, holds, body in branches:
+            possible += [(label, body)] if holds is not False else []
+            if holds:
+                break
+        installing = [
+            b for b in possible if any(re.search(r"pip.*install", _text(n), re.S) for n in b[1])
+        ]
+        if len(installing) > 1:
+            installing = [branch for branch in installing if self._names_our_rocm(branch[0])][:1]
+            if not installing:
+                yield Remark(
+                    "cannot tell which branch runs; --rocm or --build-arg may settle it",
+                    node.start_byte,
+                )
+                return
+        before = dict(self.variables)
+        for _, body in installing or possible:
+            for statement in body:
+                yield from self._walk(statement)
+        if len(possible) > 1 and not installing:
+            self.variables |= {k: None for k, v in self.variables.items() if before.get(k) != v}
+
+    def _names_our_rocm(self, label: str) -> bool:
+        ours = release(self._rocm) if self._rocm else ()
+        named = map(release, re.findall(r"\d+(?:\.\d+)+", label))
+        return any(ours[: len(version)] == version for version in named)
+
+
+def _trim(value: str, operator: str, pattern: str) -> str:
+    """`${value%pattern}` and its three relatives."""
+    if operator[:1] not in ("%", "#"):
+        return value
+    lengths = range(len(value) + 1)
+    for length in reversed(lengths) if len(operator) == 2 else lengths:
+        cut = len(value) - length if operator[0] == "%" else length
+        kept, dropped = (
+            (value[:cut], value[cut:]) if operator[0] == "%" else (value[cut:], value[:cut])
+        )
+        if fnmatch.fnmatchcase(dropped, pattern):
+            return kept
+    return value

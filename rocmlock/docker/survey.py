@@ -1,0 +1,245 @@
+"""Following a Dockerfile's stage as a builder would, without running anything."""
+
+import json
+import os
+import posixpath
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rocmlock import disk
+from rocmlock.docker import shell
+from rocmlock.docker.findings import CERTAIN, HINTED, LIKELY, Findings
+from rocmlock.docker.instructions import Instruction, parse_instructions
+from rocmlock.docker.pip_commands import read_pip_install
+from rocmlock.docker.shell import Assignment, Remark, Shell, Variables, Word
+from rocmlock.errors import UsageError, suggest
+from rocmlock.rocm import gpus, routing
+from rocmlock.settings.requirements import IndexOption
+
+_WORD = re.compile(r"""(?:\$\{[^}]*\}|"(?:\\.|[^"\\])*"|'[^']*'|\\.|\S)+""")
+_FLAGS = re.compile(r"(?:\s*--\S+)*\s*")
+_INDEX_VARIABLE = re.compile(r"(?:PIP|UV)_((?:EXTRA_)?INDEX_URL|FIND_LINKS)")
+
+
+@dataclass
+class _Stage:
+    name: str
+    image: str | None
+    instructions: list[Instruction] = field(default_factory=list)
+
+
+def survey_dockerfile(
+    path: Path, root: Path, arguments: Mapping[str, str], stage: str | None, rocm: str | None
+) -> Findings:
+    survey = _Survey(path, root, arguments, rocm)
+    stages = survey.split_stages(list(parse_instructions(disk.read_text(path))))
+    if not stages:
+        raise UsageError(f"{path} has no FROM instruction", hint="name a Dockerfile")
+    names = [s.name for s in stages]
+    if stage and stage.lower() not in names:
+        raise UsageError(f"{path} has no stage `{stage}`", hint=suggest(stage, names))
+    chain = [stages[names.index(stage.lower()) if stage else -1]]
+    for earlier in reversed(stages[: stages.index(chain[0])]):
+        if earlier.name == (chain[0].image or "").lower():
+            chain.insert(0, earlier)
+    survey.follow(chain)
+    for other in stages:
+        runs = [i for i in other.instructions if re.search(r"pip\d?\b.*\binstall", i.text)]
+        if other not in chain and runs:
+            why = f"stage {other.name} is not part of {chain[-1].name}; choose it with --stage"
+            survey.findings.skip(why, survey.place(runs[0].line))
+    return survey.findings
+
+
+class _Survey:
+    def __init__(
+        self, path: Path, root: Path, arguments: Mapping[str, str], rocm: str | None
+    ) -> None:
+        self.findings = Findings(root)
+        self._path, self._root, self._arguments, self._rocm = path, root, arguments, rocm
+        self._global: Variables = {}
+        self._variables: Variables = {}
+        self._from_env: set[str] = set()
+        self._workdir = "/"
+        #: (place in the image, path in the build context)
+        self._copies: list[tuple[str, str]] = []
+
+    def place(self, line: int) -> str:
+        return f"{os.path.relpath(self._path, self._root)}, line {line}"
+
+    def split_stages(self, instructions: list[Instruction]) -> list[_Stage]:
+        stages: list[_Stage] = []
+        for instruction in instructions:
+            if instruction.keyword == "FROM":
+                image, *rest = _WORD.findall(_FLAGS.sub("", instruction.text, 1)) or [""]
+                name = rest[-1].lower() if rest else str(len(stages))
+                stages.append(_Stage(name, shell.expand(image, self._global), [instruction]))
+            elif stages:
+                stages[-1].instructions.append(instruction)
+            elif instruction.keyword == "ARG":
+                self._declare(instruction, self._global)
+        return stages
+
+    def follow(self, chain: list[_Stage]) -> None:
+        self._read_image(chain[0].image, self.place(chain[0].instructions[0].line))
+        for instruction in (i for stage in chain for i in stage.instructions):
+            match instruction.keyword:
+                case "ARG" | "ENV":
+                    self._declare(instruction, self._variables)
+                case "WORKDIR":
+                    self._workdir = posixpath.join(self._workdir, *self._words(instruction.text))
+                case "COPY" | "ADD" if "--from" not in instruction.text:
+                    *sources, destination = self._words(_FLAGS.sub("", instruction.text, 1)) or [""]
+                    for source in sources:
+                        self._copied(source, destination)
+                case "RUN":
+                    self._run(instruction)
+                case "":
+                    self.findings.skip(
+                        "this is not a Dockerfile instruction", self.place(instruction.line)
+                    )
+
+    def _words(self, text: str) -> list[str]:
+        with suppress(ValueError):
+            if isinstance(words := json.loads(text), list):
+                return list(map(str, words))
+        return [shell.expand(word, self._variables) or word for word in _WORD.findall(text)]
+
+    def _read_image(self, image: str | None, place: str) -> None:
+        if not image:
+            self.findings.skip("the base image cannot be known; pass --build-arg", place)
+            return
+        if rocm := re.search(
+            r"rocm[-_]?(\d+(?:\.\d+){1,2})|^(?:.*/)?rocm/dev[^:]*:(\d+(?:\.\d+){1,2})", image
+        ):
+            self.findings.note("rocm", rocm[1] or rocm[2], place, HINTED)
+            self._rocm = self._rocm or rocm[1] or rocm[2]
+        if python := re.search(r"(?:python:|py(?:thon)?_?)(3\.\d+)", image):
+            self.findings.note("python", python[1], place, LIKELY)
+        if re.search("pytorch|vllm", image):
+            self.findings.note("provided", routing.TORCH, place)
+
+    def _declare(self, instruction: Instruction, variables: Variables) -> None:
+        words = list(_WORD.finditer(instruction.text))
+        pairs = [(*word[0].partition("="), word.start()) for word in words]
+        if instruction.keyword == "ENV" and len(words) > 1 and not pairs[0][1]:
+            rest = instruction.text[words[1].start() :]  # the old form, ENV NAME some text
+            pairs = [(words[0][0], "=", rest if rest[0] in "\"'" else f'"{rest}"', 0)]
+        before = dict(variables)
+        for name, equals, text, offset in pairs:
+            # Docker gives these no meaning, so the shell's grammar must not see them bare.
+            text = text if re.search("[\"']", text) else re.sub(r"([;&|<>()])", r"\\\1", text)
+            value = shell.expand(text, before) if equals else self._global.get(name, "")
+            if instruction.keyword == "ENV":
+                self._from_env.add(name)
+            elif name in self._from_env:
+                continue
+            else:
+                value = self._arguments.get(name, value)
+            variables[name] = value
+            if variables is self._variables:
+                self._read_variable(name, value, self.place(instruction.line_at(offset)))
+
+    def _read_variable(self, name: str, value: str | None, place: str) -> None:
+        findings, name = self.findings, name.upper()
+        if not value:
+            return
+        if option := _INDEX_VARIABLE.fullmatch(name):
+            flag = "--" + option[1].lower().replace("_", "-")
+            findings.index_options += [IndexOption(flag, url, place) for url in value.split()]
+        elif re.search("ARCH|TARGET|GFX", name) and "gfx" in value.lower():
+            with suppress(gpus.UnknownGpu):
+                trust = CERTAIN if name == "PYTORCH_ROCM_ARCH" else LIKELY
+                findings.note("arch", "+".join(gpus.parse_archs(value)), place, trust)
+        elif re.fullmatch(r"PY(THON)?_?(VER(SION)?)?", name) and re.fullmatch(
+            r"3\.\d+(\.\d+)?", value
+        ):
+            findings.note("python", value, place, HINTED)
+        elif re.fullmatch(r"ROCM(_VER(SION)?)?", name) and re.fullmatch(r"\d+(\.\d+){1,2}", value):
+            findings.note("rocm", value, place, HINTED)
+
+    def _copied(self, source: str, destination: str) -> None:
+        inside = posixpath.join(self._workdir, destination)
+        for context in (self._root, self._path.parent):
+            pattern = source.strip("/")
+            is_root = posixpath.normpath(pattern or ".") == "."
+            for found in [context] if is_root else sorted(context.glob(pattern.replace("**", "*"))):
+                self._copies.append((posixpath.normpath(inside), str(found)))
+                self._copies.append(
+                    (posixpath.normpath(posixpath.join(inside, found.name)), str(found))
+                )
+
+    def _in_context(self, path: str, workdir: str) -> Path | None:
+        """The file of the build context that this path in the image was copied from."""
+        inside = posixpath.normpath(posixpath.join(workdir, path))
+        for destination, source in reversed(self._copies):
+            relative = posixpath.relpath(inside, destination)
+            if not relative.startswith("..") and Path(source, relative).is_file():
+                return Path(source, relative)
+        return None
+
+    def _run(self, instruction: Instruction) -> None:
+        flags = _FLAGS.findall(instruction.text)[0]
+        for mount in re.findall(r"--mount=(\S+)", flags):
+            options = dict(option.partition("=")[::2] for option in mount.split(","))
+            if options.get("type", "bind") == "bind" and "from" not in options:
+                destination = options.get("target") or options.get("dst") or "."
+                self._copied(options.get("source") or options.get("src") or ".", destination)
+        script = instruction.text[len(flags) :]
+        if script.startswith('["'):
+            script = shlex.join(self._words(script))
+        known = len(self.findings.lines)
+        if instruction.heredocs and re.match(
+            r"((\S*/)?(ba)?sh( -\w+)* *)?<<\S+( +(ba)?sh.*)?$", script
+        ):
+            text, first = instruction.heredocs[0]
+            if not re.match(r"\s*#!.*python", text):
+                self._script(text, lambda offset: first + text.encode()[:offset].count(b"\n"))
+        else:
+            script = re.sub(r"<<-?\S+", "", script) if instruction.heredocs else script
+            self._script(script, lambda offset: instruction.line_at(offset + len(flags)))
+        if any(routing.is_rocm_only(line.wanted.name) for line in self.findings.lines[known:]):
+            span = f"s {instruction.line} to {instruction.last_line}"
+            where = self.place(instruction.line)
+            is_long = instruction.last_line > instruction.line
+            self.findings.replaced_runs.append(
+                where.rpartition(" ")[0] + span if is_long else where
+            )
+
+    def _script(self, script: str, line_at: Callable[[int], int]) -> None:
+        workdir = self._workdir
+        for event in Shell(self._variables, self._rocm).read(script):
+            if isinstance(event, Remark):
+                self.findings.skip(event.text, self.place(line_at(event.offset)))
+            elif isinstance(event, Assignment):
+                self._read_variable(event.name, event.value, self.place(line_at(event.offset)))
+            elif event[0].text == "cd" and event[1:]:
+                workdir = posixpath.join(workdir, event[1].text)
+            else:
+                self._command(event, workdir, line_at)
+
+    def _command(self, words: list[Word], workdir: str, line_at: Callable[[int], int]) -> None:
+        texts, line = [word.text for word in words], line_at(words[0].offset)
+        place, command = self.place(line), " ".join(texts)
+        if re.match(r"(\S*/)?(ba)?sh( -\w+)* -\w*c ", command):
+            self._script(texts[-1], lambda _: line)
+        elif re.match(r"git clone .*/pytorch(\.git)?( |$)", command):
+            self.findings.skip("torch is built from source; list it under `provided`", place)
+        elif re.match(r"\S*python\S* setup\.py", command):
+            self.findings.skip("this builds from source; see [[build]] and `provided`", place)
+        elif python := re.match(
+            r"\S*(?:conda|mamba) .*python=+(3\.\d+)|\S*uv venv .*(?:--python|-p)[ =]\D*(3\.\d+)"
+            r"|\S*(?:python|pip)(3\.\d+) (?:-m (?:venv|pip)|install)",
+            command,
+        ):
+            self.findings.note("python", python[1] or python[2] or python[3], place)
+        read_pip_install(
+            words,
+            self.findings,
+            lambda word: self.place(line_at(word.offset)),
+            lambda path: self._in_context(path, workdir),
+        )

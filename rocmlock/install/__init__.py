@@ -1,0 +1,1 @@
+"""Putting locked wheels into folders and environments."""

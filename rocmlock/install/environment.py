@@ -1,0 +1,91 @@
+"""A virtual environment, and which bytes are in it."""
+
+import json
+import re
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from rocmlock import disk
+from rocmlock.errors import Error
+from rocmlock.install import installers, pythons
+from rocmlock.wheel.files import Artifact
+
+_OURS = "rocmlock-created"
+_STATE = "rocmlock-installed.json"
+
+
+class Environment:
+    """Installers record no hash, so we note one beside the identity of each RECORD file.
+
+    Anything else that reinstalls the package rewrites RECORD, and the note stops counting.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @property
+    def is_ours(self) -> bool:
+        return (self.path / _OURS).exists()
+
+    def prepare(self, python: Version, *, afresh: bool) -> None:
+        """Create it, or check that it has this Python. One of ours is replaced if need be."""
+        found = self._python()
+        usable = found is not None and pythons.fits(found, python)
+        if usable and not (afresh and self.is_ours):
+            return
+        if not self.is_ours and self.path.exists() and any(self.path.iterdir()):
+            problem = f"has Python {found}" if found else "is not a working virtual environment"
+            cause = f"{self.path} {problem}, and the target needs one with Python {python}"
+            raise Error(cause, hint="give --venv a new folder")
+        interpreter = pythons.require_python(python)
+        if self.is_ours:
+            shutil.rmtree(self.path)
+        installers.create_venv(interpreter, self.path)
+        (self.path / _OURS).touch()
+
+    def installed(self) -> dict[str, str | None]:
+        """Each installed package, with its wheel's sha256 if we put it there."""
+        try:
+            noted = json.loads((self.path / _STATE).read_bytes())
+        except (OSError, ValueError):
+            noted = {}
+        return {name: noted.get(identity) for name, identity in self._identities().items()}
+
+    def note(self, wheels: Sequence[Artifact]) -> None:
+        identities = self._identities()
+        noted = {identities[w.name]: w.sha256 for w in wheels if w.name in identities}
+        disk.write_atomically(self.path / _STATE, json.dumps(noted).encode(), durable=False)
+
+    def sharing_files_with(self, names: Collection[str]) -> set[str]:
+        """The packages that would lose a file if these were uninstalled."""
+        files: dict[str, set[str]] = {}
+        for name, info in self._info_folders():
+            if (info / "RECORD").is_file():
+                lines = (info / "RECORD").read_text("utf-8", "replace").splitlines()
+                files.setdefault(name, set()).update(line.partition(",")[0] for line in lines)
+        lost = {path for name in names for path in files.get(name, ())}
+        return {name for name, paths in files.items() if not lost.isdisjoint(paths)}
+
+    def _info_folders(self) -> Iterator[tuple[str, Path]]:
+        for info in sorted(self.path.glob("lib/python*/site-packages/*.*-info")):
+            yield canonicalize_name(info.stem.partition("-")[0]), info
+
+    def _identities(self) -> dict[str, str]:
+        identities: dict[str, str] = {}
+        for name, info in self._info_folders():
+            record = info / "RECORD"
+            found = record.stat() if record.is_file() else info.stat()
+            identity = f"{info.name} {found.st_ino} {found.st_mtime_ns};"
+            identities[name] = identities.get(name, "") + identity
+        return identities
+
+    def _python(self) -> Version | None:
+        config = self.path / "pyvenv.cfg"
+        if not config.is_file() or not (self.path / "bin/python").exists():
+            return None
+        found = re.search(r"^version(?:_info)? *= *(\d+(\.\d+){1,2})", config.read_text(), re.M)
+        return Version(found[1]) if found else None
