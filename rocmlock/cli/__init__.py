@@ -1,0 +1,80 @@
+"""The command line. Data goes to stdout and progress to stderr."""
+
+import errno
+import importlib
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from rocmlock.cli.terminal import show_error
+from rocmlock.errors import Error, suggest
+
+# In the order of use. Each is a module here, imported only when it is run.
+_COMMANDS = (
+    "init",
+    "lock",
+    "fetch",
+    "sync",
+    "run",
+    "dockerfile",
+    "status",
+    "nights",
+    "diff",
+    "bisect",
+    "inspect",
+    "mirror",
+    "bundle",
+    "completion",
+)
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _COMMANDS:
+            command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+            return command
+        if ctx.resilient_parsing:
+            return None
+        raise click.UsageError(f"no command `{cmd_name}`; {suggest(cmd_name, _COMMANDS)}", ctx)
+
+
+@click.group("rocmlock", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="rocmlock")
+def group() -> None:
+    """Lock ROCm wheels by hash, mirror them, and install them after upstream has pruned them.
+
+    Start with `rocmlock init`, then `rocmlock lock`.
+    """
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        status = group.main(prog_name="rocmlock", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as usage:
+        usage.show()
+        status = usage.exit_code
+    except click.UsageError as usage:
+        path = usage.ctx.command_path if usage.ctx else "rocmlock"
+        status = show_error(Error(usage.format_message(), hint=f"see `{path} --help`"), 2)
+    except Error as error:
+        status = show_error(error, error.exit_code)
+    except OSError as failure:
+        full = failure.errno in (errno.ENOSPC, errno.EDQUOT)
+        hint = (
+            "free some space and run this again" if full else "check the path and its permissions"
+        )
+        where = f": {failure.filename}" if failure.filename else ""
+        status = show_error(Error(f"{failure.strerror or failure}{where}", hint=hint), 1)
+    except (click.Abort, KeyboardInterrupt):
+        status = show_error(Error("interrupted", hint="run the command again to carry on"), 130)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # All is cleaned up by now. A normal exit would wait for threads that are stuck in a read.
+    os._exit(status)

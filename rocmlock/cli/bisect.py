@@ -1,0 +1,60 @@
+from datetime import date
+
+import click
+
+from rocmlock.cli import options
+from rocmlock.cli.output import print_json, print_wrapped
+from rocmlock.operations.bisect import Bisection
+from rocmlock.operations.check import current_lock
+
+
+@click.command("bisect", cls=options.WithCommand)
+@options.target
+@click.option(
+    "--good", metavar="DATE", required=True, callback=options.night, help="A night that works."
+)
+@click.option(
+    "--bad",
+    metavar="latest|DATE",
+    required=True,
+    callback=options.night,
+    help="A later one that fails.",
+)
+@click.option("--build", is_flag=True, help="Compile native [[build]] entries for each night.")
+@click.option("--restart", is_flag=True, help="Forget the runs of an interrupted bisection.")
+@options.offline
+@options.mirror
+@options.as_json
+def command(
+    target: str | None,
+    command: list[str],
+    good: date,
+    bad: date,
+    build: bool,
+    restart: bool,
+    offline: bool,
+    mirror: str | None,
+    as_json: bool,
+) -> None:
+    """Find the first night on which a command fails.
+
+    As with `git bisect run`, exit status 0 is good, 125 skips the night, any other up to 127 is
+    bad, and a higher one stops. locks/ is left alone.
+    """
+    session = options.open_session(mirror, offline)
+    chosen = session.project.select_one(target)
+    bisection = Bisection(session, chosen, current_lock(session.project, chosen), command, build)
+    outcome = bisection.run(good, bad, restart=restart)
+    before, after = outcome.last_good, outcome.first_bad
+    commits = f"{before.commit}..{after.commit}" if before.commit and after.commit else None
+    if as_json:
+        nights = {"last_good": before.night, "first_bad": after.night, "skipped": outcome.skipped}
+        print_json({**nights, "torch_commits": commits})
+        return
+    if outcome.skipped:
+        print_wrapped(
+            f"skipped, so possibly the first bad one: {', '.join(map(str, outcome.skipped))}"
+        )
+    if commits:
+        click.echo(f"PyTorch commits: {commits}")
+    click.echo(f"last good night: {before.night}\nfirst bad night: {after.night}")

@@ -1,0 +1,54 @@
+from pathlib import Path
+
+import click
+
+from rocmlock.cli import options
+from rocmlock.docker.lines import Style, install_lines
+from rocmlock.operations.dockerfile import update
+
+
+@click.command("dockerfile")
+@options.target
+@click.option(
+    "--matrix", is_flag=True, help="Let the build argument ROCMLOCK_TARGET select the target."
+)
+@click.option("--mirror-url", metavar="URL", help="Install from the mirror's pages, with no mount.")
+@click.option("--netrc", is_flag=True, help="Log in to --mirror-url with the build secret `netrc`.")
+@click.option("--installer", type=click.Choice(["pip", "uv"]), default="pip", show_default=True)
+@click.option("--no-constraints", is_flag=True, help="Leave later install steps unconstrained.")
+@click.option(
+    "--update",
+    "file",
+    type=options.existing_file,
+    help="Keep the lines in this file, between its markers.",
+)
+@click.option("--check", is_flag=True, help="With --update: only fail if the file is out of date.")
+def command(
+    target: str | None,
+    matrix: bool,
+    mirror_url: str | None,
+    netrc: bool,
+    installer: str,
+    no_constraints: bool,
+    file: Path | None,
+    check: bool,
+) -> None:
+    """Print the Dockerfile lines that install a lock."""
+    if check and not file:
+        raise click.UsageError("--check needs --update FILE")
+    session = options.open_session()
+    project = session.project
+    chosen = project.targets[0] if matrix and not target else project.select_one(target)
+    style = Style(
+        installer=installer,
+        mirror_url=mirror_url,
+        netrc=netrc,
+        constraints=not no_constraints,
+        matrix=matrix,
+    )
+    lines = install_lines(chosen.name, style)
+    if file:
+        changed = update(file, lines, check=check)
+        session.reporter.say(f"updated {file}" if changed else f"{file} is up to date")
+    else:
+        click.echo("\n".join(lines))

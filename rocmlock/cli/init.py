@@ -1,0 +1,139 @@
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from rocmlock.cli import options
+from rocmlock.cli.output import print_wrapped, shown
+from rocmlock.errors import UsageError
+from rocmlock.operations.init import existing_keys, init
+from rocmlock.progress import Reporter
+from rocmlock.rocm import gpus, host, routing
+from rocmlock.settings import values as parse
+
+_EXAMPLES = {"rocm": "7.2", "arch": "gfx942", "python": "3.12", "index": "pytorch-nightly"}
+_LISTS = ("requirements", "constraints", "provided")
+
+
+@click.command("init")
+@click.argument("requirements", metavar="[REQUIREMENT]...", nargs=-1)
+@click.option("--rocm", metavar="VERSION", multiple=True, help="Like 7.2. Repeat for a matrix.")
+@click.option("--arch", metavar="GPU", multiple=True, help="Like gfx942 or MI300X. Likewise.")
+@click.option("--python", metavar="VERSION", multiple=True, help="The image's Python. Likewise.")
+@click.option("--index", metavar="PRESET|URL", help="The ROCm index.  [default: pytorch-nightly]")
+@options.mirror
+@click.option(
+    "--from",
+    "source",
+    type=options.existing_file,
+    help="A Dockerfile or requirements file to take over.",
+)
+@click.option("--build-arg", metavar="KEY=VALUE", multiple=True, help="As for `docker build`.")
+@click.option("--stage", metavar="NAME", help="The Dockerfile's stage.  [default: the last]")
+def command(
+    requirements: tuple[str, ...],
+    rocm: tuple[str, ...],
+    arch: tuple[str, ...],
+    python: tuple[str, ...],
+    index: str | None,
+    mirror: str | None,
+    source: Path | None,
+    build_arg: tuple[str, ...],
+    stage: str | None,
+) -> None:
+    """Write the settings.
+
+    They go into pyproject.toml if there is one, else into rocmlock.toml. The requirements default
+    to torch, torchvision and torchaudio.
+    """
+    if (build_arg or stage) and not source:
+        raise click.UsageError("--build-arg and --stage need --from")
+    reporter, folder = options.open_session().reporter, Path.cwd()
+    flags = {"rocm": rocm, "arch": arch, "python": python, "index": [index], "mirror": [mirror]}
+    given = {key: [_tidy(key, text) for text in texts if text] for key, texts in flags.items()}
+    values = {
+        key: texts for key, texts in {"requirements": [*requirements], **given}.items() if texts
+    }
+    needed = ["rocm", "arch", "python"]
+    if source:
+        found, needs_index = _adopt(source, build_arg, stage, values, reporter)
+        values, needed = found | values, needed + ["index"] * needs_index
+    known = existing_keys(folder) | values.keys()
+    if "requirements" not in known and source:
+        hint = "name them as arguments, or choose another stage with --stage"
+        raise UsageError(f"found no requirements in {source}", hint=hint)
+    if "requirements" not in known:
+        values = {"requirements": list(routing.FRAMEWORKS), **values}
+    values |= _ask([key for key in needed if key not in known], reporter, use_host=not source)
+    project = init(folder, {k: v if k in _LISTS or v[1:] else v[0] for k, v in values.items()})
+    for unlisted in {
+        a for target in project.targets for a in target.archs if not gpus.is_listed(a)
+    }:
+        reporter.warn(f"{unlisted} is not a GPU that rocmlock knows; check its spelling")
+    click.echo(f"wrote {shown(project.settings)}, with these targets:")
+    for target in project.targets:
+        click.echo(f"  {target.name}")
+    click.echo("next: rocmlock lock")
+
+
+def _tidy(key: str, text: str) -> str:
+    if key == "arch":
+        return "+".join(parse.archs(text, "--arch"))
+    parsers = {"rocm": parse.rocm_version, "python": parse.python_version}
+    return parsers[key](text, f"--{key}") if key in parsers else text
+
+
+def _adopt(
+    source: Path,
+    build_args: tuple[str, ...],
+    stage: str | None,
+    given: dict[str, list[str]],
+    reporter: Reporter,
+) -> tuple[dict[str, list[str]], bool]:
+    from rocmlock.operations.adopt import adopt
+
+    pairs = (argument.partition("=") for argument in build_args)
+    arguments = {
+        k: v if equals else os.environ[k] for k, equals, v in pairs if equals or k in os.environ
+    }
+    adoption = adopt(source, arguments, stage, next(iter(given.get("rocm", ())), None))
+    overridden = {*given, *["find-links"] * ("index" in given)}
+    found = {key: facts for key, facts in adoption.found.items() if key not in overridden}
+    for key, facts in found.items():
+        click.echo(f"{key}:")
+        for fact in facts:
+            print_wrapped(f"{fact.value}  ({fact.place})", "  ")
+    if adoption.skipped:
+        click.echo("skipped:")
+    for fact in adoption.skipped:
+        print_wrapped(f"{fact.place}: {fact.value}", "  ")
+    for advice in adoption.advice:
+        print_wrapped(f"note: {advice}")
+    for warning in adoption.warnings if "rocm" not in given else ():
+        reporter.warn(warning)
+    return {
+        key: [fact.value for fact in facts] for key, facts in found.items()
+    }, adoption.needs_index
+
+
+def _ask(keys: list[str], reporter: Reporter, *, use_host: bool) -> dict[str, list[str]]:
+    offers = {
+        "rocm": host.host_rocm(),
+        "arch": "+".join(host.host_archs()),
+        "python": f"{sys.version_info.major}.{sys.version_info.minor}",
+    }
+    offers = {key: offer for key, offer in offers.items() if offer and use_host}
+    if sys.stdin.isatty() and sys.stderr.isatty():
+        asks = {key: f"--{key} (like {_EXAMPLES[key]})" for key in keys}
+        return {k: [_tidy(k, click.prompt(asks[k], offers.get(k), err=True))] for k in keys}
+    if unknown := [key for key in keys if key not in offers]:
+        raise UsageError(
+            f"cannot tell what to use for {' and '.join(unknown)}",
+            hint="add "
+            + " ".join(f"--{key} {_EXAMPLES[key]}" for key in unknown)
+            + ", or your own",
+        )
+    for key in keys:
+        reporter.say(f"using this machine's {key}, {offers[key]}; --{key} overrides it")
+    return {key: [offers[key] or ""] for key in keys}

@@ -1,0 +1,56 @@
+from datetime import date
+
+import click
+
+from rocmlock.cli import options
+from rocmlock.operations.check import check
+from rocmlock.progress import plural
+from rocmlock.settings.values import package_name
+
+
+@click.command("lock")
+@options.targets
+@click.option("-U", "--upgrade", is_flag=True, help="Move every package to its newest version.")
+@click.option("-P", "--upgrade-package", metavar="NAME", multiple=True, help="Move this package.")
+@click.option(
+    "--night",
+    metavar="latest|DATE",
+    callback=options.night,
+    help="Move the ROCm packages to the newest complete night on or before DATE.",
+)
+@click.option("--build", is_flag=True, help="Compile the native [[build]] entries that need it.")
+@click.option("--check", "check_only", is_flag=True, help="Only fail if the locks are out of date.")
+@options.offline
+@options.mirror
+@options.as_json
+def command(
+    targets: tuple[str, ...],
+    upgrade: bool,
+    upgrade_package: tuple[str, ...],
+    night: date | None,
+    build: bool,
+    check_only: bool,
+    offline: bool,
+    mirror: str | None,
+    as_json: bool,
+) -> None:
+    """Resolve, mirror the wheels, and write locks/.
+
+    Existing pins stay, pruned or not, unless a flag moves them.
+    """
+    if check_only and (upgrade or upgrade_package or night or build or as_json):
+        raise click.UsageError("--check changes nothing and prints no data, so it stands alone")
+    session = options.open_session(mirror, offline)
+    selected = session.project.select(targets)
+    if check_only:
+        check(session.project, selected)
+        session.reporter.say(f"{plural(len(selected), 'lock')} up to date")
+        return
+
+    from rocmlock.cli.changes import print_changes, print_changes_json
+    from rocmlock.operations.lock import lock
+    from rocmlock.operations.relock import Moves
+
+    upgraded = frozenset(package_name(name, "--upgrade-package") for name in upgrade_package)
+    moves = Moves(upgrade_all=upgrade, upgraded=upgraded, night=night, may_compile=build)
+    (print_changes_json if as_json else print_changes)(lock(session, selected, moves))

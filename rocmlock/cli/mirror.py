@@ -1,0 +1,183 @@
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+import click
+
+from rocmlock.cli import options
+from rocmlock.cli.output import print_json, print_table, print_wrapped
+from rocmlock.errors import Error
+from rocmlock.mirror.layout import Pin
+from rocmlock.mirror.server import MirrorServer
+from rocmlock.operations import pin as pinning
+from rocmlock.operations.copy import copy
+from rocmlock.operations.gc import gc
+from rocmlock.operations.inventory import MirroredLock, inventory
+from rocmlock.operations.verify import Verification
+from rocmlock.progress import format_size, plural
+
+
+@click.group("mirror")
+def command() -> None:
+    """Look after a mirror."""
+
+
+def _cells(mirrored: MirroredLock) -> list[str]:
+    return [mirrored.id[:8], mirrored.lock.target, str(mirrored.lock.night or "-")]
+
+
+def _facts(mirrored: MirroredLock) -> dict[str, object]:
+    return {
+        "id": mirrored.id,
+        "target": mirrored.lock.target,
+        "night": mirrored.lock.night,
+        "projects": sorted(claim.project for claim in mirrored.claims),
+        "mirrored": datetime.fromtimestamp(int(mirrored.mirrored), UTC).isoformat(),
+        "pinned": mirrored.pin is not None,
+        "note": mirrored.pin.note if mirrored.pin else "",
+    }
+
+
+@command.command("list")
+@options.mirror
+@options.as_json
+def list_(mirror: str | None, as_json: bool) -> None:
+    """Show the locks, their sizes, and what each alone keeps alive."""
+    held = inventory(options.open_session(mirror).mirror)
+    alone, total, loose = held.held_alone(), held.size_of(set(held.files)), held.size_of(held.loose)
+    if as_json:
+        locks = [
+            _facts(m) | {"size": held.size_of(m.files), "alone": alone[m.id]} for m in held.locks
+        ]
+        print_json({"locks": locks, "files": len(held.files), "size": total, "in_no_lock": loose})
+        return
+    owners = {m.id: [claim.project for claim in m.claims] or ["(none)"] for m in held.locks}
+    for project in sorted({name for names in owners.values() for name in names}):
+        print_wrapped(f"project {project}")
+        rows = [
+            [
+                *_cells(m),
+                format_size(held.size_of(m.files)),
+                format_size(alone[m.id]),
+                "pinned" * bool(m.pin),
+            ]
+            for m in held.locks
+            if project in owners[m.id]
+        ]
+        print_table([["lock", "target", "night", "size", "alone", ""], *rows], [3, 4], "  ")
+    click.echo(
+        f"{plural(len(held.files), 'file')}, {format_size(total)}; {format_size(loose)} in no lock"
+    )
+
+
+@command.command("verify")
+@click.option(
+    "--from", "others", metavar="LOCATION", multiple=True, help="Another mirror to repair from."
+)
+@options.offline
+@options.mirror
+@options.as_json
+def verify(others: tuple[str, ...], offline: bool, mirror: str | None, as_json: bool) -> None:
+    """Rehash everything; set damage aside and repair it."""
+    session = options.open_session(mirror, offline)
+    report = Verification(session, list(map(session.open_mirror, others))).run()
+    if as_json:
+        print_json(asdict(report))
+    else:
+        for fault in report.faults:
+            click.echo(f"{fault.problem}{', repaired' * fault.repaired}: {fault.key}")
+        faults = plural(len(report.faults), "fault")
+        click.echo(f"checked {plural(report.files, 'file')}, {format_size(report.size)}: {faults}")
+    if left := [fault.key for fault in report.faults if not fault.repaired]:
+        hint = "with write access, repair from another mirror with --from, or import a bundle"
+        raise Error(f"{plural(len(left), 'fault')} could not be repaired", hint=hint)
+
+
+@command.command("copy")
+@click.argument("source")
+@click.argument("destination")
+def copy_(source: str, destination: str) -> None:
+    """Add to DESTINATION whatever SOURCE has and it lacks."""
+    session = options.open_session()
+    done = copy(session.open_mirror(source), session.open_mirror(destination))
+    files = plural(done.files, "file")
+    click.echo(f"copied {files} ({format_size(done.size)}) and {plural(done.locks, 'lock')}")
+
+
+@command.command("pin")
+@options.targets
+@click.option(
+    "--id",
+    "ids",
+    metavar="LOCK",
+    multiple=True,
+    help="A lock from `mirror list`, instead of a target.",
+)
+@click.option("--note", metavar="TEXT", default="", help="Why it is kept.")
+@click.option("--remove", is_flag=True, help="Unpin instead.")
+@options.mirror
+def pin(
+    targets: tuple[str, ...], ids: tuple[str, ...], note: str, remove: bool, mirror: str | None
+) -> None:
+    """Keep the targets' current locks for good, whatever gc is told."""
+    session = options.open_session(mirror)
+    chosen = session.project.select(targets) if targets or not ids else []
+    for lock_id in pinning.pin(session, chosen, ids, None if remove else Pin(note)):
+        click.echo(f"{'unpinned' if remove else 'pinned'} {lock_id[:8]}")
+
+
+@command.command("gc")
+@click.option(
+    "--keep-days",
+    metavar="DAYS",
+    type=click.IntRange(0, 36500),
+    required=True,
+    help="Keep whatever was mirrored this recently.",
+)
+@click.option("--delete", is_flag=True, help="Carry out the plan.")
+@click.option(
+    "--project", "projects", metavar="NAME", multiple=True, help="A former name of this project."
+)
+@options.mirror
+@options.as_json
+def gc_(
+    keep_days: int, delete: bool, projects: tuple[str, ...], mirror: str | None, as_json: bool
+) -> None:
+    """Show, or delete, what nothing needs any more.
+
+    Always kept: pinned locks, the current ones, those at any git branch or tag, and those of other
+    projects.
+    """
+    plan = gc(options.open_session(mirror), keep_days, projects, delete=delete)
+    size = sum(plan.files.values())
+    if as_json:
+        locks = [_facts(mirrored) | {"kept": why} for mirrored, why in plan.locks]
+        print_json(
+            {"deleted": delete, "locks": locks, "files": [f.key for f in plan.files], "size": size}
+        )
+        return
+    rows = [
+        [*_cells(mirrored), f"keep: {why}" if why else "delete"] for mirrored, why in plan.locks
+    ]
+    print_table([["lock", "target", "night", "plan"], *rows])
+    doomed = plural(sum(why is None for _, why in plan.locks), "lock")
+    what = f"{doomed} and {plural(len(plan.files), 'file')} ({format_size(size)})"
+    click.echo(f"deleted {what}" if delete else f"would delete {what}; add --delete to do it")
+
+
+@command.command("serve")
+@click.option(
+    "--host", default="127.0.0.1", show_default=True, help="Anyone who can reach it can read."
+)
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
+@options.mirror
+def serve(host: str, port: int, mirror: str | None) -> None:
+    """Serve the mirror read-only over HTTP, and print its address."""
+    session = options.open_session(mirror)
+    session.mirror.require_existing()
+    with MirrorServer(session.mirror, host, port, session.reporter) as server:
+        session.reporter.say(f"serving {session.mirror.location}; Ctrl-C stops")
+        click.echo(server.url)
+        try:
+            server.serve_forever()
+        except KeyboardInterrupt:
+            return

@@ -1,0 +1,33 @@
+from dataclasses import asdict
+
+import click
+
+from rocmlock.cli import options
+from rocmlock.cli.output import print_json, print_table
+from rocmlock.lockfile.folder import read_lock
+from rocmlock.operations.nights import Night, nights
+
+
+@click.command("nights")
+@options.target
+@options.offline
+@options.mirror
+@options.as_json
+def command(target: str | None, offline: bool, mirror: str | None, as_json: bool) -> None:
+    """Show which nights exist, in the index and in the mirror."""
+    session = options.open_session(mirror, offline)
+    chosen = session.project.select_one(target)
+    session.reporter.say(f"reading the nights of {chosen.name}")
+    found = nights(session, chosen, read_lock(session.project.locks / chosen.name))
+    if as_json:
+        print_json({"target": chosen.name, "nights": list(map(asdict, found))})
+    else:
+        print_table([["night", *found[0].packages, "state"], *map(_row, found)])
+
+
+def _row(night: Night) -> list[str]:
+    state = "complete" if night.complete else "incomplete"
+    if night.only_in_mirror or night.mirrored:
+        state = "only in mirror" if night.only_in_mirror else "complete, mirrored"
+    places = (place or "-" for place in night.packages.values())
+    return [str(night.night), *places, state + ", locked" * night.locked]

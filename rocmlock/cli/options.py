@@ -1,0 +1,87 @@
+"""Flags and arguments that mean the same on every command."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from rocmlock.cli.terminal import Terminal
+from rocmlock.errors import Error
+from rocmlock.operations.session import Session
+from rocmlock.rocm.stamps import parse_night
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def open_session(mirror: str | None = None, offline: bool = False) -> Session:
+    """It closes when the command ends, however that happens."""
+    terminal, context = Terminal(), click.get_current_context()
+    session = Session(terminal, mirror, offline)
+    context.call_on_close(terminal.close)
+    context.call_on_close(session.close)
+    return session
+
+
+def _complete_target(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    with suppress(Error):
+        return [t.name for t in Session(Terminal()).project.targets if t.name.startswith(start)]
+    return []
+
+
+targets = click.argument(
+    "targets", metavar="[TARGET]...", nargs=-1, shell_complete=_complete_target
+)
+target = click.argument("target", required=False, shell_complete=_complete_target)
+mirror = click.option(
+    "--mirror", metavar="LOCATION", help="A folder, s3://bucket/prefix or http(s) address."
+)
+offline = click.option("--offline", is_flag=True, help="Use the mirror and no index.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+existing_file = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def environment(command: Command) -> Command:
+    for option in (
+        click.option(
+            "--prune/--no-prune",
+            default=None,
+            help="Remove or keep unlocked packages in an environment that rocmlock did not create.",
+        ),
+        click.option("--reinstall", is_flag=True, help="Install every package afresh."),
+        click.option(
+            "--installer", type=click.Choice(["uv", "pip"]), default="uv", show_default=True
+        ),
+        click.option(
+            "--venv",
+            type=click.Path(file_okay=False, path_type=Path),
+            help="The environment.  [default: .rocmlock/TARGET/venv]",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def night(context: click.Context, parameter: click.Parameter, text: str | None) -> date | None:
+    if text is None:
+        return None
+    if found := date.max if text.lower() == "latest" else parse_night(text):
+        return found
+    raise click.BadParameter(f"`{text}` is not `latest` or a date like 2024-11-13 or 20241113")
+
+
+class WithCommand(click.Command):
+    """A command whose arguments end in `-- COMMAND`, which it gets as `command`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        if not args[cut + 1 :] and not {"-h", "--help"} & {*args} and not ctx.resilient_parsing:
+            raise click.UsageError("give the command to run after `--`", ctx)
+        rest = super().parse_args(ctx, args[:cut])
+        ctx.params["command"] = args[cut + 1 :]
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "-- COMMAND..."]

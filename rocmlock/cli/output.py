@@ -1,0 +1,46 @@
+"""Tables and JSON on stdout."""
+
+import json
+import os
+import textwrap
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+import click
+
+from rocmlock.cli.terminal import printable
+
+WIDTH = 80
+
+
+def print_json(data: object) -> None:
+    click.echo(json.dumps(data, indent=2, default=str))
+
+
+def print_wrapped(text: str, indent: str = "") -> None:
+    lines = textwrap.wrap(
+        printable(text),
+        WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent + "  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    click.echo("\n".join(lines))
+
+
+def print_table(
+    rows: Iterable[Sequence[str]], right: Collection[int] = (), indent: str = ""
+) -> None:
+    """Plain columns, the same on a terminal and in a log. `right` lists the numeric ones."""
+    table = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        cells = (
+            c.rjust(widths[i]) if i in right else c.ljust(widths[i]) for i, c in enumerate(row)
+        )
+        click.echo((indent + "  ".join(cells)).rstrip())
+
+
+def shown(path: Path) -> str:
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

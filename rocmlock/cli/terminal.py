@@ -1,0 +1,112 @@
+"""Progress and errors on stderr: bars on a terminal, plain lines in a log."""
+
+import re
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING
+
+from rocmlock.errors import Error
+from rocmlock.progress import Advance, format_size
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_LOG_EVERY = 10
+
+
+def printable(text: str) -> str:
+    """Text from an index or a wheel must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]", "?", text)
+
+
+def show_error(error: Error, status: int) -> int:
+    hint = "\n      ".join(map(printable, error.hint.split("\n")))
+    facts = [f"  {printable(fact)}" for fact in error.facts]
+    print(f"error: {printable(error.cause)}", *facts, f"hint: {hint}", sep="\n", file=sys.stderr)
+    return status
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._warned: set[str] = set()
+        self._bars: Progress | None = None
+        self._closed = False
+
+    def say(self, text: str) -> None:
+        with self._lock:
+            if self._bars:
+                self._bars.console.out(printable(text), highlight=False)
+            elif not self._closed:
+                print(printable(text), file=sys.stderr, flush=True)
+
+    def warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self.say(f"warning: {text}")
+
+    def transfer(self, verb: str, name: str, size: int | None) -> AbstractContextManager[Advance]:
+        return self._bar(verb, name, size) if sys.stderr.isatty() else self._lines(verb, name, size)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._stop_bars()
+
+    @contextmanager
+    def _lines(self, verb: str, name: str, size: int | None) -> Iterator[Advance]:
+        total = format_size(size) if size else "unknown size"
+        if verb != "checking":
+            self.say(f"{verb} {name} ({total})")
+        done, started = 0, time.monotonic()
+        last = started
+
+        def advance(count: int) -> None:
+            nonlocal done, last
+            with self._lock:
+                done += count
+                if (now := time.monotonic()) - last > _LOG_EVERY:
+                    last, rate = now, format_size(done / (now - started))
+                    self.say(f"{verb} {name}: {format_size(done)} of {total}, {rate}/s")
+
+        yield advance
+
+    @contextmanager
+    def _bar(self, verb: str, name: str, size: int | None) -> Iterator[Advance]:
+        with self._lock:
+            bars = self._bars = self._bars or _new_bars()
+            task = bars.add_task(f"{verb} {printable(name).partition('-')[0]}", total=size)
+            if not self._closed:
+                bars.start()
+        try:
+            yield lambda count: bars.advance(task, count)
+        finally:
+            with self._lock:
+                bars.remove_task(task)
+                if not bars.tasks:
+                    self._stop_bars()
+
+    def _stop_bars(self) -> None:
+        if self._bars:
+            self._bars.stop()
+            self._bars = None
+
+
+def _new_bars() -> "Progress":
+    from rich import progress
+    from rich.console import Console
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(bar_width=None),
+        progress.DownloadColumn(),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        expand=True,
+        redirect_stdout=False,
+    )

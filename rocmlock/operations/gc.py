@@ -1,0 +1,121 @@
+"""`mirror gc`: the only thing that deletes."""
+
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from rocmlock.errors import Error
+from rocmlock.git import git
+from rocmlock.lockfile import pylock
+from rocmlock.mirror import layout
+from rocmlock.mirror.folder import INCOMING
+from rocmlock.mirror.layout import Built, FileId
+from rocmlock.mirror.leases import COLLECTORS, EXPIRY, WRITERS, Lease
+from rocmlock.mirror.mirror import Mirror
+from rocmlock.operations import history
+from rocmlock.operations.inventory import MirroredLock, inventory
+from rocmlock.operations.session import Session
+from rocmlock.settings.project import Project
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    #: Each lock, with the reason for keeping it or None.
+    locks: list[tuple[MirroredLock, str | None]]
+    files: dict[FileId, int]
+    #: In the order of deletion: what refers goes before what it refers to.
+    keys: list[str]
+
+
+def gc(session: Session, keep_days: int, also_ours: Collection[str], *, delete: bool) -> Plan:
+    mirror = session.mirror
+    mirror.require_existing()
+    _require_whole_history(session.project)
+    if not delete:
+        return _plan(session, keep_days, also_ours)
+    with _alone(mirror) as marker:
+        plan = _plan(session, keep_days, also_ours)
+        for key in plan.keys:
+            if marker.may_have_lapsed:
+                raise Error(
+                    "gc stalled for so long that a writer may have begun", hint="run it again"
+                )
+            mirror.store.delete(key)
+    return plan
+
+
+def _require_whole_history(project: Project) -> None:
+    hint = "gc keeps the locks of every branch and tag, so it needs the project's git repository"
+    if git(project.root, "rev-parse", "--is-shallow-repository", hint=hint) == "true":
+        raise Error(
+            "this is a shallow clone, so gc cannot see the locks of other branches and tags",
+            hint="run `git fetch --unshallow --tags`, or check out with `fetch-depth: 0`",
+        )
+    settings = git(project.root, "config", "--list").splitlines()
+    fetched = [line for line in settings if line.startswith("remote.origin.fetch=")]
+    if (
+        fetched and not any("*" in line for line in fetched)
+    ) or "remote.origin.tagopt=--no-tags" in settings:
+        raise Error(
+            "this clone leaves out some branches or tags, so gc cannot see their locks",
+            hint="run gc in a clone made without --single-branch and --no-tags",
+        )
+
+
+@contextmanager
+def _alone(mirror: Mirror) -> Iterator[Lease]:
+    marker = Lease(mirror.store, COLLECTORS)
+    try:
+        if marker.live_under(WRITERS):
+            raise Error(
+                "another command is writing to the mirror, so nothing was deleted",
+                hint=f"try again later; a dead writer's lease expires in {EXPIRY // 60} minutes",
+            )
+        yield marker
+    finally:
+        marker.release()
+
+
+def _plan(session: Session, keep_days: int, also_ours: Collection[str]) -> Plan:
+    mirror, project = session.mirror, session.project
+    cutoff, ours = time.time() - keep_days * 86400, {session.project_name, *also_ours}
+    current, in_git = (
+        list(history.current_locks(project).values()),
+        history.locks_at_every_ref(project),
+    )
+    protected = {pylock.lock_id(pylock.render(lock)): "in git" for lock in in_git}
+    protected |= {pylock.lock_id(pylock.render(lock)): "current" for lock in current}
+
+    def reason(mirrored: MirroredLock) -> str | None:
+        if mirrored.id in protected or mirrored.pin:
+            return protected.get(mirrored.id, "pinned")
+        if any(claim.project not in ours for claim in mirrored.claims):
+            return "other project"
+        return "recent" if mirrored.mirrored > cutoff else None
+
+    held = inventory(mirror)
+    locks = [(mirrored, reason(mirrored)) for mirrored in held.locks]
+    kept_ids = {mirrored.id for mirrored, why in locks if why}
+    kept = {file for mirrored, why in locks if why for file in mirrored.files}
+    kept |= {FileId.of(file) for lock in current + in_git for file in lock.files}
+    kept |= {file for file in held.loose if held.files[file].modified > cutoff}
+    keys = []
+    for prefix, pattern in reversed(layout.SECTIONS):
+        for match, entry in mirror.entries(prefix, pattern):
+            if pattern is layout.BUILD:
+                stays = FileId.of(mirror.listed_document(entry.key, Built).wheel) in kept
+            elif "id" in pattern.groupindex:
+                stays = match["id"] in kept_ids
+            else:
+                stays = FileId.in_key(match) in kept
+            keys += [] if stays else [entry.key]
+    # No writer is alive when this is carried out, so these are what dead ones left.
+    for prefix in (f"{INCOMING}/", WRITERS):
+        keys += [
+            e.key
+            for e in mirror.store.list(prefix)
+            if e.modified < min(cutoff, time.time() - EXPIRY)
+        ]
+    files = {file: entry.size for file, entry in held.files.items() if file not in kept}
+    return Plan(locks=locks, files=files, keys=keys)

@@ -1,0 +1,64 @@
+"""`init`: write the settings, and keep the working folder out of git and Docker."""
+
+import codecs
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import tomlkit
+
+from rocmlock import disk
+from rocmlock.settings.document import OWN_FILE, PYPROJECT, Table, parse_toml, settings_in
+from rocmlock.settings.project import WORK, Project
+
+Values = Mapping[str, str | list[str]]
+
+
+def existing_keys(folder: Path) -> set[str]:
+    table = settings_in(folder)
+    return set(table.data) if table else set()
+
+
+def init(folder: Path, values: Values) -> Project:
+    """Sets these keys and leaves the rest of the file as it was. Writes nothing that is invalid."""
+    existing = settings_in(folder)
+    path = folder / (PYPROJECT if (folder / PYPROJECT).exists() else OWN_FILE)
+    path = existing.path if existing else path
+    old = path.read_bytes() if path.exists() else b""
+    text = disk.read_text(path) if old else ""
+    parse_toml(text, path.name)
+    document = tomlkit.parse(text)
+    table: dict[str, object] = document
+    if path.name == PYPROJECT:
+        table = document.setdefault("tool", tomlkit.table(True)).setdefault(
+            "rocmlock", tomlkit.table()
+        )
+    for key, rival in (("index", "find-links"), ("find-links", "index")):
+        if key in values:
+            table.pop(rival, None)
+    for key, value in values.items():
+        is_long = isinstance(value, list) and len(str(value)) > 60
+        table[key] = (
+            tomlkit.item(value).multiline(True) if isinstance(value, list) and is_long else value
+        )
+    text = tomlkit.dumps(document)
+    data = parse_toml(text, path.name)
+    project = Project.of(
+        Table(path, text, data["tool"]["rocmlock"] if path.name == PYPROJECT else data)
+    )
+    bom = codecs.BOM_UTF8 if old.startswith(codecs.BOM_UTF8) else b""
+    disk.write_atomically(path, bom + text.encode().replace(b"\n", _newline(old)))
+    for name in (".gitignore", ".dockerignore"):
+        _ignore_work_folder(folder / name)
+    return project
+
+
+def _newline(data: bytes) -> bytes:
+    return b"\r\n" if b"\r\n" in data else b"\n"
+
+
+def _ignore_work_folder(path: Path) -> None:
+    old = path.read_bytes() if path.exists() else b""
+    if not re.search(rb"^(\xef\xbb\xbf)?/?%b/?\s*$" % re.escape(WORK.encode()), old, re.M):
+        gap = _newline(old) if old and not old.endswith(b"\n") else b""
+        disk.write_atomically(path, old + gap + WORK.encode() + _newline(old))

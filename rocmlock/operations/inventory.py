@@ -1,0 +1,81 @@
+"""What a mirror holds, for `mirror list`, `gc` and `verify`."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from rocmlock.errors import Error
+from rocmlock.lockfile import pylock
+from rocmlock.lockfile.lock import Lock
+from rocmlock.mirror import layout
+from rocmlock.mirror.layout import Claim, FileId, Pin
+from rocmlock.mirror.mirror import Damaged, Mirror
+from rocmlock.mirror.store import Entry, Missing, read
+from rocmlock.threads import gather
+
+
+@dataclass(frozen=True, kw_only=True)
+class MirroredLock:
+    id: str
+    lock: Lock
+    entry: Entry
+    claims: list[Claim] = field(default_factory=list)
+    pin: Pin | None = None
+
+    @property
+    def files(self) -> set[FileId]:
+        return set(map(FileId.of, self.lock.files))
+
+    @property
+    def mirrored(self) -> float:
+        return max((claim.mirrored for claim in self.claims), default=self.entry.modified)
+
+
+@dataclass(frozen=True)
+class Inventory:
+    #: Newest first.
+    locks: list[MirroredLock]
+    files: dict[FileId, Entry]
+
+    def size_of(self, files: set[FileId]) -> int:
+        return sum(self.files[file].size for file in files if file in self.files)
+
+    def held_alone(self) -> dict[str, int]:
+        """The bytes that each lock, and no other, keeps alive."""
+        users = Counter(file for lock in self.locks for file in lock.files)
+        return {m.id: self.size_of({f for f in m.files if users[f] == 1}) for m in self.locks}
+
+    @property
+    def loose(self) -> set[FileId]:
+        return self.files.keys() - {file for lock in self.locks for file in lock.files}
+
+
+def read_mirrored_lock(mirror: Mirror, lock_id: str) -> Lock:
+    key = layout.lock_key(lock_id)
+    try:
+        text = read(mirror.store, key).decode("utf-8", "replace")
+    except Missing:
+        raise Error(f"cannot read {key} in {mirror.location}", hint="try again") from None
+    if pylock.lock_id(text) != lock_id:
+        raise Damaged(key, mirror.location)
+    return pylock.parse(text, key)
+
+
+def inventory(mirror: Mirror) -> Inventory:
+    """Fails rather than leave out a lock that it cannot read."""
+    mirror.require_existing()
+    claims = mirror.entries("locks/", layout.CLAIM)
+    pinned = {match["id"] for match, _ in mirror.entries("pins/", layout.PIN)}
+
+    def load(lock_id: str, entry: Entry) -> MirroredLock:
+        keys = [claim.key for match, claim in claims if match["id"] == lock_id]
+        return MirroredLock(
+            id=lock_id,
+            lock=read_mirrored_lock(mirror, lock_id),
+            entry=entry,
+            claims=[mirror.listed_document(key, Claim) for key in keys],
+            pin=mirror.listed_document(layout.pin_key(lock_id), Pin) if lock_id in pinned else None,
+        )
+
+    locks = gather(lambda pair: load(pair[0]["id"], pair[1]), mirror.entries("locks/", layout.LOCK))
+    files = {FileId.in_key(match): entry for match, entry in mirror.entries("files/", layout.FILE)}
+    return Inventory(sorted(locks, key=lambda m: (-m.mirrored, m.lock.target, m.id)), files)

@@ -1,0 +1,101 @@
+"""`lock`: resolve, mirror, check, write."""
+
+import os
+import time
+from contextlib import suppress
+
+from rocmlock import disk, urls
+from rocmlock.errors import Error, UsageError, suggest
+from rocmlock.lockfile import folder, pylock
+from rocmlock.lockfile.diff import Diff, nearest
+from rocmlock.lockfile.lock import Asked, Lock
+from rocmlock.mirror.layout import Claim
+from rocmlock.operations import check
+from rocmlock.operations.compose import lock_warnings
+from rocmlock.operations.relock import Moves, relock
+from rocmlock.operations.session import Session
+from rocmlock.operations.workshop import Workshop
+from rocmlock.settings.project import LOCKS, WORK
+from rocmlock.target import Target
+from rocmlock.threads import gather
+from rocmlock.wheel.files import BUILT
+
+
+def lock(session: Session, targets: list[Target], moves: Moves) -> list[Diff]:
+    """No lock is written unless all of them can be."""
+    project, reporter = session.project, session.reporter
+    for notice in project.notices:
+        reporter.warn(notice)
+    with disk.exclusive(project.root / WORK / "locking"):
+        old = _old_locks(session, targets)
+        _check_upgraded_names(moves, targets, old)
+        orphans = [old[name] for name in check.orphans(project) if name in old]
+        diffs, changed = [], []
+        for target in targets:
+            before, asked = old.get(target.name), Asked.of(target)
+            is_current = check.staleness(project, target, before) is None
+            if before and is_current and moves == Moves():
+                after = before
+            else:
+                reporter.say(f"resolving {target.name}")
+                after = relock(session, target, before or nearest(asked, old.values()), moves)
+            is_new = after != before or not is_current
+            publish(session, target, after, is_new=is_new)
+            changed += [after] * is_new
+            diffs.append(Diff(target.name, before or nearest(asked, orphans), after))
+            for warning in [*lock_warnings(after), *_replaced_local_wheels(target, after)]:
+                reporter.warn(warning)
+        folder.write_locks(project.locks, changed)
+    for name in check.orphans(project):
+        reporter.warn(f"{LOCKS}/{name} has no target; remove it, or `lock --check` will fail")
+    if session.has_default_mirror:
+        tell = reporter.warn if os.environ.get("CI") else reporter.say
+        tell(f"the mirror exists only on this machine, in {session.mirror.location}")
+        reporter.say("set `mirror` to a shared folder or s3://bucket/prefix to keep it safe")
+    return diffs
+
+
+def publish(session: Session, target: Target, lock: Lock, *, is_new: bool) -> None:
+    """Make sure that the mirror holds the lock and every file of it."""
+    mirror, text = session.mirror, pylock.render(lock)
+    lock_id = pylock.lock_id(text)
+    if not is_new and not mirror.lacks(lock.files):
+        if mirror.has_lock(lock_id, session.project_name) or not mirror.is_writable():
+            return
+    mirror.begin_writing()
+    # Only under the lease is it certain that gc will not take what is there.
+    workshop, lacking = Workshop(session, target, lock), mirror.lacks(lock.files)
+    gather(workshop.restore, [file for file in lacking if file.source != BUILT])
+    for file in mirror.lacks(lacking):
+        workshop.restore(file)
+    claim = Claim(project=session.project_name, target=lock.target, mirrored=int(time.time()))
+    mirror.add_lock(lock_id, text, lock.wheels, claim)
+
+
+def _old_locks(session: Session, targets: list[Target]) -> dict[str, Lock]:
+    """A damaged lock matters only if it is to be replaced."""
+    locks, selected = {}, {target.name for target in targets}
+    for name in folder.lock_names(session.project.locks):
+        with suppress(*[Error] * (name not in selected)):
+            if found := folder.read_lock(session.project.locks / name):
+                locks[name] = found
+    return locks
+
+
+def _check_upgraded_names(moves: Moves, targets: list[Target], old: dict[str, Lock]) -> None:
+    known = {package.name for lock in old.values() for package in lock.packages}
+    known |= {wanted.name for target in targets for wanted in target.requirements}
+    for name in sorted(moves.upgraded - known):
+        raise UsageError(f"{name} is in no lock", hint=suggest(name, sorted(known)))
+
+
+def _replaced_local_wheels(target: Target, lock: Lock) -> list[str]:
+    warnings = []
+    for name, source in target.sources.items():
+        path, package = urls.local_path(source.url or ""), lock.package(name)
+        if package and path and path.is_file() and disk.sha256_of(path) != package.file.sha256:
+            warnings.append(
+                f"{path.name} has changed since it was locked; "
+                f"take it with `rocmlock lock --upgrade-package {name}`"
+            )
+    return warnings
