@@ -97,7 +97,7 @@ def _run(style: Style) -> list[str]:
         steps.append('export UV_BREAK_SYSTEM_PACKAGES=1 UV_PYTHON="$(command -v python3)"')
         pip, yes, flags = "uv pip", "", "--reinstall --no-cache"
     steps += [
-        f"old=$(python3 -I preflight.py requirements.txt remove.txt {wheels}".rstrip() + ")",
+        f"old=$(python3 preflight.py requirements.txt remove.txt {wheels}".rstrip() + ")",
         f'if [ -n "$old" ]; then {pip} uninstall{yes} $old; fi',
         f"{pip} install --require-hashes --no-index --no-deps \\\n"
         f"      {flags} \\\n"

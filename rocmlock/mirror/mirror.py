@@ -18,7 +18,7 @@ from rocmlock.mirror.cache import Cache
 from rocmlock.mirror.folder import INCOMING
 from rocmlock.mirror.layout import Built, Claim, FileId, Marker, Record
 from rocmlock.mirror.leases import COLLECTORS, WRITERS, Lease
-from rocmlock.mirror.store import Entry, Missing, ReadOnly, Store, Write, read
+from rocmlock.mirror.store import Entry, Missing, ReadOnly, Store, Unlistable, Write, read
 from rocmlock.progress import Reporter
 from rocmlock.threads import gather
 from rocmlock.wheel.files import Artifact
@@ -98,7 +98,10 @@ class Mirror:
 
     def files_from(self, source: str, name: str) -> list[FileId]:
         """One source's files of one project, with the most recently mirrored last."""
-        entries = self.entries(layout.records_prefix(source, name), layout.RECORD)
+        try:
+            entries = self.entries(layout.records_prefix(source, name), layout.RECORD)
+        except Unlistable:
+            return []
         entries.sort(key=lambda pair: pair[1].modified)
         return [FileId.in_key(match) for match, _ in entries]
 

@@ -52,7 +52,7 @@ class S3Store:
         with self._translated():
             self._s3 = boto3.Session().client("s3", config=config, verify=verify)
         self._transfers = create_transfer_manager(self._s3, _TRANSFER)
-        self._uploads: list[Any] = []
+        self._uploads: set[Any] = set()
 
     def stat(self, key: str) -> Entry | None:
         try:
@@ -118,15 +118,19 @@ class S3Store:
             upload = self._transfers.upload(
                 str(path), self._bucket, self._prefix + key, subscribers=[_Progress(advance)]
             )
-            self._uploads.append(upload)
-            upload.result()
+            self._uploads.add(upload)
+            try:
+                upload.result()
+            finally:
+                if upload.done():
+                    self._uploads.discard(upload)
 
     def delete(self, key: str) -> None:
         with self._translated(writing=True):
             self._s3.delete_object(Bucket=self._bucket, Key=self._prefix + key)
 
     def close(self) -> None:
-        for upload in self._uploads:
+        for upload in list(self._uploads):
             upload.cancel()
         self._transfers.shutdown()  # waits for the multipart uploads to be aborted
         self._s3.close()

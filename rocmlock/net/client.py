@@ -93,6 +93,7 @@ class Client:
     def close(self) -> None:
         """Requests in other threads end at their next chunk."""
         self._closed.set()
+        self._http.close()
 
     def retrying(
         self, url: str, attempt: Callable[[], Value], progress: Callable[[], int] = lambda: 0

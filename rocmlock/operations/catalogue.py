@@ -12,7 +12,6 @@ from rocmlock import urls
 from rocmlock.build import selector
 from rocmlock.index.rescue import rescue
 from rocmlock.mirror import layout
-from rocmlock.mirror.store import Unlistable
 from rocmlock.operations.session import Session
 from rocmlock.rocm import presets, routing
 from rocmlock.rocm.stamps import release
@@ -41,10 +40,9 @@ class Catalogue:
     def mirrored(self, source: Source, name: str) -> Sequence[Link]:
         def find() -> list[Link]:
             links = []
-            with suppress(Unlistable):
-                for file in reversed(self._session.mirror.files_from(source.label, name)):
-                    if link := Link.parse(file.filename, source.label):
-                        links.append(replace(link, sha256=file.sha256, found="mirror"))
+            for file in reversed(self._session.mirror.files_from(source.label, name)):
+                if link := Link.parse(file.filename, source.label):
+                    links.append(replace(link, sha256=file.sha256, found="mirror"))
             return links
 
         return self._mirrored.get((source.label, name), find)

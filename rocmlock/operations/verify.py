@@ -107,7 +107,9 @@ class Verification:
                 text = texts.get(match["id"])
                 repair = partial(mirror.store.write, entry.key, text.encode()) if text else None
                 self._fault(entry.key, "damaged", repair)
-                continue
+                if text is None:
+                    continue
+                lock = pylock.parse(text, entry.key)
             locks.append(lock)
             key, page = layout.page_key(match["id"]), layout.lock_page(lock.wheels)
             try:

@@ -31,7 +31,7 @@ def _explain(conflict: Conflict) -> Error:
     graph, shelf = conflict.graph, conflict.graph.shelf
     dead = [n for n in conflict.involved if all(link in graph.flaws for link in graph.matches(n))]
     # What the user asked for comes first, then what the newest versions ask for.
-    dead.sort(key=lambda need: (isinstance(need.asker, Link), _rank(shelf, need.asker)))
+    dead.sort(key=lambda need: _rank(shelf, need.asker))
     fixed = [
         link
         for need in conflict.involved
@@ -60,7 +60,9 @@ def _explain(conflict: Conflict) -> Error:
 
 
 def _rank(shelf: Shelf, asker: Link | str) -> int:
-    return 0 if isinstance(asker, str) else shelf.candidates(needs.slot_of(asker.name)).index(asker)
+    return (
+        -1 if isinstance(asker, str) else shelf.candidates(needs.slot_of(asker.name)).index(asker)
+    )
 
 
 def _has_nothing(graph: Graph, need: Need) -> bool:
@@ -86,14 +88,16 @@ def _clash_with_fixed(conflict: Conflict, link: Link) -> Error:
 def _chains(conflict: Conflict) -> list[str]:
     """One line per pair of packages, for the newest version that asks."""
     shelf, groups = conflict.graph.shelf, defaultdict(list)
-    for need in sorted(conflict.involved, key=lambda need: _rank(shelf, need.asker)):
+    for need in sorted(conflict.involved, key=lambda need: (_rank(shelf, need.asker), str(need))):
+        if isinstance(need.asker, str) and not need.requirement.specifier:
+            continue  # that the user asks for it is no news
         groups[need.asker.name if isinstance(need.asker, Link) else need, need.name].append(need)
     lines = []
     for first, *others in groups.values():
         line = str(first)
         if not conflict.graph.matches(first):
             line += ", which is not available"
-        lines.append(line + (f" (and {len(others)} more versions fail too)" if others else ""))
+        lines.append(line + (f" (and {len(others)} older)" if others else ""))
     names = {need.name for need in conflict.involved}
     for wanted in shelf.target.constraints + shelf.target.overrides:
         if wanted.name in names:

@@ -4,7 +4,7 @@ import re
 
 from rocmlock.errors import suggest
 
-ARCH = r"gfx(?:[6-9]|[1-9]\d)\d[0-9a-f]"
+ARCH = r"gfx(?:[6-9]|[1-5]\d)\d[0-9a-f]"
 
 # arch: (name of its per-family index, products)
 _GPUS: dict[str, tuple[str, tuple[str, ...]]] = {

@@ -15,7 +15,7 @@ from rocmlock.rocm import routing
 
 _LOCAL = re.compile(r"(?:^|\.)rocm(\d+(?:\.\d+){1,2})((?:a|b|rc|\.dev)\d+)?(?=\.|$)")
 _OTHER_ACCELERATOR = re.compile(r"(?:^|\.)(?:cpu|xpu|cu\d+)")
-_NIGHT = re.compile(r"(?:dev|a|rc|rocmsdk)(20\d{6})(?!\d)")
+_NIGHT = re.compile(r"(?:\.dev|\.\d{1,3}(?:a|rc)|rocmsdk)(20\d{6})(?![0-9a-z])")
 
 
 @dataclass(frozen=True)

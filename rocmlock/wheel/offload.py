@@ -17,11 +17,11 @@ import zlib
 from typing import IO, Protocol
 
 import zstandard
-from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from rocmlock import limits
 
+_PACKS = ".rocm_kpack_ref"
 _PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
 _CCOB_HEADERS = {2: struct.Struct("<II8x"), 3: struct.Struct("<QQ8x")}
 _ZLIB, _ZSTD = 0, 1
@@ -45,13 +45,7 @@ class _Stream(Protocol):
 def library_archs(file: IO[bytes]) -> set[str] | None:
     """None for a library that has no GPU code."""
     try:
-        elf = ELFFile(file)
-        section = elf.get_section_by_name(".hip_fatbin")
-        if elf.has_section(".rocm_kpack_ref") or (section and section["sh_type"] == "SHT_NOBITS"):
-            raise Split
-        if section is None:
-            return None
-        position, end = section["sh_offset"], section["sh_offset"] + section["sh_size"]
+        position, end = _fatbin_span(file)
         archs: set[str] = set()
         while (position := _skip_padding(file, position, end)) < end:
             file.seek(position)
@@ -60,14 +54,27 @@ def library_archs(file: IO[bytes]) -> set[str] | None:
             position += size
         if position > end:
             raise Unreadable("a bundle runs past the end of its section")
-    except (ELFError, ValueError, OverflowError, zlib.error, zstandard.ZstdError) as failure:
+    except (ValueError, OverflowError, zlib.error, zstandard.ZstdError) as failure:
         raise Unreadable(str(failure)) from None
     return archs or None
 
 
+def _fatbin_span(file: IO[bytes]) -> tuple[int, int]:
+    try:
+        elf = ELFFile(file)
+        section, has_packs = elf.get_section_by_name(".hip_fatbin"), elf.has_section(_PACKS)
+    except Exception as failure:  # on damaged headers, pyelftools fails in many ways
+        raise Unreadable(f"its ELF headers are damaged: {failure}") from None
+    if has_packs or (section and section["sh_type"] == "SHT_NOBITS"):
+        raise Split
+    if section and section["sh_offset"] + section["sh_size"] > file.seek(0, io.SEEK_END):
+        raise Unreadable("the GPU code is cut short")
+    return (section["sh_offset"], section["sh_offset"] + section["sh_size"]) if section else (0, 0)
+
+
 def _skip_padding(file: IO[bytes], position: int, end: int) -> int:
-    file.seek(position)
     while position < end:
+        file.seek(position)
         block = _exactly(file, min(4096, end - position))
         rest = block.lstrip(b"\0")
         position += len(block) - len(rest)

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: example test lint benchmark
+
+example: .venv/installed
+	$(BIN)/rocmlock lock
+	$(BIN)/rocmlock fetch
+	$(BIN)/rocmlock run py$$($(BIN)/python -c 'import sys; print("3.%d" % min(sys.version_info[1], 13))') \
+	    -- python -c 'from importlib.metadata import version; print("cupy", version("cupy-rocm-7-0"))'
+
+test: .venv/installed
+	tests/install-tools
+	$(BIN)/pytest -n 3 $(ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/installed
+	tests/install-tools
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,81 @@
+import itertools
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import builds, tools
+from tests.support.upstream import Upstream
+from tests.support.user import User
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def upstream():
+    server = Upstream()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def new_user(tmp_path, upstream):
+    """Each call gives someone on another machine."""
+    numbers = itertools.count()
+    return lambda: User(tmp_path / f"home{next(numbers)}", upstream)
+
+
+@pytest.fixture
+def user(new_user):
+    return new_user()
+
+
+@pytest.fixture
+def nightly(upstream):
+    """rocm6.2, with the nights of 11 to 22 November 2024."""
+    return builds.fat(upstream, builds.days("2024-11-11", 12))
+
+
+@pytest.fixture
+def buildah():
+    tools.need(shutil.which("buildah") and (tools.TOOLS / "images").exists(), "buildah")
+
+
+@pytest.fixture
+def root():
+    tools.need(os.geteuid() == 0, "root, for namespaces and mounts")
+
+
+@pytest.fixture
+def clang():
+    tools.need(shutil.which("clang++-19"), "clang 19")
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with tools.running_minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def snapshot(request):
+    """Compares with tests/snapshots/NAME.txt. UPDATE_SNAPSHOTS=1 rewrites it first."""
+
+    def compare(name, text):
+        path = Path(__file__).with_name("snapshots") / f"{name}.txt"
+        if os.environ.get("UPDATE_SNAPSHOTS"):
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(text)
+        assert text == path.read_text()
+
+    return compare

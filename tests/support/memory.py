@@ -1,0 +1,67 @@
+"""A catalogue in memory, for tests of the resolver alone."""
+
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+
+from rocmlock.resolve.check import check
+from rocmlock.resolve.request import Request
+from rocmlock.resolve.resolver import resolve
+from rocmlock.target import Source, Target, Wanted
+from rocmlock.wheel.files import Link
+from rocmlock.wheel.metadata import parse_metadata
+from tests.support.wheels import core_metadata
+
+
+class MemoryCatalogue:
+    offline = False
+
+    def __init__(self):
+        self.files, self.read = {}, set()
+
+    def add(
+        self,
+        name,
+        version,
+        requires=(),
+        extras=(),
+        python=None,
+        suffix="-py3-none-any.whl",
+        yanked=False,
+    ):
+        link = Link.parse(
+            f"{name.replace('-', '_')}-{version}{suffix}", "rocm" if "+rocm" in version else "pypi"
+        )
+        metadata = core_metadata(name, version, requires, extras, python)
+        self.files[replace(link, yanked=yanked)] = parse_metadata(metadata.decode())
+
+    def listed(self, source, name):
+        return [link for link in self.files if (link.name, link.source) == (name, source.label)]
+
+    def mirrored(self, source, name):
+        return []
+
+    def metadata(self, link):
+        self.read.add(link)
+        return self.files[link]
+
+    peek = metadata
+
+    def soon(self, work):
+        pass
+
+    def solve(self, requirements, python="3.12", **more):
+        """The pins, once they have passed the check that does not use the solver."""
+        target = Target(
+            name="t",
+            rocm="6.2",
+            archs=("gfx942",),
+            python=python,
+            index=Source(label="rocm", url=None, layout="flat"),
+            pypi=Source(label="pypi", url=None),
+            requirements=tuple(Wanted(Requirement(text), "the test") for text in requirements),
+            **more,
+        )
+        links = resolve(Request(target=target), self).links
+        check(target, {link: self.files[link] for link in links})
+        return {link.name: str(link.version) for link in links}

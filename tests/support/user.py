@@ -1,0 +1,185 @@
+"""A person at a shell: their own home folder, a project folder, and the `rocmlock` command."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import tomlkit
+
+from tests.support.tools import BUILDAH
+
+BIN = Path(sys.executable).parent
+TARGET = "rocm6.2-gfx942-py3.11"
+TRIO = ["torch", "torchvision", "torchaudio"]
+_PASSED_ON = ("PYENV_ROOT", "LANG", "TMPDIR")
+
+
+class User:
+    def __init__(self, home, upstream):
+        self.home, self.upstream = home, upstream
+        self.root, self.mirror = home / "project", home / "mirror"
+        self.root.mkdir(parents=True)
+        self.prefix = []
+        self.program = str(BIN / "rocmlock")
+        self.env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
+            "HOME": str(home),
+            "PATH": f"{BIN}:/usr/local/bin:/usr/bin:/bin:/usr/sbin",
+            "PYTHONPATH": str(Path(__file__).with_name("startup")),
+            "ROCMLOCK_MIRROR": str(self.mirror),
+            "ROCMLOCK_URL_MAP": upstream.url_map(),
+            "PIP_INDEX_URL": upstream.pypi.url,
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+            "UV_DEFAULT_INDEX": upstream.pypi.url,
+            "UV_PYTHON_DOWNLOADS": "never",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_ACCESS_KEY_ID": "dummy",
+            "AWS_SECRET_ACCESS_KEY": "dummy",
+            "AWS_ENDPOINT_URL": "http://127.0.0.1:9",
+            "GIT_AUTHOR_NAME": "test",
+            "GIT_AUTHOR_EMAIL": "test@example.invalid",
+            "GIT_COMMITTER_NAME": "test",
+            "GIT_COMMITTER_EMAIL": "test@example.invalid",
+        }
+
+    def settings(self, requirements=("torch", "torchvision"), **keys):
+        keys = {key.replace("_", "-"): value for key, value in keys.items()}
+        defaults = {
+            "requirements": list(requirements),
+            "rocm": "6.2",
+            "arch": "gfx942",
+            "python": "3.11",
+        }
+        self.write("rocmlock.toml", tomlkit.dumps(defaults | keys))
+        return self
+
+    def write(self, name, content):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def read(self, name):
+        return (self.root / name).read_text()
+
+    def sh(self, *command, status=0, env=None, **options):
+        done = subprocess.run(
+            [*self.prefix, *map(str, command)],
+            cwd=self.root,
+            env=self.env | (env or {}),
+            capture_output=True,
+            text=True,
+            **{"stdin": subprocess.DEVNULL} | options,
+        )
+        assert status is None or done.returncode == status, done.stdout + done.stderr
+        return done
+
+    def __call__(self, *arguments, **options):
+        done = self.sh(self.program, *arguments, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def start(self, *arguments, env=None):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        command = [self.program, *map(str, arguments)]
+        return subprocess.Popen(
+            command, cwd=self.root, env=self.env | (env or {}), text=True, **pipes
+        )
+
+    def fails(self, *arguments, status=1, **options):
+        """The one error that the command ends with."""
+        stderr = self(*arguments, status=status, **options).stderr
+        error = stderr[stderr.index("error: ") :]
+        assert "\nhint: " in error, stderr
+        return error
+
+    def json(self, *arguments, **options):
+        return json.loads(self(*arguments, "--json", **options).stdout)
+
+    def lock_folder(self, target=""):
+        [folder] = (self.root / "locks").glob(f"[!.]*{target[1:]}*" if target else "[!.]*")
+        return folder
+
+    def packages(self, target=""):
+        lock = tomllib.loads((self.lock_folder(target) / "pylock.toml").read_text())
+        return {package["name"]: package for package in lock["packages"]}
+
+    def pins(self, target=""):
+        return {name: package["version"] for name, package in self.packages(target).items()}
+
+    def facts(self, name, target=""):
+        return self.packages(target)[name]["tool"]["rocmlock"]
+
+    def lock(self, *arguments, **options):
+        self("lock", *arguments, **options)
+        return self.pins()
+
+    def lock_bytes(self):
+        files = (self.root / "locks").glob("[!.]*/*")
+        return {str(path.relative_to(self.root)): path.read_bytes() for path in files}
+
+    def python(self, code, *arguments):
+        return self("run", *arguments, "--", "python", "-c", code).stdout.strip()
+
+    def commit(self, tag=None):
+        if not (self.root / ".git").exists():
+            self.sh("git", "init", "-q", "-b", "main")
+            self.write(".gitignore", ".rocmlock\n")
+        self.sh("git", "add", "-A")
+        self.sh("git", "commit", "-q", "--allow-empty", "-m", "locks")
+        if tag:
+            self.sh("git", "tag", tag)
+
+    def checks_out(self, other):
+        """Take what the other user would have committed."""
+        ignore = shutil.ignore_patterns(".rocmlock")
+        shutil.copytree(other.root, self.root, ignore=ignore, dirs_exist_ok=True)
+        return self
+
+    def mirrored(self, pattern):
+        [path] = self.mirror.glob(f"files/*/{pattern}")
+        return path
+
+    def build(self, before="", after="", lines=None, options=None, network=False, status=0):
+        """Build an image around the emitted lines, and return the log."""
+        lines = self("dockerfile").stdout if lines is None else lines
+        self.write("Dockerfile", f"FROM localhost/base\n{before}\n{lines}\n{after}\n")
+        return self.build_dockerfile(options, network, status)
+
+    def build_dockerfile(self, options=None, network=False, status=0):
+        if options is None:
+            options = ["--build-context", f"rocmlock-wheels={self('fetch').stdout.strip()}"]
+        command = [*BUILDAH, "bud", "--pull=never", "--isolation", "chroot", *options, "."]
+        done = self.sh(*["unshare", "-n"] * (not network), *command, status=None)
+        assert (done.returncode != 0) == (status != 0), done.stdout + done.stderr
+        if not done.returncode:
+            self.sh(*BUILDAH, "rmi", done.stdout.split()[-1], status=None)
+        return "\n".join(
+            x for x in (done.stdout + done.stderr).splitlines() if not x.startswith("STEP")
+        )
+
+
+def flip_byte(path):
+    """Damage a file in place, as a failing disk would: its size and time stay."""
+    before, data = path.stat(), bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.chmod(0o644)
+    path.write_bytes(data)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def wait_for(process, text):
+    while line := process.stderr.readline():
+        if text in line:
+            return
+    raise AssertionError(f"the command ended without saying {text!r}")
+
+
+def finish(process):
+    _, stderr = process.communicate("\n")
+    assert "Traceback" not in stderr, stderr
+    return process.returncode

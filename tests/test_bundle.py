@@ -1,0 +1,104 @@
+"""Across an air gap, and files of format 1 that every later version must open."""
+
+import io
+import json
+import shutil
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.builds import slim
+from tests.support.user import TARGET
+
+FORMAT_1 = Path(__file__).with_name("fixtures") / "format-1"
+
+
+def test_inside_the_air_gap(user, new_user, upstream, buildah):
+    slim(upstream, ["20260901"])
+    user.settings(rocm="7.14")("lock")
+    user("bundle", "create", user.home / "b.tar")
+    inside = new_user().settings(rocm="7.14")
+    inside.prefix = ["unshare", "-n"]
+    inside.sh("sh", "-c", f"cat {user.home}/b.tar | rocmlock bundle import -")
+    assert inside.lock_bytes() == user.lock_bytes()
+    assert inside.python("import torchvision, rocm_sdk; print('ok')") == "ok"
+    assert "No broken requirements" in inside.build(after="RUN pip check")
+    pins = user.pins()
+    del pins["torchvision"]
+    assert inside.settings(["torch"], rocm="7.14").lock("--offline") == pins
+    shutil.rmtree(inside.root / "locks")
+    assert inside.lock("--offline") == pins
+    inside("mirror", "verify")
+
+
+def test_tar_and_pip_are_enough(user, new_user, nightly):
+    user.settings()("lock")
+    plain = new_user()
+    user.sh("sh", "-c", f"rocmlock bundle create - | tar -x -C {plain.root}")
+    plain.sh("uv", "venv", "--python", sys.executable, "env")
+    options = ["--no-index", "--require-hashes", "--find-links", f".rocmlock/{TARGET}/wheels"]
+    plain.sh(
+        "pip", "--python", "env", "install", *options, "-r", f"locks/{TARGET}/requirements.txt"
+    )
+    plain.sh("env/bin/python", "-c", "import torchvision")
+
+
+def rewritten(data, edit):
+    out = io.BytesIO()
+    with tarfile.open(fileobj=io.BytesIO(data)) as old, tarfile.open(fileobj=out, mode="w") as new:
+        for name, content in edit([(m.name, old.extractfile(m).read()) for m in old if m.isfile()]):
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            new.addfile(member, io.BytesIO(content))
+    return out.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("damage", "said"),
+    [
+        (lambda data: data[: len(data) // 2], "damaged"),
+        (lambda data: b"junk" * 999, "damaged"),
+        (lambda data: rewritten(data, lambda m: m[:-1]), "it ends before files/"),
+        (
+            lambda data: rewritten(data, lambda m: [*m[:-1], (m[-1][0], b"x")]),
+            "does not have its hash",
+        ),
+        (
+            lambda data: rewritten(data, lambda m: [*m, ("../escape", b"")]),
+            "does not list '../escape'",
+        ),
+        (lambda data: rewritten(data, lambda m: m[1:]), "not a rocmlock bundle"),
+        (
+            lambda data: rewritten(data, lambda m: [(m[0][0], json.dumps({"format": 2}).encode())]),
+            "bundle format 2",
+        ),
+    ],
+)
+def test_a_bad_bundle_writes_no_lock(user, damage, said):
+    user.settings().write("b.tar", damage((FORMAT_1 / "bundle.tar").read_bytes()))
+    assert said in user.fails("bundle", "import", "b.tar")
+    assert not user.lock_bytes() and not list(user.mirror.glob("locks/*"))
+    assert not list(user.home.parent.rglob("escape"))
+
+
+@pytest.mark.parametrize("source", ["mirror", "bundle"])
+def test_format_1_still_opens(user, upstream, source):
+    shutil.copytree(FORMAT_1 / "project", user.root, dirs_exist_ok=True)
+    before = user.lock_bytes()
+    if source == "mirror":
+        shutil.copytree(FORMAT_1 / "mirror", user.mirror)
+    else:
+        shutil.rmtree(user.root / "locks")
+        user("bundle", "import", FORMAT_1 / "bundle.tar")
+    user("lock", "--check")
+    assert user.json("mirror", "verify", "--offline")["faults"] == []
+    assert [lock["pinned"] for lock in user.json("mirror", "list")["locks"]] == [source == "mirror"]
+    assert user.python("import torchvision, rocm_sdk, triton; print(triton.NAME)") == "triton-rocm"
+    for generated in ("rocm-*.whl", "triton-*"):
+        user.mirrored(generated).unlink()
+    user("lock", "--offline")
+    user("lock", "--offline", "--upgrade")
+    kept = {name: data for name, data in before.items() if "preflight" not in name}
+    assert user.lock_bytes().items() >= kept.items() and upstream.log == []

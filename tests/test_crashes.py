@@ -1,0 +1,114 @@
+"""Killed writers, full disks and races all leave a clean mirror and installable locks."""
+
+import itertools
+import os
+import shutil
+import time
+
+import pytest
+
+from tests.support.builds import days, fat, torch
+from tests.support.user import finish, wait_for
+
+GC = "mirror", "gc", "--keep-days", "0", "--delete"
+
+
+def assert_sound(user):
+    assert user.json("mirror", "verify", "--offline")["faults"] == []
+    shutil.rmtree(user.root / ".rocmlock", ignore_errors=True)
+    user("fetch", "--offline")
+
+
+def test_lock_killed_at_each_write(user, upstream):
+    upstream.pytorch("6.2").add(
+        *(torch(f"2.6.0.dev{night}+rocm6.2") for night in days("2024-11-11", 2))
+    )
+    user.settings(["torch"])("lock", "--night", "20241111")
+    old, saved, outcomes = user.lock_bytes(), user.home.with_name("saved"), []
+    shutil.copytree(user.home, saved)
+    for step in itertools.count(1):
+        shutil.rmtree(user.home)
+        shutil.copytree(saved, user.home)
+        done = user("lock", "--night", "latest", env={"TEST_KILL_AT_WRITE": str(step)}, status=None)
+        outcomes.append(user.lock_bytes())
+        assert_sound(user)
+        if done.returncode != -9:
+            break
+    assert done.returncode == 0 and step > 10
+    assert old in outcomes and all(outcome in (old, outcomes[-1]) for outcome in outcomes)
+
+
+def test_a_full_disk(user, upstream, root):
+    fat(upstream, days("2024-11-11", 2), padding=700_000)
+    user.mirror.mkdir()
+    user.sh("mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", user.mirror)
+    try:
+        user.settings(["torch"])("lock", "--night", "20241111")
+        before = user.lock_bytes()
+        assert "No space left on device" in user.fails("lock", "--night", "latest")
+        assert user.lock_bytes() == before
+        assert_sound(user)
+        user.sh("mount", "-o", "remount,size=8m", user.mirror)
+        assert user.lock("--night", "latest")["torch"] == "2.6.0.dev20241112+rocm6.2"
+        assert_sound(user)
+    finally:
+        user.sh("umount", user.mirror)
+
+
+@pytest.mark.parametrize("kind", ["folder", "s3"])
+def test_eight_writers(new_user, upstream, minio, kind):
+    fat(upstream, days("2024-11-11", 3), padding=200_000)
+    users = [new_user().settings() for _ in range(8)]
+    mirror = f"s3://{minio.bucket()}" if kind == "s3" else str(users[0].mirror)
+    for user in users:
+        user.env |= minio.env | {"ROCMLOCK_MIRROR": mirror}
+    processes = [
+        user.start("lock", "--night", f"2024111{1 + n % 3}") for n, user in enumerate(users)
+    ]
+    assert list(map(finish, processes)) == [0] * 8
+    for number, user in enumerate(users):
+        assert user.lock_bytes() == users[number % 3].lock_bytes()
+    for user in users[:3]:
+        assert_sound(user)
+
+
+@pytest.fixture
+def racers(user, new_user, nightly):
+    """The writer is about to lock again the night that gc is about to collect."""
+    user.settings(project="p")("lock", "--night", "20241111")
+    user("lock", "--night", "20241112")
+    user.commit()
+    writer = new_user().checks_out(user)
+    writer.env["ROCMLOCK_MIRROR"] = str(user.mirror)
+    return user, writer
+
+
+def test_gc_gives_way_to_a_writer(racers):
+    collector, writer = racers
+    with writer.start("lock", "--night", "20241111", env={"TEST_HOLD_AT": "/pages/"}) as locking:
+        wait_for(locking, "held")
+        assert "nothing was deleted" in collector.fails(*GC)
+        assert finish(locking) == 0
+    assert_sound(writer)
+
+
+def test_a_writer_waits_for_gc_and_restores_what_it_took(racers):
+    collector, writer = racers
+    with collector.start(*GC, env={"TEST_HOLD_AT": "/records/"}) as collecting:
+        wait_for(collecting, "held")
+        with writer.start("lock", "--night", "20241111") as locking:
+            wait_for(locking, "waiting for `rocmlock mirror gc`")
+            assert finish(collecting) == 0
+            wait_for(locking, "downloading torch")
+            assert finish(locking) == 0
+    assert_sound(writer)
+
+
+def test_a_dead_writers_lease_expires(racers):
+    collector, _ = racers
+    lease = collector.mirror / "leases/dead"
+    lease.touch()
+    collector.fails(*GC)
+    os.utime(lease, (time.time() - 301,) * 2)
+    assert "deleted 1 lock" in collector(*GC).stdout
+    assert not lease.exists()

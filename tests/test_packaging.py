@@ -1,0 +1,251 @@
+"""Slim, split, per-family and flat indexes; the `rocm` sdist; Triton; arch evidence in locks."""
+
+import pytest
+
+from tests.support import builds
+from tests.support.builds import days, fat, rocm_sdist, slim, split, tag, torch, triton
+from tests.support.user import TRIO
+from tests.support.wheels import gpu_library, sdist, split_library, wheel
+
+SLIM = {"rocm": "7.14"}
+AMD = {"rocm": "10.1", "index": "amd-nightly"}
+
+
+def devices(pins):
+    return sorted(name for name in pins if "device" in name)
+
+
+def test_slim_takes_one_gpu_and_survives_a_later_install(user, upstream, buildah):
+    slim(upstream, days("2026-09-01", 3))
+    pins = user.settings(**SLIM).lock()
+    assert devices(pins) == ["rocm-sdk-device-gfx942"]
+    assert (pins["rocm"], pins["triton"]) == ("7.14.0a20260903", "3.8.0+git96316ce5")
+    assert not [r.path for r in upstream.log if "device" in r.path and "gfx942" not in r.path]
+    assert user.facts("rocm")["build"]["archs"] == ["gfx942"]
+    assert user.facts("rocm-sdk-libraries")["archs"] == {"gfx942": "verified"}
+    later = wheel("later", "1", ["torch", "triton"])
+    user.write(later.filename, later.data)
+    step = f"RUN ! which cc && pip check && pip install --no-index /{later.filename} && pip check"
+    assert "Successfully installed later-1" in user.build(after=f"COPY *.whl /\n{step}")
+
+
+def test_several_archs_or_all(user, upstream):
+    slim(upstream, ["20260901"])
+    assert devices(user.settings(**SLIM, name="t", arch="gfx942;MI355X").lock()) == [
+        "rocm-sdk-device-gfx942",
+        "rocm-sdk-device-gfx950",
+    ]
+    assert user.facts("rocm-sdk-device-gfx950")["archs"] == {
+        "gfx942": "verified",
+        "gfx950": "verified",
+    }
+    assert len(devices(user.settings(**SLIM, name="t", all_devices=True).lock())) == len(
+        builds.DEVICES
+    )
+
+
+def test_umask_and_time_zone_do_not_reach_the_lock(new_user, upstream):
+    slim(upstream, ["20260901"])
+    first, second = new_user().settings(**SLIM), new_user().settings(**SLIM)
+    first("lock", umask=0o022)
+    second("lock", umask=0o077, env={"TZ": "Asia/Tokyo"})
+    assert first.lock_bytes() == second.lock_bytes()
+    assert first.mirrored("rocm-*.whl").read_bytes() == second.mirrored("rocm-*.whl").read_bytes()
+
+
+def test_rocm_is_built_once_and_can_be_built_again(user, new_user, upstream):
+    slim(upstream, ["20260901"], pythons=("3.11", "3.12"))
+    assert user.settings(**SLIM, python=["3.11", "3.12"])("lock").stderr.count("building rocm") == 1
+    other = new_user().checks_out(user)
+    assert "building rocm" in other("fetch").stderr
+    assert other.mirrored("rocm-*.whl").read_bytes() == user.mirrored("rocm-*.whl").read_bytes()
+
+
+def test_build_tools_move_only_on_upgrade(user, upstream):
+    slim(upstream, ["20260901"])
+    user.settings(**SLIM)("lock")
+    slim(upstream, ["20260902"])
+    upstream.pypi.add(builds.backend("2.0"))
+    for flags, version in ((["--night", "latest"], "1.0"), (["--upgrade"], "2.0")):
+        assert user.lock(*flags)["rocm"] == "7.14.0a20260902"
+        assert [tool["version"] for tool in user.facts("rocm")["build"]["tools"]] == [version]
+
+
+def test_a_night_that_lists_rocm_without_its_core(user, upstream):
+    index = slim(upstream, days("2026-08-01", 3))
+    index.delete("rocm_sdk_core.*0803")
+    index.add(rocm_sdist("7.14.0a20260802", requires_itself=True))
+    assert user.settings(**SLIM).lock()["rocm"] == "7.14.0a20260802"
+
+
+def test_an_sdist_needs_a_build_entry(user, upstream):
+    upstream.pypi.add(builds.backend(), builds.pure_sdist("legacy", "1.0", ["numpy"]))
+    builds.ordinary(upstream.pypi)
+    assert '[[tool.rocmlock.build]]\n  name = "legacy"' in user.settings(["legacy"]).fails("lock")
+    assert user.settings(["legacy"], build=[{"name": "legacy"}]).lock() == {
+        "legacy": "1.0",
+        "numpy": "2.1.3",
+    }
+    assert user.python("import legacy; print(legacy.BUILT)") == "True"
+
+
+def test_a_failed_build_shows_its_log_and_cannot_escape(user, upstream):
+    files = {"pyproject.toml": builds.PYPROJECT, "recipe.py": "raise SystemExit('no luck')"}
+    upstream.pypi.add(
+        builds.backend(), sdist("a", "1", files), sdist("b", "1", files | {"../../../out": ""})
+    )
+    assert "no luck" in user.settings(["a"], build=[{"name": "a"}]).fails("lock")
+    assert "outside the destination" in user.settings(["b"], build=[{"name": "b"}]).fails("lock")
+
+
+@pytest.mark.parametrize(
+    ("rocm", "build"), [("7.14", "7.14.1"), ("10.0", "10.0.0"), ("7.1", "7.1.0")]
+)
+def test_the_targets_rocm_decides_on_a_shared_page(user, upstream, rocm, build):
+    split(upstream, ["7.1.0", "7.14.0", "7.14.1", "10.0.0"], "/stable.repo.amd.com/rocm/whl-next/")
+    assert (
+        user.settings(["torch"], rocm=rocm, index="amd-stable").lock()["torch"]
+        == f"2.13.0+rocm{build}"
+    )
+
+
+def test_split_shares_one_build_from_the_newest_complete_night(user, upstream):
+    index = split(upstream, [f"10.1.0a{night}" for night in days("2026-09-01", 3)])
+    index.delete("^torch-.*0903|^torchvision-0.28.*0902")
+    index.add(torch("2.13.0+rocm10.1.0a20260903", tag="cp311-cp311-win_amd64"))
+    upstream.redirects[f"{index.path}torch/"] = f"https:/{index.path}moved/"
+    index.links["moved"] = {
+        n: a.replace('href="', 'href="../torch/') for n, a in index.links["torch"].items()
+    }
+    pins = user.settings(TRIO, **AMD).lock()
+    assert [pins[name].partition("+")[0] for name in TRIO] == ["2.12.0", "0.27.0", "2.11.0"]
+    assert {v[-8:] for name, v in pins.items() if name != "rocm-bootstrap"} == {"20260902"}
+    assert devices(pins) == [
+        "amd-torch-device-gfx942",
+        "amd-torchvision-device-gfx942",
+        "rocm-sdk-device-gfx942",
+    ]
+    assert (
+        user.facts("torch")["archs"] == user.facts("torchvision")["archs"] == {"gfx942": "verified"}
+    )
+    assert "alias-of" not in user.facts("triton")
+    user("sync")
+    user("run", "--", "uv", "pip", "check")
+
+
+def test_irregular_family_wheels_are_followed(user, upstream):
+    split(upstream, ["7.13.0"], "/repo.amd.com/rocm/whl-multi-arch/", style="parent")
+    pins = user.settings(["torch"], rocm="7.13", index="amd-multi-arch", arch="Strix Halo").lock()
+    assert "amd-torch-device-gfx115x" in pins
+
+
+def test_no_device_extra_lists_the_archs(user, upstream):
+    split(upstream, ["10.1.0a20260901", "10.1.0a20260902"])
+    slim(upstream, ["20260901"])
+    for keys in (AMD, SLIM):
+        error = user.settings(**keys, arch="gfx1010").fails("lock")
+        assert "no device extra for gfx1010; it has gfx942, gfx950, gfx1030, gfx1151" in error
+
+
+def test_the_arch_selects_the_family_index(user, upstream):
+    index, build = (
+        upstream.index("/rocm.nightlies.amd.com/v2/gfx94X-dcgpu/", "parent"),
+        "7.10.0a20251124",
+    )
+    upstream.pypi.add(builds.backend())
+    index.add(rocm_sdist(build, ("gfx94X-dcgpu", "gfx1151"), per_family=True))
+    index.add(wheel("rocm-sdk-core", build), wheel("rocm-sdk-libraries-gfx94x-dcgpu", build))
+    index.add(
+        torch(f"2.9.0+rocm{build}", [f"rocm[libraries]=={build}"]),
+        torch("2.10.0a0+rocm7.10.0a20251015"),
+    )
+    pins = user.settings(["torch"], rocm="7.10", index="amd-family").lock()
+    assert (pins["torch"], pins["rocm-sdk-libraries-gfx94x-dcgpu"]) == (f"2.9.0+rocm{build}", build)
+    assert "followed by amd-nightly" in " ".join(user("status").stdout.split())
+    assert "one GPU family" in user.settings(index="amd-family", arch="gfx942+gfx950").fails(
+        "lock", status=2
+    )
+
+
+def test_a_flat_listing(user, upstream):
+    index = upstream.index("/repo.radeon.com/rocm/manylinux/rocm-rel-7.2/", "flat")
+    index.add(torch("2.9.1+rocm7.2.0.lw.gitff65f5bc"), torch("2.8.0+rocm7.2.0.lw.git1ded221d"))
+    index.add(wheel("torchvision", "0.23.0+rocm7.2.0.git824e8c87", ["torch"], tag=tag()))
+    pins = {
+        "torch": "2.8.0+rocm7.2.0.lw.git1ded221d",
+        "torchvision": "0.23.0+rocm7.2.0.git824e8c87",
+    }
+    assert "give it as `find-links`" in user.settings(rocm="7.2", index=index.url).fails("lock")
+    assert user.settings(rocm="7.2", index="radeon").lock() == pins
+    assert user.settings(rocm="7.2", find_links=index.url).lock() == pins
+    for file, _ in index.files.values():
+        user.write(f"my wheels/{file.filename}", file.data)
+    assert user.settings(rocm="7.2", find_links=str(user.root / "my wheels")).lock() == pins
+    assert user.facts("torch")["source"] == "path:my wheels"
+
+
+def test_a_direct_url(user, upstream):
+    index = fat(upstream, days("2024-11-11", 3))
+    index.unlist("^torch-.*1112")
+    url = f"https:/{index.path}torch-2.6.0.dev20241112%2Brocm6.2-{tag()}.whl"
+    assert user.settings([url, "torchvision"]).lock()["torchvision"] == "0.20.0.dev20241112+rocm6.2"
+    assert "has no torch for ROCm 6.3" in user.settings([url], rocm="6.3").fails("lock")
+
+
+def test_rocblas_files_are_no_evidence(user, upstream, snapshot):
+    more = {
+        "torch/lib/rocblas/library/TensileLibrary_gfx1010.dat": "",
+        "torch/lib/librocblas.so": gpu_library(["gfx1010"]),
+    }
+    upstream.pytorch("6.2").add(torch("2.6.0.dev20241113+rocm6.2", more=more))
+    snapshot("error-arch", user.settings(["torch"], arch="RX 5700 XT").fails("lock"))
+    user.settings(["torch"], arch="gfx1010", allow_missing_arch=["torch"])("lock")
+    assert user.facts("torch")["archs"] == {"gfx1010": "missing"}
+
+
+def test_partial_unknown_and_a_split_torch_without_its_packs(user, upstream):
+    both = {"a/one.so": gpu_library(["gfx942"]), "a/two.so": gpu_library(["gfx90a"])}
+    upstream.pypi.add(
+        wheel("a", "1", files=both), wheel("b", "1", files={"b/x.so": gpu_library()[:300]})
+    )
+    stderr = user.settings(["a", "b"])("lock").stderr
+    assert "only some GPU libraries of a 1 have code for gfx942" in stderr
+    assert "b 1: cannot read b/x.so" in stderr
+    assert [user.facts(name)["archs"]["gfx942"] for name in "ab"] == ["partial", "unknown"]
+    upstream.pytorch("6.2").add(torch("2.6.0+rocm6.2", library=split_library()))
+    assert "it has no device wheel" in user.settings(["torch"]).fails("lock")
+
+
+def test_one_triton_and_it_is_torchs(user, upstream):
+    index = slim(upstream, ["20260901"])
+    index.add(triton("pytorch-triton-rocm", "3.9.0"))
+    upstream.pypi.add(
+        wheel("kernels", "1", ["triton>=3"]),
+        wheel("kernels", "2", ["triton>=3.9"]),
+        triton("triton", "3.9.0"),
+    )
+    pins = user.settings(["kernels", "torch"], **SLIM).lock()
+    assert {n: v for n, v in pins.items() if "triton" in n} == dict.fromkeys(
+        ["triton", "triton-rocm"], "3.8.0+git96316ce5"
+    )
+    assert pins["kernels"] == "1"
+    assert user.python("import triton; print(triton.NAME)") == "triton-rocm"
+
+
+def test_the_alias_always_has_a_local_label(user, upstream):
+    upstream.pytorch("7.2", "").add(
+        torch("2.12.0+rocm7.2", ["triton-rocm~=3.8.0"]), triton("triton-rocm", "3.8.0")
+    )
+    assert (
+        user.settings(["torch"], rocm="7.2", index="pytorch-stable").lock()["triton"]
+        == "3.8.0+rocm"
+    )
+
+
+def test_wheels_that_overwrite_each_other(user, upstream):
+    for name, content in (("cv-a", "1"), ("cv-b", "2")):
+        upstream.pypi.add(wheel(name, "1", files={"cv2/__init__.py": content, "cv2/same.py": ""}))
+    assert (
+        "cv-a and cv-b overwrite each other's cv2/__init__.py\n"
+        in user.settings(["cv-a", "cv-b"])("lock").stderr
+    )

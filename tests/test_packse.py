@@ -1,0 +1,70 @@
+"""The single-environment scenarios of astral-sh/packse, from the folder in ROCMLOCK_TESTS_PACKSE."""
+
+import os
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from rocmlock.resolve.explain import Unsatisfiable
+from tests.support.memory import MemoryCatalogue
+
+FOLDER = os.environ.get("ROCMLOCK_TESTS_PACKSE")
+SDIST = "a lock holds wheels only; an sdist needs a [[build]] entry"
+PEP_440 = "PEP 440 admits a pre-release when nothing else satisfies; uv wants an opt-in"
+DIFFERENCES = {
+    "package-only-prereleases-in-range": PEP_440,
+    "transitive-package-only-prereleases-in-range": PEP_440,
+    "transitive-prerelease-and-stable-dependency": PEP_440,
+    "transitive-prerelease-and-stable-dependency-many-versions": PEP_440,
+    "transitive-prerelease-and-stable-dependency-many-versions-holes": PEP_440,
+    "incompatible-python-compatible-override-available-no-wheels": SDIST,
+    "incompatible-python-compatible-override-no-compatible-wheels": SDIST,
+    "incompatible-python-compatible-override-other-wheel": SDIST,
+    "incompatible-python-compatible-override-unavailable-no-wheels": SDIST,
+    "no-wheels": SDIST,
+    "no-wheels-with-matching-platform": SDIST,
+    "only-wheels-no-binary": "there is no switch that refuses wheels",
+    "python-less-than-current": "uv ignores an upper bound on Python; pip, in the image, does not",
+}
+
+
+def scenarios():
+    for path in sorted(Path(FOLDER).glob("*/*.toml")) if FOLDER else ():
+        reason = DIFFERENCES.get(path.stem)
+        yield pytest.param(
+            path, id=path.stem, marks=[pytest.mark.xfail(reason=reason)] * bool(reason)
+        )
+
+
+@pytest.mark.parametrize("path", list(scenarios()))
+def test_scenario(path):
+    scenario, catalogue = tomllib.loads(path.read_text()), MemoryCatalogue()
+    for name, package in scenario.get("packages", {}).items():
+        for version, facts in package["versions"].items():
+            extras = facts.get("extras", {})
+            requires = facts.get("requires", []) + [
+                f'{r}; extra == "{e}"' for e in extras for r in extras[e]
+            ]
+            tags = facts.get("wheel_tags", ["py3-none-any"]) * facts.get("wheel", True)
+            for suffix in [f"-{tag}.whl" for tag in tags] + [".tar.gz"] * facts.get("sdist", True):
+                catalogue.add(
+                    name,
+                    version,
+                    requires,
+                    extras,
+                    facts.get("requires_python"),
+                    suffix,
+                    facts.get("yanked", False),
+                )
+    python = (scenario.get("environment", {}) | scenario.get("resolver_options", {})).get(
+        "python", "3.12"
+    )
+    expected = scenario["expected"]
+    if expected["satisfiable"]:
+        pins = catalogue.solve(scenario["root"]["requires"], python)
+        assert pins == expected.get("packages", pins) and pins
+    else:
+        with pytest.raises(Unsatisfiable) as raised:
+            catalogue.solve(scenario["root"]["requires"], python)
+        assert len(raised.value.facts) <= 10 and raised.value.hint

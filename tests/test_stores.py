@@ -1,0 +1,126 @@
+"""One contract, three kinds of storage."""
+
+import gc
+import os
+import threading
+import time
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+
+from rocmlock.mirror import layout
+from rocmlock.mirror.cache import Cache
+from rocmlock.mirror.folder import FolderStore
+from rocmlock.mirror.mirror import Mirror
+from rocmlock.mirror.s3 import S3Store
+from rocmlock.mirror.server import MirrorServer
+from rocmlock.mirror.store import Missing, ReadOnly, read
+from rocmlock.mirror.web import WebStore
+from rocmlock.net.client import Client
+from rocmlock.threads import gather
+
+KEY = f"files/{'a' * 64}/torch-2.6.0+rocm6.2-py3-none-any.whl"
+OTHER = f"files/{'b' * 64}/a-1-py3-none-any.whl"
+QUIET = SimpleNamespace(say=lambda text: None, warn=lambda text: None)
+
+
+@pytest.fixture
+def bucket(minio, monkeypatch):
+    for name, value in minio.env.items():
+        monkeypatch.setenv(name, value)
+    name = minio.bucket()
+    with closing(S3Store(f"s3://{name}/team/rocm/")) as store:
+        yield name, store
+
+
+@pytest.fixture(params=["folder", "s3"])
+def store(request, tmp_path):
+    return (
+        FolderStore(tmp_path / "store")
+        if request.param == "folder"
+        else request.getfixturevalue("bucket")[1]
+    )
+
+
+@pytest.fixture(params=["direct", "http"])
+def reader(request, store, tmp_path):
+    if request.param == "direct":
+        yield store
+        return
+    store.write(layout.MARKER, b'{"format": 1}')
+    with MirrorServer(Mirror(store, Cache(tmp_path), QUIET), "127.0.0.1", 0, QUIET) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        client = Client()
+        yield WebStore(server.url, client)
+        client.close()
+        server.shutdown()
+
+
+def test_what_is_absent(reader):
+    assert reader.stat(KEY) is None and reader.list("files/") == []
+    with pytest.raises(Missing):
+        read(reader, KEY)
+
+
+def test_reading(store, reader):
+    data = os.urandom(3 * 2**20)
+    store.write(KEY, data), store.write(OTHER, b""), store.write(f"pins/{'c' * 64}.json", b"{}")
+    assert (read(reader, KEY), read(reader, OTHER)) == (data, b"")
+    assert [(entry.key, entry.size) for entry in reader.list("files/")] == [
+        (KEY, len(data)),
+        (OTHER, 0),
+    ]
+    assert abs(reader.stat(KEY).modified - time.time()) < 600
+    for start, end in ((0, 1), (5, 2**20 + 7), (len(data) - 3, None)):
+        chunks = []
+        reader.stream(KEY, chunks.append, start, end)
+        assert b"".join(chunks) == data[start:end]
+
+
+def test_replacing_and_deleting(store):
+    store.write(KEY, b"old"), store.write(KEY, b"new")
+    assert read(store, KEY) == b"new"
+    store.delete(KEY), store.delete(KEY)
+    assert store.list("files/") == []
+
+
+def test_the_first_of_many_writers_wins(store):
+    won = gather(lambda n: store.write(KEY, bytes([n]), replace=False), range(8))
+    assert won.count(True) == 1 and read(store, KEY) == bytes([won.index(True)])
+
+
+def test_a_large_upload(store, tmp_path):
+    data, counts = os.urandom(2**20) * 40, []
+    (tmp_path / "big").write_bytes(data)
+    store.upload(KEY, tmp_path / "big", counts.append)
+    assert read(store, KEY) == data and sum(counts) == len(data)
+
+
+def test_http_refuses_writes():
+    with closing(Client()) as client, pytest.raises(ReadOnly):
+        WebStore("http://127.0.0.1:9/", client).write(KEY, b"")
+
+
+# s3transfer leaves the file of a failed upload to the garbage collector.
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_s3_uploads_in_parts_and_aborts_on_failure(bucket, minio, tmp_path):
+    """One PUT is limited to 5 GB on AWS, which MinIO would not enforce."""
+    name, store = bucket
+    (tmp_path / "big").write_bytes(bytes(70 * 2**20))
+    store.upload(KEY, tmp_path / "big", lambda count: None)
+    assert minio.s3.head_object(Bucket=name, Key=f"team/rocm/{KEY}")["ETag"].endswith('-3"')
+    with pytest.raises(Exception, match="division"):
+        store.upload(OTHER, tmp_path / "big", lambda count: 1 / 0)
+    store.close()
+    gc.collect()
+    assert "Uploads" not in minio.s3.list_multipart_uploads(
+        Bucket=name, Prefix=f"team/rocm/{OTHER}"
+    )
+    assert "Contents" not in minio.s3.list_objects_v2(Bucket=name, Prefix=f"team/rocm/{OTHER}")
+
+
+def test_s3_lists_past_one_page(bucket):
+    gather(lambda n: bucket[1].write(f"leases/{n}", b""), range(1005))
+    assert len(bucket[1].list("leases/")) == 1005
