@@ -65,17 +65,17 @@ class Verification:
         damaged = {file for file, ok in zip(files, intact, strict=True) if not ok}
         known = {FileId.of(file): file for file in recorded + wanted}
         repair: Callable[[], bool] | None
-        # A rebuild needs its inputs, so they are repaired first.
         broken = damaged | (known.keys() - files.keys())
-        for file in sorted(broken, key=lambda f: (f in known and known[f].source == BUILT, f)):
-            repair = partial(self._repair_file, known[file]) if file in known else None
-            self._fault(file.key, "damaged" if file in damaged else "missing", repair)
         needed = {
             layout.record_key_of(file): file for file in wanted if FileId.of(file) not in broken
         }
         for key in sorted(unreadable | (needed.keys() - set(map(layout.record_key_of, recorded)))):
             repair = partial(self._repair_file, needed[key]) if key in needed else lambda: True
             self._fault(key, "damaged" if key in unreadable else "missing", repair)
+        # A rebuild needs its inputs, so they are repaired first.
+        for file in sorted(broken, key=lambda f: (f in known and known[f].source == BUILT, f)):
+            repair = partial(self._repair_file, known[file]) if file in known else None
+            self._fault(file.key, "damaged" if file in damaged else "missing", repair)
         return Report(len(files), sum(entry.size for entry in files.values()), self._faults)
 
     def _fault(self, key: str, problem: str, repair: Callable[[], object] | None) -> None:

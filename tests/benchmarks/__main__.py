@@ -46,6 +46,7 @@ def winners(user):
 def cold(folder, upstream):
     index, body = upstream.pytorch("6.2", sidecars=True), torch_body(folder / "body", 160 * MB)
     builds.ordinary(upstream.pypi)
+    builds.ordinary(index)  # uv stops at a 403, except from PyTorch's own host
     index.add(builds.triton(padding=12 * MB))
     for number, night in enumerate(days("2024-11-01", 20)):
         local, pin = f"dev{night}+rocm6.2", [f"torch==2.6.0.dev{night}"]

@@ -1,0 +1,108 @@
+"""The guides' `console` blocks are run, with buildah standing in for docker."""
+
+import re
+import shlex
+
+import click
+import pytest
+
+from rocmlock.cli import group
+from rocmlock.settings.matrix import TARGET_KEYS
+from tests.support import builds, tools
+from tests.support.wheels import wheel
+from tests.test_adopt import BROKEN
+from tests.test_native_builds import configure, repository  # noqa: F401
+
+DOCS = tools.ROOT / "docs"
+MARKERS = "FROM localhost/base\n# rocmlock:begin\n# rocmlock:end\nRUN python3 -c 'import torch'\n"
+BUILD = shlex.join(map(str, [*tools.BUILDAH, "bud", "--pull=never", "--isolation", "chroot"]))
+
+
+def blocks(page, language="console"):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.S)
+
+
+def follow(user, found):
+    commands = re.findall(r"^\$ (.*)", "".join(found), re.M)
+    assert commands
+    docker = f'docker() {{ shift; {BUILD} "$@"; }}'
+    user.sh("bash", "-exc", "\n".join([docker, *commands]))
+
+
+@pytest.fixture
+def reader(user, upstream):
+    index = builds.slim(upstream, builds.days("2026-10-01", 5), "10.1")
+    for night in builds.days("2026-10-01", 5):
+        index.add(wheel("torchaudio", f"2.11.0.dev{night}+rocm10.1", [f"torch==2.14.0.dev{night}"]))
+    del user.env["ROCMLOCK_MIRROR"]
+    user.commit()
+    return user
+
+
+@pytest.fixture
+def locked(reader):
+    reader.settings(rocm="10.1")("lock")
+    reader.commit()
+    return reader
+
+
+def test_readme(reader):
+    follow(reader, blocks("../README.md"))
+
+
+def test_getting_started(reader, new_user, nightly, upstream, buildah):
+    found = blocks("getting-started.md")
+    follow(reader, found[:2])
+    upstream.pypi.add(wheel("setuptools-scm", "8.1"))
+    adopter = new_user()
+    adopter.write("Dockerfile", BROKEN)
+    follow(adopter, found[2:3])
+    adopter.write("Dockerfile", MARKERS)
+    follow(adopter, found[3:])
+
+
+def test_docker(locked, buildah):
+    locked.write("Dockerfile", MARKERS)
+    follow(locked, blocks("docker.md"))
+
+
+def test_mirrors(locked, minio):
+    minio.s3.create_bucket(Bucket="team-wheels")
+    locked.env |= minio.env
+    follow(locked, blocks("mirrors.md"))
+
+
+def test_nightlies(locked):
+    locked.write("test_model.py", "import torch; exit(torch.__version__ > '2.14.0.dev20261003')")
+    follow(locked, blocks("nightlies.md"))
+
+
+def test_builds(user, repository):  # noqa: F811
+    follow(configure(user, repository), blocks("builds.md"))
+
+
+def test_the_workflows_pass_actionlint(user):
+    actionlint = tools.TOOLS / "conda/bin/actionlint"
+    tools.need(actionlint.exists(), "actionlint")
+    workflows = [user.write(f"{n}.yml", text) for n, text in enumerate(blocks("nightlies.md", "yaml"))]
+    assert len(workflows) == 2
+    user.sh(actionlint, *workflows)
+
+
+def test_the_reference_names_every_key_command_and_flag():
+    def words(command):
+        yield from (name for p in command.params for name in p.opts if name.startswith("--"))
+        if isinstance(command, click.Group):
+            for name in command.list_commands(None):
+                yield name
+                yield from words(command.get_command(None, name))
+
+    named = set(re.findall(r"[\w-]+", " ".join(re.findall("`(.*?)`", (DOCS / "reference.md").read_text()))))
+    assert {*words(group), *TARGET_KEYS} - named == {"--version"}
+
+
+def test_links_lead_somewhere():
+    for page in (tools.ROOT / "README.md", *DOCS.glob("*.md")):
+        for file, anchor in re.findall(r"\]\(([\w/.-]+\.md)(?:#([\w-]+))?\)", page.read_text()):
+            headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text().lower(), re.M)
+            assert anchor in ["", *(heading.replace(" ", "-") for heading in headings)], (page, file)
