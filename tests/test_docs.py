@@ -84,7 +84,9 @@ def test_builds(user, repository):  # noqa: F811
 def test_the_workflows_pass_actionlint(user):
     actionlint = tools.TOOLS / "conda/bin/actionlint"
     tools.need(actionlint.exists(), "actionlint")
-    workflows = [user.write(f"{n}.yml", text) for n, text in enumerate(blocks("nightlies.md", "yaml"))]
+    workflows = [
+        user.write(f"{n}.yml", text) for n, text in enumerate(blocks("nightlies.md", "yaml"))
+    ]
     assert len(workflows) == 2
     user.sh(actionlint, *workflows)
 
@@ -97,7 +99,9 @@ def test_the_reference_names_every_key_command_and_flag():
                 yield name
                 yield from words(command.get_command(None, name))
 
-    named = set(re.findall(r"[\w-]+", " ".join(re.findall("`(.*?)`", (DOCS / "reference.md").read_text()))))
+    named = set(
+        re.findall(r"[\w-]+", " ".join(re.findall("`(.*?)`", (DOCS / "reference.md").read_text())))
+    )
     assert {*words(group), *TARGET_KEYS} - named == {"--version"}
 
 
@@ -105,4 +109,7 @@ def test_links_lead_somewhere():
     for page in (tools.ROOT / "README.md", *DOCS.glob("*.md")):
         for file, anchor in re.findall(r"\]\(([\w/.-]+\.md)(?:#([\w-]+))?\)", page.read_text()):
             headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text().lower(), re.M)
-            assert anchor in ["", *(heading.replace(" ", "-") for heading in headings)], (page, file)
+            assert anchor in ["", *(heading.replace(" ", "-") for heading in headings)], (
+                page,
+                file,
+            )

@@ -4,6 +4,8 @@ import json
 import re
 import shutil
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -31,11 +33,16 @@ class Environment:
     def is_ours(self) -> bool:
         return (self.path / _OURS).exists()
 
-    def prepare(self, python: Version, *, afresh: bool) -> None:
-        """Create it, or check that it has this Python. One of ours is replaced if need be."""
+    @contextmanager
+    def preparing(self, python: Version, *, afresh: bool) -> Iterator[None]:
+        """Check that it has this Python, or create it while the caller does other work.
+
+        One of ours is replaced if need be.
+        """
         found = self._python()
         usable = found is not None and pythons.fits(found, python)
         if usable and not (afresh and self.is_ours):
+            yield
             return
         if not self.is_ours and self.path.exists() and any(self.path.iterdir()):
             problem = f"has Python {found}" if found else "is not a working virtual environment"
@@ -44,8 +51,12 @@ class Environment:
         interpreter = pythons.require_python(python)
         if self.is_ours:
             shutil.rmtree(self.path)
-        installers.create_venv(interpreter, self.path)
+        self.path.mkdir(parents=True, exist_ok=True)
         (self.path / _OURS).touch()
+        with ThreadPoolExecutor(1) as pool:
+            creation = pool.submit(installers.create_venv, interpreter, self.path)
+            yield
+            creation.result()
 
     def installed(self) -> dict[str, str | None]:
         """Each installed package, with its wheel's sha256 if we put it there."""

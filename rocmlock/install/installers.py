@@ -2,9 +2,9 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Literal
@@ -25,7 +25,10 @@ def uv(*arguments: str | Path) -> subprocess.CompletedProcess[str]:
 
 
 def create_venv(python: str, venv: Path) -> None:
-    _check(uv("venv", "--no-cache", "--no-project", "--python", python, venv), "uv venv")
+    _check(
+        uv("venv", "--no-cache", "--no-project", "--allow-existing", "--python", python, venv),
+        "uv venv",
+    )
 
 
 def uninstall(venv: Path, names: Collection[str], installer: Installer) -> None:
@@ -38,21 +41,22 @@ def uninstall(venv: Path, names: Collection[str], installer: Installer) -> None:
 def install(
     venv: Path, folder: Path, wheels: Sequence[Artifact], installer: Installer, reporter: Reporter
 ) -> None:
-    # uv hard-links from its cache, so with a lasting one an edit in one environment would reach
-    # the next, and every night's torch would stay on disk. This one lives for a single install.
-    with tempfile.TemporaryDirectory(prefix=".rocmlock-", dir=venv) as scratch:
-        listing = Path(scratch, "requirements.txt")
-        lines = (f"{w.name}=={w.version} --hash=sha256:{w.sha256}\n" for w in wheels)
-        listing.write_text("".join(lines))
-        options = ["--require-hashes", "--no-index", "--no-deps"]
-        options += ["--find-links", folder.as_uri(), "-r", str(listing)]
-        if installer == "uv":
-            done = uv("pip", "install", "--cache-dir", f"{scratch}/uv", "--python", venv, *options)
-            if not done.returncode or not _UNREADABLE.search(done.stderr):
-                _check(done, "uv pip install")
-                return
-            reporter.say("uv cannot read one of the wheels; installing with pip")
-        _check(_pip(venv, "install", "--ignore-installed", *options), "pip install")
+    """uv's cache lies beside the wheel folder."""
+    # uv hard-links from its cache. If that lasted, an edit in one environment would reach the next
+    # and every night's torch would stay on disk. So it is emptied before each use.
+    cache = folder.with_name("uv-cache")
+    shutil.rmtree(cache, ignore_errors=True)
+    listing = folder.with_name("installing.txt")
+    listing.write_text("".join(f"{w.name}=={w.version} --hash=sha256:{w.sha256}\n" for w in wheels))
+    options = ["--require-hashes", "--no-index", "--no-deps"]
+    options += ["--find-links", folder.as_uri(), "-r", str(listing)]
+    if installer == "uv":
+        done = uv("pip", "install", "--cache-dir", cache, "--python", venv, *options)
+        if not done.returncode or not _UNREADABLE.search(done.stderr):
+            _check(done, "uv pip install")
+            return
+        reporter.say("uv cannot read one of the wheels; installing with pip")
+    _check(_pip(venv, "install", "--ignore-installed", *options), "pip install")
 
 
 def _pip(venv: Path, *arguments: str) -> subprocess.CompletedProcess[str]:

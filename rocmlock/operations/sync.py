@@ -40,10 +40,10 @@ def sync(session: Session, target: Target, lock: Lock, work: Path, options: Opti
     environment = Environment((options.venv or work / "venv").absolute())
     venv, reporter = environment.path, session.reporter
     with disk.exclusive(work / "syncing"):
-        environment.prepare(target.python_version, afresh=options.reinstall)
-        present = environment.installed()
-        unwanted = _unwanted(environment, set(present), lock, options.prune)
-        wheels = fetch(session, target, lock, work)
+        with environment.preparing(target.python_version, afresh=options.reinstall):
+            present = environment.installed()
+            unwanted = _unwanted(environment, set(present), lock, options.prune)
+            wheels = fetch(session, target, lock, work)
         stale = {
             w.name for w in lock.wheels if options.reinstall or present.get(w.name) != w.sha256
         }
