@@ -243,6 +243,18 @@ def test_gc_keeps_what_it_promises(user, new_user, nightly, snapshot):
     user("mirror", "verify", "--offline")
 
 
+def test_gc_keeps_a_tag_from_before_the_project_moved(user, nightly):
+    user.settings(project="p")("lock", "--night", "20241111")
+    user.commit("v1")
+    user.sh("sh", "-c", "mkdir app && git mv locks rocmlock.toml app")
+    user.commit()
+    user.root /= "app"
+    user("lock", "--night", "20241112")
+    user("lock", "--night", "20241113")
+    user(*GC, "0", "--delete")
+    assert nights_in(user.mirror) == ["1111", "1113"]
+
+
 def test_gc_refuses_without_the_whole_history(user, new_user, nightly):
     user.settings(["numpy"])("lock")
     assert "needs the project's git repository" in user.fails(*GC, "1")

@@ -86,6 +86,9 @@ def test_what_forces_a_rebuild(user, repository, upstream):
     before = user.lock_bytes()
     repository.commit("v2")
     assert "torch is now 2.6.0.dev20241113+rocm6.2" in user.fails("lock", "--night", "20241113")
+    assert "`rocmlock lock t --night 2024-11-13 --build`" in user.fails(
+        "lock", "--night", "20241113"
+    )
     assert "its source changed" in configure(user, repository, rev="v2").fails("lock")
     assert "its archs changed" in configure(user, repository, "gfx942").fails("lock")
     assert "its env changed" in configure(user, repository, env={"FAST": "1"}).fails("lock")

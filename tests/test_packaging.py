@@ -1,5 +1,7 @@
 """Slim, split, per-family and flat indexes; the `rocm` sdist; Triton; arch evidence in locks."""
 
+import shutil
+
 import pytest
 
 from tests.support import builds
@@ -189,6 +191,11 @@ def test_a_direct_url(user, upstream):
     index.unlist("^torch-.*1112")
     url = f"https:/{index.path}torch-2.6.0.dev20241112%2Brocm6.2-{tag()}.whl"
     assert user.settings([url, "torchvision"]).lock()["torchvision"] == "0.20.0.dev20241112+rocm6.2"
+    before = user.lock_bytes()
+    index.delete("^torch-.*1112")
+    shutil.rmtree(user.root / "locks")
+    user("lock")
+    assert user.lock_bytes() == before
     assert "has no torch for ROCm 6.3" in user.settings([url], rocm="6.3").fails("lock")
 
 
@@ -230,6 +237,14 @@ def test_one_triton_and_it_is_torchs(user, upstream):
     )
     assert pins["kernels"] == "1"
     assert user.python("import triton; print(triton.NAME)") == "triton-rocm"
+
+
+def test_a_provided_torch_brings_its_triton(user, nightly, upstream):
+    upstream.pypi.add(wheel("kernels", "1", ["triton", "torch"]))
+    stderr = user.settings(["kernels", "torchaudio"], provided=["torch"])("lock").stderr
+    assert sorted(user.pins()) == ["kernels", "torchaudio"]
+    assert "triton" not in (user.lock_folder() / "remove.txt").read_text()
+    assert "requires torch==2.6.0.dev20241122; give the image's version" in stderr
 
 
 def test_the_alias_always_has_a_local_label(user, upstream):

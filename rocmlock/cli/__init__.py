@@ -1,6 +1,7 @@
 """The command line. Data goes to stdout and progress to stderr."""
 
 import errno
+import gc
 import importlib
 import os
 import signal
@@ -54,6 +55,7 @@ def group() -> None:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         status = group.main(prog_name="rocmlock", standalone_mode=False) or 0

@@ -4,6 +4,7 @@ import click
 
 from rocmlock.cli import options
 from rocmlock.operations.check import check
+from rocmlock.operations.moves import Moves
 from rocmlock.progress import plural
 from rocmlock.settings.values import package_name
 
@@ -49,7 +50,6 @@ def command(
 
     from rocmlock.cli.changes import print_changes, print_changes_json
     from rocmlock.operations.lock import lock
-    from rocmlock.operations.relock import Moves
 
     upgraded = frozenset(package_name(name, "--upgrade-package") for name in upgrade_package)
     moves = Moves(upgrade_all=upgrade, upgraded=upgraded, night=night, may_compile=build)

@@ -12,9 +12,9 @@ from urllib.parse import parse_qs, urlsplit
 from rocmlock import disk, limits, urls
 from rocmlock.index import pages
 from rocmlock.index.pip_config import pip_index_url
-from rocmlock.index.remote_zip import WINDOW, RemoteFile
+from rocmlock.index.remote_zip import WINDOW, remote_file
 from rocmlock.net.client import Absent, Client
-from rocmlock.net.download import Changed, RangesRefused, Remote, download
+from rocmlock.net.download import Changed, Download, RangesRefused, Remote, Study, download
 from rocmlock.progress import Advance
 from rocmlock.target import Source
 from rocmlock.threads import Once
@@ -29,7 +29,6 @@ class Indexes:
     def __init__(self, client: Client, metadata_cache: Path) -> None:
         self._client = client
         self._cache = metadata_cache
-        self._pip_url: Once[str] = Once()
         self._pages: Once[list[Link] | None] = Once()
         self._remotes: Once[Remote] = Once()
         self._headers: Once[str | None] = Once()
@@ -37,7 +36,7 @@ class Indexes:
         self._small: dict[str, bytes] = {}
 
     def address(self, source: Source) -> str:
-        return self._client.routes.admit(source.url or self._pip_url.get(None, pip_index_url))
+        return self._client.routes.admit(source.url or pip_index_url())
 
     def links(self, source: Source, name: str) -> list[Link]:
         """A project's files. Empty only if the source says that it has none."""
@@ -67,19 +66,20 @@ class Indexes:
         url = link.url
         return self._headers.get(url, lambda: self._find_headers(link, url)) if url else None
 
-    def download(self, link: Link, url: str, path: Path, advance: Advance) -> tuple[str, Remote]:
-        """Returns the sha256 of what is now at `path`, and the state of the file it came from."""
-        if local := urls.local_path(url):
-            path.unlink(missing_ok=True)
-            shutil.copyfile(local, path)
-        elif url in self._small:
-            path.unlink(missing_ok=True)
-            path.write_bytes(self._small[url])
-        else:
+    def download(
+        self, link: Link, url: str, path: Path, advance: Advance, study: Study | None = None
+    ) -> Download:
+        remote, local = self.remote(url), urls.local_path(url)
+        if not local and url not in self._small:
             known = link.sha256 is not None
-            return download(self._client, self.remote(url), path, advance, hash_is_known=known)
+            return download(self._client, remote, path, advance, hash_is_known=known, study=study)
+        path.unlink(missing_ok=True)
+        if local:
+            shutil.copyfile(local, path)
+        else:
+            path.write_bytes(self._small[url])
         advance(path.stat().st_size)
-        return disk.sha256_of(path), self.remote(url)
+        return Download(disk.sha256_of(path), remote.validator)
 
     def _page(self, url: str, label: str) -> list[Link] | None:
         def fetch() -> list[Link] | None:
@@ -143,7 +143,7 @@ class Indexes:
         if not (link.is_wheel and remote.has_ranges):
             return None
         try:
-            with archive.open_zip(RemoteFile(self._client, remote), link.filename) as wheel:
+            with archive.open_zip(remote_file(self._client, remote), link.filename) as wheel:
                 return archive.wheel_headers(wheel, link.filename)
         except Changed:
             self._remotes.forget(url)

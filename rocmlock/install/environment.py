@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -48,6 +47,8 @@ class Environment:
             problem = f"has Python {found}" if found else "is not a working virtual environment"
             cause = f"{self.path} {problem}, and the target needs one with Python {python}"
             raise Error(cause, hint="give --venv a new folder")
+        from concurrent.futures import ThreadPoolExecutor
+
         interpreter = pythons.require_python(python)
         if self.is_ours:
             shutil.rmtree(self.path)

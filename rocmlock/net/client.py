@@ -143,7 +143,10 @@ class Client:
                 with self._http.stream(method, actual, headers=sent) as response:
                     if not response.has_redirect_location:
                         _check_status(response, actual)
-                        chunks = self._until_closed(response.iter_bytes())
+                        # Some servers call a .tar.gz "gzip-encoded". Its hash is of those bytes.
+                        decode = "Accept-Encoding" in sent
+                        body = response.iter_bytes() if decode else response.iter_raw()
+                        chunks = self._until_closed(body)
                         yield Reply(url, response.status_code, response.headers, chunks)
                         return
                     url = self.routes.join(url, response.headers["location"])

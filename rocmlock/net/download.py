@@ -8,17 +8,23 @@ import hashlib
 import json
 import os
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from rocmlock import disk, urls
-from rocmlock.errors import Error
+from rocmlock import disk
 from rocmlock.limits import MIB
 from rocmlock.net.client import CONNECTIONS, Absent, Cancelled, Client, Reply, Transient
+from rocmlock.net.random_access import RandomAccess
 from rocmlock.progress import Advance
+from rocmlock.threads import Once
 
-_RESTARTS = 3
+_RANGED_TRIES = 2
+_READ_AHEAD = 4
+
+Study = Callable[[RandomAccess], Any]
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,15 @@ class Remote:
             return cls(url)
         ranges = reply.headers.get("accept-ranges") == "bytes" and bool(reply.size)
         return cls(url, reply.size, reply.validator, ranges)
+
+
+@dataclass(frozen=True)
+class Download:
+    sha256: str
+    #: The validator of the very bytes that were hashed.
+    validator: str | None
+    #: What `study` returned for them, if it ran.
+    findings: Any = None
 
 
 class Changed(Exception):
@@ -65,27 +80,30 @@ def check_range(reply: Reply, remote: Remote, start: int, end: int) -> None:
 
 
 def download(
-    client: Client, remote: Remote, path: Path, advance: Advance, *, hash_is_known: bool
-) -> tuple[str, Remote]:
-    """Returns the sha256 and the state that it belongs to. The caller has `path` to itself.
+    client: Client,
+    remote: Remote,
+    path: Path,
+    advance: Advance,
+    *,
+    hash_is_known: bool,
+    study: Study | None = None,
+) -> Download:
+    """The caller has `path` to itself. What an interrupted call left there is resumed.
 
-    What an interrupted call left at `path` is resumed.
+    `study` reads the file while it arrives. The pieces that it asks for are fetched first.
     """
-    for _ in range(_RESTARTS):
+    for _ in range(_RANGED_TRIES):
+        if not (remote.has_ranges and (remote.validator or hash_is_known)):
+            break
         transfer = _Transfer(client, remote, path, advance)
         try:
-            if remote.has_ranges and (remote.validator or hash_is_known):
-                return transfer.in_ranges(), remote
-            return transfer.whole()
+            return transfer.in_ranges(study)
         except Changed:
             remote = Remote.probe(client, remote.url)
         except RangesRefused:
             remote = Remote(remote.url)
         transfer.discard()
-    raise Error(
-        f"{urls.public(remote.url)} kept changing while it was downloaded",
-        hint="it is being uploaded again; try later",
-    )
+    return _Transfer(client, remote, path, advance).whole()
 
 
 class _Transfer:
@@ -101,8 +119,8 @@ class _Transfer:
         self._path.unlink(missing_ok=True)
         self._advance(-self._received)
 
-    def whole(self) -> tuple[str, Remote]:
-        def attempt() -> tuple[str, Remote]:
+    def whole(self) -> Download:
+        def attempt() -> Download:
             self.discard()
             digest = hashlib.sha256()
             with self._client.request(self._remote.url) as reply, self._path.open("wb") as file:
@@ -112,37 +130,57 @@ class _Transfer:
                     self._advance(len(chunk))
             if reply.size is None and self._remote.size not in (None, self._received):
                 raise Transient("the connection closed early")
-            return digest.hexdigest(), Remote(self._remote.url, self._received, reply.validator)
+            return Download(digest.hexdigest(), reply.validator)
 
         return self._client.retrying(self._remote.url, attempt)
 
-    def in_ranges(self) -> str:
+    def in_ranges(self, study: Study | None) -> Download:
         """Workers fill pieces while this thread hashes and checkpoints the finished prefix."""
         size = self._remote.size or 0
         if not (done := self._resumable_bytes()):
             self.discard()
         self._advance(done)
-        piece = min(max((size - done) // (3 * CONNECTIONS), 2 * MIB), 16 * MIB)
-        pieces = [(start, min(start + piece, size)) for start in range(done, size, piece)]
-        digest = hashlib.sha256()
+        piece = min(max((size - done) // (3 * CONNECTIONS), 2 * MIB), 8 * MIB)
+        starts, digest = range(done, size, piece), hashlib.sha256()
+        filled: Once[None] = Once()
+
+        def fill(start: int) -> None:
+            filled.get(start, lambda: self._fill(file.fileno(), start, min(start + piece, size)))
+
+        def read_at(position: int, wanted: int) -> bytes:
+            index = (position - done) // piece
+            if index >= 0:
+                for start in starts[index + 1 : index + 1 + _READ_AHEAD]:
+                    urgent.submit(fill, start)
+                fill(starts[index])
+            return os.pread(
+                file.fileno(), min(wanted, done + (index + 1) * piece - position), position
+            )
+
         self._path.touch()
-        with self._path.open("r+b", buffering=0) as file, ThreadPoolExecutor(CONNECTIONS) as pool:
+        with (
+            self._path.open("r+b", buffering=0) as file,
+            ThreadPoolExecutor(_READ_AHEAD + 1) as urgent,
+            ThreadPoolExecutor(CONNECTIONS) as pool,
+        ):
             try:
-                filling = [pool.submit(self._fill, file.fileno(), *span) for span in pieces]
-                while file.tell() < done:
-                    digest.update(file.read(min(MIB, done - file.tell())))
-                for (start, end), filled in zip(pieces, filling, strict=True):
-                    filled.result()
-                    for offset in range(start, end, MIB):
-                        digest.update(file.read(min(MIB, end - offset)))
-                    if end < size:
+                studying = urgent.submit(study, RandomAccess(size, read_at)) if study else None
+                filling = [pool.submit(fill, start) for start in starts]
+                for end, future in [(done, None), *zip([*starts[1:], size], filling, strict=False)]:
+                    if future:
+                        future.result()
+                    while chunk := file.read(min(MIB, end - file.tell())):
+                        digest.update(chunk)
+                    if done < end < size:
                         os.fsync(file.fileno())
                         self._save_checkpoint(end)
+                # If the study failed, the caller's own reading of the file will say why.
+                findings = studying.result() if studying and not studying.exception() else None
             except BaseException as failure:
                 self._failure = self._failure or failure
                 raise self._failure from None
         self._checkpoint.unlink(missing_ok=True)
-        return digest.hexdigest()
+        return Download(digest.hexdigest(), self._remote.validator, findings)
 
     def _fill(self, descriptor: int, position: int, end: int) -> None:
         def attempt() -> None:

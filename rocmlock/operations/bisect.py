@@ -16,8 +16,9 @@ from rocmlock.errors import Error, UsageError
 from rocmlock.lockfile import pylock
 from rocmlock.lockfile.lock import Lock
 from rocmlock.operations import sync
+from rocmlock.operations.moves import Moves
 from rocmlock.operations.nights import nights
-from rocmlock.operations.relock import Moves, relock
+from rocmlock.operations.relock import relock
 from rocmlock.operations.session import Session
 from rocmlock.progress import plural
 from rocmlock.resolve.explain import Unsatisfiable
@@ -67,7 +68,7 @@ class Bisection:
         if good >= bad:
             hint = "to find the night that fixed something, make the command fail when it works"
             raise UsageError("--good must be earlier than --bad", hint=hint)
-        with disk.exclusive(self._work / "bisecting"):
+        with self._session.exclusive(self._work / "bisecting"):
             journal = self._open_journal(good, bad, restart)
             low, high = self._end(journal, good, "good"), self._end(journal, bad, "bad")
             rows = nights(self._session, self._target, self._lock, low.night, high.night)

@@ -14,6 +14,7 @@ from rocmlock.lockfile.lock import Build, Lock, spelled_entry
 from rocmlock.mirror import layout
 from rocmlock.mirror.layout import Built, Record
 from rocmlock.operations.catalogue import Catalogue
+from rocmlock.operations.moves import Moves
 from rocmlock.operations.session import Session
 from rocmlock.operations.workshop import Workshop, scratch_folder
 from rocmlock.resolve.request import Request
@@ -41,9 +42,7 @@ class Builder:
     session: Session
     target: Target
     previous: Lock | None
-    may_compile: bool
-    upgrade_all: bool
-    upgraded: frozenset[str]
+    moves: Moves
 
     def make(self, link: Link, others: Mapping[str, Made]) -> Made:
         """`others` are the lock's wheels so far."""
@@ -67,7 +66,12 @@ class Builder:
         asked = self.previous.asked.builds.get(entry.name, {}) if self.previous else {}
         same = all(asked.get(key) == spelled_entry(entry)[key] for key in ("git", "rev"))
         rev = entry.rev or "HEAD"
-        if old and old.commit and same and not (self.upgrade_all or entry.name in self.upgraded):
+        if (
+            old
+            and old.commit
+            and same
+            and not (self.moves.upgrade_all or entry.name in self.moves.upgraded)
+        ):
             if record := self.session.intake.recorded(old.source.link("lock")):
                 return record
             rev = old.commit
@@ -101,7 +105,7 @@ class Builder:
         )
         ours = {name: made.record.file.link("lock") for name, made in others.items() if entry}
         pinned = {tool.name: tool.link("lock") for tool in old.tools} if old else {}
-        locked = ours if self.upgrade_all else ours | pinned
+        locked = ours if self.moves.upgrade_all else ours | pinned
         held = {
             name: link
             for name, link in ours.items()
@@ -140,12 +144,12 @@ class Builder:
 
     def _build(self, entry: BuildEntry | None, build: Build, old: Build | None) -> Built:
         name, target = build.source.name, self.target
-        if entry and entry.is_native and not self.may_compile:
+        if entry and entry.is_native and not self.moves.may_compile:
+            flags = " ".join(replace(self.moves, may_compile=True).flags)
             raise Error(
                 f"{name} has to be compiled for {target.name}; the lock is left as it was",
                 _what_changed(build, old),
-                hint="run this command with --build where the compiler is:\n"
-                f"`rocmlock lock {target.name} --build`, and any --night or --upgrade given here",
+                hint=f"where the compiler is, run `rocmlock lock {target.name} {flags}`",
             )
         self.session.mirror.begin_writing()
         workshop = Workshop(self.session, target)

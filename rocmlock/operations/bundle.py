@@ -87,7 +87,7 @@ def import_(session: Session, stream: IO[bytes]) -> list[Diff]:
         mirror.add_lock(pylock.lock_id(text), text, lock.wheels, claim)
     old = {}
     if project:
-        with disk.exclusive(project.root / WORK / "locking"):
+        with session.exclusive(project.root / WORK / "locking"):
             for lock in locks:
                 with suppress(Error):
                     old[lock.target] = folder.read_lock(project.locks / lock.target)

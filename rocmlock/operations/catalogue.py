@@ -35,7 +35,11 @@ class Catalogue:
     def listed(self, source: Source, name: str) -> Sequence[Link]:
         if self.offline and not urls.local_path(source.url or ""):
             return self.mirrored(source, name)
-        return self._session.indexes.links(source, name)
+        links = self._session.indexes.links(source, name)
+        if source.layout == "file" and links and links[0].url:
+            if self._session.indexes.remote(links[0].url).size is None:  # a dead address
+                return self.mirrored(source, name) or links
+        return links
 
     def mirrored(self, source: Source, name: str) -> Sequence[Link]:
         def find() -> list[Link]:

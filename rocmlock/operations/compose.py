@@ -98,20 +98,3 @@ def wheel_warnings(wheels: Mapping[str, Made]) -> Iterator[str]:
     for (first, second), count in clashes.items():
         more = f" and {plural(count - 1, 'other file')}" if count > 1 else ""
         yield f"{first} and {second} overwrite each other's {examples[first, second]}{more}"
-
-
-def lock_warnings(lock: Lock) -> Iterator[str]:
-    torch = lock.package(routing.TORCH)
-    for package in lock.packages:
-        for arch, verdict in package.archs.items():
-            if verdict == "partial":
-                yield f"only some GPU libraries of {package.file} have code for {arch}"
-        if torch and package.torch not in (None, torch.file.version):
-            yield (
-                f"{package.name} was first locked with torch {package.torch}, and torch is now "
-                f"{torch.file.version}; compile it again and run "
-                f"`rocmlock lock --upgrade-package {package.name}`"
-            )
-    for name in lock.asked.builds:
-        if not lock.package(name):
-            yield f"nothing requires {name}, so its [[build]] entry is unused"

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from rocmlock import disk
 from rocmlock.install.wheel_folder import WheelFolder
 from rocmlock.lockfile.lock import Lock
 from rocmlock.operations.session import Session
@@ -12,7 +11,7 @@ from rocmlock.target import Target
 def fetch(session: Session, target: Target, lock: Lock, work: Path) -> Path:
     """Returns the wheel folder, which lies in `work`."""
     folder = WheelFolder(work)
-    with disk.exclusive(work / "fetching"):
+    with session.exclusive(work / "fetching"):
         if lacking := folder.lacks(lock.wheels):
             from rocmlock.operations.workshop import Workshop
             from rocmlock.threads import gather

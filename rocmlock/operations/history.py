@@ -1,12 +1,16 @@
 """Locks in the working tree and in git."""
 
+import re
 from collections.abc import Iterator
 
+from rocmlock.errors import Error
 from rocmlock.git import git
 from rocmlock.lockfile import folder, pylock
 from rocmlock.lockfile.diff import Diff, pair
 from rocmlock.lockfile.lock import Lock
 from rocmlock.settings.project import LOCKS, Project
+
+_LOCK_ENTRY = re.compile(rf"\d+ blob (?P<blob>\w+)\t(?P<path>(.+/)?{LOCKS}/[^/]+/{folder.PYLOCK})")
 
 
 def current_locks(project: Project) -> dict[str, Lock]:
@@ -14,16 +18,14 @@ def current_locks(project: Project) -> dict[str, Lock]:
     return {name: lock for name, lock in found if lock}
 
 
-def _blobs_at(project: Project, tree: str) -> Iterator[tuple[str, str]]:
-    listing = git(project.root, "ls-tree", "-r", "-z", tree, "--", f"{LOCKS}/")
-    for entry in filter(None, listing.split("\0")):
-        facts, _, path = entry.partition("\t")
-        if path.count("/") == 2 and path.endswith(f"/{folder.PYLOCK}"):
-            yield path, facts.split()[2]
+def _lock_blobs(project: Project, *what: str) -> Iterator[tuple[str, str]]:
+    for entry in git(project.root, "ls-tree", "-r", "-z", *what).split("\0"):
+        if found := _LOCK_ENTRY.fullmatch(entry):
+            yield found["path"], found["blob"]
 
 
-def _parse_blob(project: Project, blob: str, shown: str) -> Lock:
-    return pylock.parse(git(project.root, "cat-file", "blob", blob).removeprefix("\ufeff"), shown)
+def _read_blob(project: Project, blob: str) -> str:
+    return git(project.root, "cat-file", "blob", blob).removeprefix("\ufeff")
 
 
 def locks_at(project: Project, ref: str) -> dict[str, Lock]:
@@ -32,16 +34,24 @@ def locks_at(project: Project, ref: str) -> dict[str, Lock]:
         project.root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{tree}}", hint=hint
     )
     return {
-        path.split("/")[1]: _parse_blob(project, blob, f"{ref}:{path}")
-        for path, blob in _blobs_at(project, tree)
+        path.split("/")[1]: pylock.parse(_read_blob(project, blob), f"{ref}:{path}")
+        for path, blob in _lock_blobs(project, tree, "--", f"{LOCKS}/")
     }
 
 
 def locks_at_every_ref(project: Project) -> list[Lock]:
-    """At each branch, remote branch and tag, and at the HEAD of each work tree."""
+    """At each branch, remote branch, tag and work tree, and in any folder: projects move."""
     commits = git(project.root, "rev-list", "--no-walk", "--all").split()
-    blobs = {blob: f"{c[:12]}:{path}" for c in commits for path, blob in _blobs_at(project, c)}
-    return [_parse_blob(project, blob, shown) for blob, shown in blobs.items()]
+    blobs = {b: (c, path) for c in commits for path, b in _lock_blobs(project, "--full-tree", c)}
+    locks = []
+    for blob, (commit, path) in blobs.items():
+        if "[tool.rocmlock]" in (text := _read_blob(project, blob)):
+            try:
+                locks.append(pylock.parse(text, f"{path} in commit {commit[:12]}"))
+            except Error as failure:
+                hint = "correct or delete the branch or tag at that commit, or upgrade rocmlock"
+                raise Error(failure.cause, hint=hint) from None
+    return locks
 
 
 def diff(project: Project, ref: str) -> list[Diff]:

@@ -1,10 +1,12 @@
 """Bringing files into the mirror: download, hash, read, store, record. Each happens once."""
 
 import hashlib
+import shutil
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
 from rocmlock import disk, urls
 from rocmlock.errors import Error
@@ -12,31 +14,32 @@ from rocmlock.mirror import layout
 from rocmlock.mirror.layout import FileId, Record
 from rocmlock.mirror.mirror import Damaged
 from rocmlock.net.client import Absent
+from rocmlock.net.download import Download
+from rocmlock.net.random_access import RandomAccess
 from rocmlock.operations.session import Session
 from rocmlock.target import PYPI, Source
 from rocmlock.threads import Once
 from rocmlock.wheel import archive
+from rocmlock.wheel.evidence import Library
 from rocmlock.wheel.files import Artifact, Link
 from rocmlock.wheel.metadata import describes
 from rocmlock.wheel.scan import scan
 
 
-def examine(path: Path, file: Artifact, validator: str | None = None) -> Record:
+def examine(path: Path, file: Artifact, download: Download | None = None) -> Record:
+    record = Record(file=file, validator=download.validator if download else None, metadata="")
     if not file.filename.endswith(".whl"):
         headers, tools = archive.source_facts(path, file.filename)
-        return Record(file=file, validator=validator, metadata=headers, build_requires=tuple(tools))
+        return replace(record, metadata=headers, build_requires=tuple(tools))
     with archive.open_zip(path, file.filename) as wheel:
         headers = archive.wheel_headers(wheel, file.filename)
         if not describes(headers, file.link("index")):
             cause = f"the METADATA of {file.filename} names another package or version"
             raise Error(cause, hint="pip would refuse it too; rule it out with `constraints`")
-        return Record(
-            file=file,
-            validator=validator,
-            metadata=headers,
-            members=archive.installed_files(wheel, file.filename),
-            libraries=tuple(scan(wheel, path.parent)),
-        )
+        members = archive.installed_files(wheel, file.filename)
+        scanned = download.findings if download else None
+        libraries = scan(wheel, path.parent) if scanned is None else scanned
+    return replace(record, metadata=headers, members=members, libraries=tuple(libraries))
 
 
 def artifact_of(link: Link, sha256: str, size: int, url: str | None = None) -> Artifact:
@@ -64,7 +67,7 @@ class Intake:
         record = self._taken.get(identity, lambda: self.recorded(link) or self._add(link))
         if record.file.source != link.source:  # one Triton is listed by many indexes
             file = artifact_of(link, record.file.sha256, record.file.size, link.url)
-            record = msgspec.structs.replace(record, file=file)
+            record = replace(record, file=file)
             if self._mirror.lacks([file]):
                 self._mirror.add_record(record)
         return record
@@ -90,7 +93,7 @@ class Intake:
         """Mirror a copy of a file whose hash is `file.sha256`."""
         self._mirror.begin_writing()
         with disk.draft_of(self._mirror.incoming / "draft") as draft:
-            disk.link_or_copy(path, draft)
+            shutil.copyfile(path, draft)  # a hard link would share the original's fate
             return self._store(draft, examine(draft, file), repair)
 
     def from_upstream(self, file: Artifact, *, repair: bool = False) -> Path:
@@ -98,11 +101,11 @@ class Intake:
         link, cache = file.link("lock"), self._mirror.cache
         writable = self._mirror.is_writable()
         slot = _slot(self._mirror.incoming if writable else cache.incoming, link)
-        with disk.exclusive(slot.with_suffix(".lock")):
-            _, validator = self._download(link, slot)
+        with self._turn(slot, link):
+            _, download = self._download(link, slot)
             if not writable:
                 return cache.keep(slot, FileId.of(file))
-            record = examine(slot, file, validator)
+            record = examine(slot, file, download)
             path = self._mirror.add_file(slot, FileId.of(file), repair=repair)
             self._mirror.add_record(record)
             return path
@@ -110,16 +113,22 @@ class Intake:
     def _add(self, link: Link) -> Record:
         self._mirror.begin_writing()
         slot = _slot(self._mirror.incoming, link)
-        with disk.exclusive(slot.with_suffix(".lock")):
+        with self._turn(slot, link):
             if record := self.recorded(link) or self._record_again(link):
                 return record  # another process was downloading it
-            file, validator = self._download(link, slot)
+            file, download = self._download(link, slot)
             try:
-                record = examine(slot, file, validator)
+                record = examine(slot, file, download)
             except Error:
                 slot.unlink()
                 raise
             return self._store(slot, record, False)
+
+    def _turn(self, slot: Path, link: Link) -> AbstractContextManager[None]:
+        waiting = f"waiting for another download of {link.filename}"
+        return disk.exclusive(
+            slot.with_suffix(".lock"), lambda: self._session.reporter.say(waiting)
+        )
 
     def _store(self, path: Path, record: Record, repair: bool) -> Record:
         self._mirror.add_file(path, FileId.of(record.file), repair=repair)
@@ -136,22 +145,30 @@ class Intake:
             path = self._mirror.local(file)
         except Damaged:
             return None
-        return self.add_local(path, file) if path else None
+        if path is None:
+            return None
+        self._mirror.add_record(record := examine(path, file))
+        return record
 
-    def _download(self, link: Link, path: Path) -> tuple[Artifact, str | None]:
+    def _download(self, link: Link, path: Path) -> tuple[Artifact, Download]:
+        def scan_early(arriving: RandomAccess) -> list[Library]:
+            with archive.open_zip(arriving, link.filename) as wheel:
+                return scan(wheel, path.parent)
+
+        study = scan_early if link.is_wheel else None
         session, other_hash, answers = self._session, None, []
         for url in self._addresses(link):
             size = link.size or session.indexes.remote(url).size
             try:
                 with session.reporter.transfer("downloading", link.filename, size) as advance:
-                    sha256, remote = session.indexes.download(link, url, path, advance)
+                    download = session.indexes.download(link, url, path, advance, study)
             except (Absent, FileNotFoundError) as absent:
                 answers.append(str(absent))
                 continue
-            if link.sha256 in (None, sha256):
-                return artifact_of(link, sha256, path.stat().st_size, url), remote.validator
+            if link.sha256 in (None, download.sha256):
+                return artifact_of(link, download.sha256, path.stat().st_size, url), download
             path.unlink()
-            other_hash = sha256
+            other_hash = download.sha256
         raise self._unavailable(link, other_hash, answers)
 
     def _addresses(self, link: Link) -> Iterator[str]:
@@ -187,7 +204,7 @@ class Intake:
             )
         if not is_locked:
             return Error(
-                f"the index lists {link.filename} but does not serve it", *answers, hint=hint
+                f"{link.filename} cannot be downloaded from its address", *answers, hint=hint
             )
         where = "and --offline is set" if self._session.offline else "and is gone upstream"
         cause = f"{link} is not in the mirror {self._mirror.location}, {where}"

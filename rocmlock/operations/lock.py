@@ -2,19 +2,20 @@
 
 import os
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 from rocmlock import disk, urls
 from rocmlock.errors import Error, UsageError, suggest
+from rocmlock.index.pip_config import pip_index_url
 from rocmlock.lockfile import folder, pylock
 from rocmlock.lockfile.diff import Diff, nearest
 from rocmlock.lockfile.lock import Asked, Lock
 from rocmlock.mirror.layout import Claim
 from rocmlock.operations import check
-from rocmlock.operations.compose import lock_warnings
-from rocmlock.operations.relock import Moves, relock
+from rocmlock.operations.moves import Moves
 from rocmlock.operations.session import Session
-from rocmlock.operations.workshop import Workshop
+from rocmlock.rocm import routing
 from rocmlock.settings.project import LOCKS, WORK
 from rocmlock.target import Target
 from rocmlock.threads import gather
@@ -26,7 +27,7 @@ def lock(session: Session, targets: list[Target], moves: Moves) -> list[Diff]:
     project, reporter = session.project, session.reporter
     for notice in project.notices:
         reporter.warn(notice)
-    with disk.exclusive(project.root / WORK / "locking"):
+    with session.exclusive(project.root / WORK / "locking"):
         old = _old_locks(session, targets)
         _check_upgraded_names(moves, targets, old)
         orphans = [old[name] for name in check.orphans(project) if name in old]
@@ -37,13 +38,12 @@ def lock(session: Session, targets: list[Target], moves: Moves) -> list[Diff]:
             if before and is_current and moves == Moves():
                 after = before
             else:
-                reporter.say(f"resolving {target.name}")
-                after = relock(session, target, before or nearest(asked, old.values()), moves)
+                after = _resolve(session, target, before or nearest(asked, old.values()), moves)
             is_new = after != before or not is_current
             publish(session, target, after, is_new=is_new)
             changed += [after] * is_new
             diffs.append(Diff(target.name, before or nearest(asked, orphans), after))
-            for warning in [*lock_warnings(after), *_replaced_local_wheels(target, after)]:
+            for warning in [*_warnings(after), *_replaced_local_wheels(target, after)]:
                 reporter.warn(warning)
         folder.write_locks(project.locks, changed)
     for name in check.orphans(project):
@@ -55,6 +55,16 @@ def lock(session: Session, targets: list[Target], moves: Moves) -> list[Diff]:
     return diffs
 
 
+def _resolve(session: Session, target: Target, base: Lock | None, moves: Moves) -> Lock:
+    session.reporter.say(f"resolving {target.name}")
+    if target.pypi.url is None and not session.offline:
+        session.background.submit(pip_index_url)  # it takes as long as the import below
+
+    from rocmlock.operations.relock import relock
+
+    return relock(session, target, base, moves)
+
+
 def publish(session: Session, target: Target, lock: Lock, *, is_new: bool) -> None:
     """Make sure that the mirror holds the lock and every file of it."""
     mirror, text = session.mirror, pylock.render(lock)
@@ -62,6 +72,8 @@ def publish(session: Session, target: Target, lock: Lock, *, is_new: bool) -> No
     if not is_new and not mirror.lacks(lock.files):
         if mirror.has_lock(lock_id, session.project_name) or not mirror.is_writable():
             return
+    from rocmlock.operations.workshop import Workshop
+
     mirror.begin_writing()
     # Only under the lease is it certain that gc will not take what is there.
     workshop, lacking = Workshop(session, target, lock), mirror.lacks(lock.files)
@@ -99,3 +111,20 @@ def _replaced_local_wheels(target: Target, lock: Lock) -> list[str]:
                 f"take it with `rocmlock lock --upgrade-package {name}`"
             )
     return warnings
+
+
+def _warnings(lock: Lock) -> Iterator[str]:
+    torch = lock.package(routing.TORCH)
+    for package in lock.packages:
+        for arch, verdict in package.archs.items():
+            if verdict == "partial":
+                yield f"only some GPU libraries of {package.file} have code for {arch}"
+        if torch and package.torch not in (None, torch.file.version):
+            yield (
+                f"{package.name} was first locked with torch {package.torch}, and torch is now "
+                f"{torch.file.version}; compile it again and run "
+                f"`rocmlock lock --upgrade-package {package.name}`"
+            )
+    for name in lock.asked.builds:
+        if not lock.package(name):
+            yield f"nothing requires {name}, so its [[build]] entry is unused"

@@ -1,6 +1,5 @@
 """Resolving one target and mirroring the winners. Nothing here touches `locks/`."""
 
-from dataclasses import dataclass
 from datetime import date
 
 from packaging.version import Version
@@ -11,6 +10,7 @@ from rocmlock.lockfile.lock import Lock
 from rocmlock.operations import compose
 from rocmlock.operations.builds import Builder, Made
 from rocmlock.operations.catalogue import Catalogue
+from rocmlock.operations.moves import Moves
 from rocmlock.operations.session import Session
 from rocmlock.operations.workshop import Workshop, scratch_folder
 from rocmlock.resolve import explain
@@ -25,29 +25,11 @@ from rocmlock.wheel.files import Link
 _MOST_ROUNDS = 20
 
 
-@dataclass(frozen=True, kw_only=True)
-class Moves:
-    """What the user allows to change."""
-
-    upgrade_all: bool = False
-    upgraded: frozenset[str] = frozenset()
-    #: `date.max` stands for the latest.
-    night: date | None = None
-    may_compile: bool = False
-
-
 def relock(session: Session, target: Target, base: Lock | None, moves: Moves) -> Lock:
     """`base` is the target's old lock, or the nearest one for a new target."""
     catalogue = Catalogue(session, target)
     request = _request(target, base, moves)
-    builder = Builder(
-        session=session,
-        target=target,
-        previous=base,
-        may_compile=moves.may_compile,
-        upgrade_all=moves.upgrade_all,
-        upgraded=moves.upgraded,
-    )
+    builder = Builder(session=session, target=target, previous=base, moves=moves)
     for _ in range(_MOST_ROUNDS):
         solution = resolve(request, catalogue)
         if moves.night and not solution.night:

@@ -5,11 +5,11 @@ import re
 import socket
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from rocmlock import urls
+from rocmlock import disk, urls
 from rocmlock.errors import UsageError
 from rocmlock.progress import Reporter
 from rocmlock.settings.document import NoSettings, find_settings
@@ -47,6 +47,10 @@ class Session:
                 self._parts[name] = create()
             part: Part = self._parts[name]
             return part
+
+    def exclusive(self, path: Path) -> AbstractContextManager[None]:
+        """Take turns with other commands in this project."""
+        return disk.exclusive(path, lambda: self.reporter.say("waiting for another rocmlock here"))
 
     @property
     def project(self) -> Project:

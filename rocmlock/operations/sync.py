@@ -4,7 +4,6 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocmlock import disk
 from rocmlock.errors import Error
 from rocmlock.install import installers
 from rocmlock.install.environment import Environment
@@ -39,7 +38,7 @@ class Synced:
 def sync(session: Session, target: Target, lock: Lock, work: Path, options: Options) -> Synced:
     environment = Environment((options.venv or work / "venv").absolute())
     venv, reporter = environment.path, session.reporter
-    with disk.exclusive(work / "syncing"):
+    with session.exclusive(work / "syncing"):
         with environment.preparing(target.python_version, afresh=options.reinstall):
             present = environment.installed()
             unwanted = _unwanted(environment, set(present), lock, options.prune)

@@ -9,7 +9,7 @@ from rocmlock.resolve import needs
 from rocmlock.resolve.needs import Need
 from rocmlock.rocm import routing
 from rocmlock.settings.requirements import git_build_entry
-from rocmlock.target import Target
+from rocmlock.target import Target, exact_pin
 from rocmlock.wheel.files import Link
 from rocmlock.wheel.metadata import Metadata
 
@@ -106,6 +106,8 @@ def _broken_by_settings(
             and any(w.name == need.name for w in target.overrides)
         ):
             key = "overrides"
+        if target.provided.get(need.name, "") is None and exact_pin(need.requirement):
+            warnings.append(f"{need}; give the image's version under `provided` to get a match")
         if key:
             warnings.append(f"`{key}` will make `pip check` fail: {need}")
     return warnings

@@ -92,7 +92,8 @@ def needs_of(target: Target, link: Link, metadata: Metadata, extra: str) -> list
 
 def is_left_out(target: Target, name: str) -> bool:
     if name in routing.TRITONS and name not in target.provided:
-        if any(triton in target.provided for triton in routing.TRITONS):
+        # The image's torch has its own Triton, which another would overwrite.
+        if not target.provided.keys().isdisjoint((routing.TORCH, *routing.TRITONS)):
             return True
     return name in target.exclude or (name in target.provided and target.provided[name] is None)
 

@@ -98,7 +98,7 @@ class Matrix:
         return self._lists[key]
 
     def _bare_target(self, rocm: str, archs: tuple[str, ...], python: str) -> Target:
-        name, platform = self._own.one("name"), self._one("platform")
+        name, platform = self._one("name"), self._one("platform")
         return Target(
             name=values.target_name(*name) if name else f"rocm{rocm}-{'+'.join(archs)}-py{python}",
             rocm=rocm,
