@@ -119,7 +119,9 @@ def test_split_shares_one_build_from_the_newest_complete_night(user, upstream):
     index.links["moved"] = {
         n: a.replace('href="', 'href="../torch/') for n, a in index.links["torch"].items()
     }
-    pins = user.settings(TRIO, **AMD).lock()
+    printed = user.settings(TRIO, **AMD)("lock").stdout
+    assert max(map(len, printed.splitlines())) <= 80
+    pins = user.pins()
     assert [pins[name].partition("+")[0] for name in TRIO] == ["2.12.0", "0.27.0", "2.11.0"]
     assert {v[-8:] for name, v in pins.items() if name != "rocm-bootstrap"} == {"20260902"}
     assert devices(pins) == [

@@ -9,6 +9,7 @@ from rocmlock.lockfile.lock import Asked
 from rocmlock.rocm.host import host_archs, host_rocm
 from rocmlock.settings.document import find_settings
 from rocmlock.settings.project import Project
+from tests.support.wheels import wheel
 
 CLEAN = {"requirements": '["torch"]', "rocm": '"6.2"', "arch": '"gfx942"', "python": '"3.10"'}
 
@@ -82,6 +83,8 @@ def test_several_archs(load, text):
         ({"arch": '"gfx110X"'}, "not a GPU", "gfx1100, gfx1101"),
         ({"rocm": "6.2.4"}, "not valid TOML", "quotes"),
         ({"rocm": '"6,2"'}, "not a ROCm version", "7.2"),
+        ({"rocm": '\xa0"6.2"'}, "not valid TOML", "non-breaking"),
+        ({"requirements": '["# none"]'}, "names no package", "empty"),
         ({"rocm": ""}, "`rocm` is missing", "every target needs"),
         ({"python": "3.1"}, "not a Python version", "3.12"),
         ({"python": "true"}, "must be text", "python ="),
@@ -187,6 +190,17 @@ def test_init_keeps_the_rest_of_the_file(user):
     before = path.read_bytes()
     user.fails("init", "--index", "nightly", status=2)
     assert path.read_bytes() == before
+
+
+def test_on_a_terminal_init_asks_again_and_lock_shows_bars(user, upstream):
+    def on_a_terminal(command, typed):
+        return user.sh("script", "-qec", command, "/dev/null", stdin=None, input=typed).stdout
+
+    assert "did you mean `MI300X`" in on_a_terminal("rocmlock init a", "7.2\nMI300\nMI300X\n3.11\n")
+    upstream.pypi.add(wheel("a", "1", padding=99_000))
+    user.env |= {"TERM": "xterm", "COLUMNS": "80"}
+    assert "━" in on_a_terminal("rocmlock lock", "")
+    assert user.lock_folder().name == "rocm7.2-gfx942-py3.11"
 
 
 def test_this_machines_gpus_and_rocm(tmp_path):

@@ -47,21 +47,20 @@ def print_changes(diffs: Sequence[Diff]) -> None:
         click.echo(
             headline if len(headline) <= WIDTH else headline.replace(", night", ",\n  night")
         )
-        rows = []
-        for change in diff.changes if diff.new else ():
-            sides = [(sign, file) for sign, file in (("-", change.old), ("+", change.new)) if file]
-            if change.kind in ("hash", "source"):
-                sides = [("~", sides[-1][1])]
-            for sign, file in sides:
-                is_last = file is sides[-1][1]
-                rows.append([sign, change.name, file.version, _growth(change) if is_last else ""])
-            if change.old and change.new and change.kind == "hash":
-                rows.append(["", "", _remarks(change)[-1], ""])
-        print_table(rows, right=[3], indent="  ")
+        changes = diff.changes if diff.new else []
+        print_table((row for change in changes for row in _rows(change)), right=[1], indent="  ")
         moves = [(c.old.source, c.new.source, c.name) for c in diff.changes if c.old and c.new]
         for old, new in dict.fromkeys((old, new) for old, new, _ in moves if old != new):
             names = ", ".join(name for *pair, name in moves if pair == [old, new])
             click.echo(f"  source of {names}:\n    - {old}\n    + {new}")
+
+
+def _rows(change: Change) -> list[list[str]]:
+    if change.kind in ("hash", "source"):
+        hashes = [[f"    {_remarks(change)[-1]}", ""]] * (change.kind == "hash")
+        return [[f"~ {change.new}", _growth(change)], *hashes]
+    old = [[f"- {change.old}", "" if change.new else _growth(change)]] * bool(change.old)
+    return old + [[f"+ {change.new}", _growth(change)]] * bool(change.new)
 
 
 def print_markdown(diffs: Sequence[Diff]) -> None:

@@ -6,6 +6,7 @@ import click
 
 from rocmlock.cli import options
 from rocmlock.cli.output import print_wrapped, shown
+from rocmlock.cli.terminal import show_error
 from rocmlock.errors import UsageError
 from rocmlock.operations.init import existing_keys, init
 from rocmlock.progress import Reporter
@@ -60,6 +61,8 @@ def command(
         found, needs_index = _adopt(source, build_arg, stage, values, reporter)
         values, needed = found | values, needed + ["index"] * needs_index
     known = existing_keys(folder) | values.keys()
+    if "target" in known:  # its tables may hold what the top level lacks
+        known |= {"requirements", *needed}
     if "requirements" not in known and source:
         hint = "name them as arguments, or choose another stage with --stage"
         raise UsageError(f"found no requirements in {source}", hint=hint)
@@ -125,8 +128,7 @@ def _ask(keys: list[str], reporter: Reporter, *, use_host: bool) -> dict[str, li
     }
     offers = {key: offer for key, offer in offers.items() if offer and use_host}
     if sys.stdin.isatty() and sys.stderr.isatty():
-        asks = {key: f"--{key} (like {_EXAMPLES[key]})" for key in keys}
-        return {k: [_tidy(k, click.prompt(asks[k], offers.get(k), err=True))] for k in keys}
+        return {key: [_prompt(key, offers.get(key))] for key in keys}
     if unknown := [key for key in keys if key not in offers]:
         raise UsageError(
             f"cannot tell what to use for {' and '.join(unknown)}",
@@ -137,3 +139,11 @@ def _ask(keys: list[str], reporter: Reporter, *, use_host: bool) -> dict[str, li
     for key in keys:
         reporter.say(f"using this machine's {key}, {offers[key]}; --{key} overrides it")
     return {key: [offers[key] or ""] for key in keys}
+
+
+def _prompt(key: str, offer: str | None) -> str:
+    while True:
+        try:
+            return _tidy(key, click.prompt(f"--{key} (like {_EXAMPLES[key]})", offer, err=True))
+        except UsageError as mistake:
+            show_error(mistake, mistake.exit_code)

@@ -161,7 +161,10 @@ def gc_(
     print_table([["lock", "target", "night", "plan"], *rows])
     doomed = plural(sum(why is None for _, why in plan.locks), "lock")
     what = f"{doomed} and {plural(len(plan.files), 'file')} ({format_size(size)})"
-    click.echo(f"deleted {what}" if delete else f"would delete {what}; add --delete to do it")
+    if not plan.keys:
+        click.echo("nothing to delete")
+    else:
+        click.echo(f"deleted {what}" if delete else f"would delete {what}; add --delete to do it")
 
 
 @command.command("serve")

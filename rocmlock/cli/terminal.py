@@ -99,13 +99,15 @@ def _new_bars() -> "Progress":
     from rich import progress
     from rich.console import Console
 
+    console = Console(stderr=True)
+    console.width -= 3  # an echoed ^C must not wrap the line, or a bar would be left behind
     return progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(bar_width=None),
         progress.DownloadColumn(),
         progress.TransferSpeedColumn(),
         progress.TimeRemainingColumn(),
-        console=Console(stderr=True),
+        console=console,
         transient=True,
         expand=True,
         redirect_stdout=False,

@@ -38,7 +38,8 @@ def survey_dockerfile(
     survey = _Survey(path, root, arguments, rocm)
     stages = survey.split_stages(list(parse_instructions(disk.read_text(path))))
     if not stages:
-        raise UsageError(f"{path} has no FROM instruction", hint="name a Dockerfile")
+        hint = "Docker takes only plain spaces between words, not non-breaking ones"
+        raise UsageError(f"{path} has no FROM instruction that can be read", hint=hint)
     names = [s.name for s in stages]
     if stage and stage.lower() not in names:
         raise UsageError(f"{path} has no stage `{stage}`", hint=suggest(stage, names))

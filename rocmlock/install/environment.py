@@ -1,6 +1,7 @@
 """A virtual environment, and which bytes are in it."""
 
 import json
+import os
 import re
 import shutil
 from collections.abc import Collection, Iterator, Sequence
@@ -83,14 +84,19 @@ class Environment:
         return {name for name, paths in files.items() if not lost.isdisjoint(paths)}
 
     def _info_folders(self) -> Iterator[tuple[str, Path]]:
-        for info in sorted(self.path.glob("lib/python*/site-packages/*.*-info")):
-            yield canonicalize_name(info.stem.partition("-")[0]), info
+        for site in self.path.glob("lib/python*/site-packages"):
+            for entry in sorted(os.listdir(site)):
+                if entry.endswith((".dist-info", ".egg-info")):
+                    yield (
+                        canonicalize_name(entry.rpartition(".")[0].partition("-")[0]),
+                        site / entry,
+                    )
 
     def _identities(self) -> dict[str, str]:
         identities: dict[str, str] = {}
         for name, info in self._info_folders():
-            record = info / "RECORD"
-            found = record.stat() if record.is_file() else info.stat()
+            record = f"{info}/RECORD"
+            found = os.stat(record if os.path.isfile(record) else info)
             identity = f"{info.name} {found.st_ino} {found.st_mtime_ns};"
             identities[name] = identities.get(name, "") + identity
         return identities

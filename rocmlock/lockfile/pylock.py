@@ -19,6 +19,7 @@ from rocmlock.wheel.files import Link
 
 FORMAT = 1
 _HEADER = "# Written by `rocmlock lock`. Do not edit."
+_scalar = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def lock_id(text: str) -> str:
@@ -87,7 +88,7 @@ def _value(value: Any) -> str:
         return "{ " + ", ".join(f"{_key(k)} = {_value(v)}" for k, v in value.items()) + " }"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_value, value)) + "]"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+    return _scalar(value).replace("\x7f", r"\u007f")
 
 
 def parse(text: str, shown: str) -> Lock:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -161,6 +160,6 @@ def _derived_name(root: Path) -> str:
         remote = git(root, "config", "--get", "remote.origin.url")
         inside = git(root, "rev-parse", "--show-prefix")
     except GitError:
-        return f"{socket.gethostname()}:{root}"
+        return f"{os.uname().nodename}:{root}"
     host_and_path = re.sub(r"^(\w+://)?([^/]*@)?|(\.git)?/?$", "", remote).replace(":", "/")
     return f"{host_and_path.lower()}/{inside}".rstrip("/")

@@ -24,6 +24,8 @@ def parse_toml(text: str, shown: str) -> dict[str, Any]:
         return tomllib.loads(text, parse_float=str)
     except (tomllib.TOMLDecodeError, RecursionError) as failure:
         hint = 'text and versions go in straight quotes, as in rocm = "6.2.4"'
+        if "\xa0" in text:
+            hint = "replace its non-breaking spaces with plain ones"
         if re.search(r"^<{7} ", text, re.M):
             hint = "resolve its merge conflict"
         raise UsageError(f"{shown} is not valid TOML: {failure}", hint=hint) from None
@@ -41,8 +43,9 @@ class Table:
         name = re.compile(rf"""(?:^|[{{,.\[])[ \t]*["']?({re.escape(key)})["']?\s*[=.\]]""", re.M)
         if not (found := name.search(self.text, self.start)):
             return f"{self.path.name}, `{key}`"
-        literal = re.compile(rf"""["']{re.escape(value)}["']""").search(self.text, found.end())
-        line = self.text.count("\n", 0, literal.start() if value and literal else found.start(1))
+        quoted = (self.text.find(f"{quote}{value}{quote}", found.end()) for quote in "\"'")
+        at = min((at for at in quoted if value and at >= 0), default=found.start(1))
+        line = self.text.count("\n", 0, at)
         return f"{self.path.name}, line {line + 1}"
 
     def check_keys(self, known: Collection[str]) -> None:

@@ -145,6 +145,9 @@ class Matrix:
             return tuple(line.wanted for line in applying)
 
         listed, constraints = self._list("requirements"), self._list("constraints")
+        if not listed.lines:
+            place = self._table("requirements").place("requirements")
+            raise invalid(place, "`requirements` names no package", "is a `-r` file empty?")
         requirements = wanted(listed.lines)
         for root in requirements:
             if root.name in target.exclude:
