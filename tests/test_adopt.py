@@ -213,7 +213,7 @@ RUN git clone https://example.invalid/pytorch/pytorch.git && cd pytorch && pytho
 RUN pip install -e . a b==$(touch ran) c==$MYSTERY git+https://example.invalid/d.git
 """
     settings, said = adopt(user, text)
-    assert (settings["requirements"], settings["provided"]) == (["a"], ["torch"])
+    assert (settings["requirements"], settings["provided"]) == (["a"], ["torch", "torchvision"])
     for part in (
         "torch comes from the base image (Dockerfile, line 1)",
         "line 2: torch is built from source",
@@ -230,3 +230,39 @@ def test_it_asks_for_what_it_cannot_find(user):
     user.write("Dockerfile", "FROM python:3.12\nRUN pip install torch\n")
     error = user.fails("init", "--from", "Dockerfile", status=2)
     assert "add --rocm 7.2 --arch gfx942 --index pytorch-nightly" in error
+
+
+def test_repeated_names_are_merged(user):
+    text = "FROM x\nRUN pip install a==1 'b<2' c[x]==1 d==1\nRUN pip install a[y] 'b>=1' c[y]==1 d==2\n"
+    settings, said = adopt(user, text)
+    assert settings["requirements"] == ["a[y]==1", "b<2,>=1", "c[x,y]==1", "d==2"]
+    assert "d==1 is replaced by Dockerfile, line 3" in said
+
+
+def test_conditions_launchers_and_clustered_flags(user):
+    user.write("r.txt", "e")
+    text = """FROM x
+ARG GPU=rocm FA=0
+COPY r.txt .
+RUN [ "$GPU" = cuda ] && pip install no || pip install a
+RUN if test "$GPU" = cuda || [ $FA -eq 1 ]; then pip install no; fi; echo ${}
+RUN pip install b==1 || pip install b==0.9
+RUN bash -euo pipefail -c 'timeout 60 pip install c'
+RUN [ "pip", "install", "d" ]
+RUN pip install -Ur r.txt && $PIP install x && uv sync
+RUN if [ -d /opt ]; then pip install f; fi
+"""
+    settings, said = adopt(user, text, "--build-arg", "TYPO=1")
+    assert settings["requirements"] == ["a", "b==1", "c", "d", "e", "f"]
+    for part in ("$PIP may be pip", "installs a project", "line 10: cannot tell", "declares TYPO"):
+        assert part in said
+
+
+def test_a_second_index_and_a_loose_torch_on_an_image_that_has_one(user):
+    text = (
+        f"FROM x\nRUN pip install torch -i {NIGHTLY}\nRUN pip install a -i https://h.test/rocm/\n"
+    )
+    settings, said = adopt(user, text)
+    assert settings["index"] == "pytorch-nightly" and "h.test/rocm/ is a second ROCm index" in said
+    settings, _ = adopt(user, "FROM rocm/pytorch\nRUN pip install 'torch>=2' timm\n")
+    assert (settings["requirements"], settings["provided"]) == (["timm"], ["torch", "torchvision"])

@@ -45,6 +45,10 @@ def test_tar_and_pip_are_enough(user, new_user, nightly):
     plain.sh("env/bin/python", "-c", "import torchvision")
 
 
+def test_create_overwrites_only_a_tar(user):
+    assert "is not a bundle" in user.settings().fails("bundle", "create", "rocmlock.toml", status=2)
+
+
 def rewritten(data, edit):
     out = io.BytesIO()
     with tarfile.open(fileobj=io.BytesIO(data)) as old, tarfile.open(fileobj=out, mode="w") as new:

@@ -30,8 +30,12 @@ def test_lock_killed_at_each_write(user, upstream):
         shutil.rmtree(user.home)
         shutil.copytree(saved, user.home)
         done = user("lock", "--night", "latest", env={"TEST_KILL_AT_WRITE": str(step)}, status=None)
+        if user.lock_bytes() not in outcomes:
+            assert_sound(user)
+        else:
+            assert user.json("mirror", "verify", "--offline")["faults"] == []
+            assert user.mirrored(user.packages()["torch"]["wheels"][0]["name"])
         outcomes.append(user.lock_bytes())
-        assert_sound(user)
         if done.returncode != -9:
             break
     assert done.returncode == 0 and step > 10
@@ -106,9 +110,10 @@ def test_a_writer_waits_for_gc_and_restores_what_it_took(racers):
 
 def test_a_dead_writers_lease_expires(racers):
     collector, _ = racers
-    lease = collector.mirror / "leases/dead"
-    lease.touch()
+    lease = collector.mirror / "leases" / ("0" * 32)
+    stranger = collector.mirror / "incoming/not-ours.tar"
+    lease.touch(), stranger.touch(), os.utime(stranger, (0, 0))
     collector.fails(*GC)
     os.utime(lease, (time.time() - 301,) * 2)
     assert "deleted 1 lock" in collector(*GC).stdout
-    assert not lease.exists()
+    assert not lease.exists() and stranger.exists()

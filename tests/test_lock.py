@@ -124,6 +124,7 @@ def test_a_companion_that_does_not_pin_takes_the_nearest_night(user, upstream):
         "0.7.0.dev20241115+rocm6.2",
     )
     assert user.facts("xformers")["source"] == "pypi"
+    assert "the ROCm index has no xformers" in user("lock", "-P", "xformers").stderr
 
 
 def test_torch_never_comes_from_pypi(user, nightly, upstream):
@@ -279,6 +280,7 @@ def test_markers_come_from_the_target(user, upstream):
         'mac; sys_platform == "darwin"',
         'arm; platform_machine == "aarch64"',
     ]
+    needs.append('odd; platform_version ~= "x"')
     upstream.pypi.add(wheel("a", "1", needs), wheel("a", "2", python=">=3.9.1"), wheel("old", "1"))
     upstream.pypi.add(wheel("arm", "1", tag="cp39-abi3-manylinux2014_aarch64"))
     user.settings(["a", 'b; os_name == "nt"'], python="3.9", platform="manylinux_2_28_aarch64")

@@ -83,6 +83,19 @@ def test_a_read_only_mirror(user, new_user, upstream, minio, root, kind):
     assert len(list(reader.root.glob(".rocmlock/*/wheels/*1114*"))) == 2
 
 
+def test_aws_answers_403_for_a_missing_key_without_list_bucket(user, new_user, nightly, upstream):
+    """MinIO does not, so the stand-in plays the bucket."""
+    user.settings()("lock")
+    user.mirrored("numpy*").unlink()
+    for path in filter(os.path.isfile, user.mirror.rglob("*")):
+        upstream.put(f"/bucket.test/rocm/{path.relative_to(user.mirror)}", path)
+    reader = on_s3(new_user().checks_out(user), "bucket.test", {"AWS_ENDPOINT_URL": upstream.url})
+    assert reader.json("status", "--offline")["targets"][0]["unmirrored"] == ["numpy"]
+    stderr = reader("fetch").stderr
+    assert "fetching torch" in stderr and "downloading numpy" in stderr
+    assert "is denied" in reader.fails("status", "--mirror", "s3://bucket.test/other")
+
+
 def test_nothing_is_uploaded_twice_and_the_cache_keeps_its_limit(user, new_user, upstream, minio):
     fat(upstream, ["20241113"], padding=100_000)
     bucket = minio.bucket()
@@ -223,9 +236,9 @@ def test_gc_keeps_what_it_promises(user, new_user, nightly, snapshot):
     lock(user, 13, 97), user("mirror", "pin")
     lock(user, 14, 96), user.commit(), user.sh("git", "branch", "side")
     lock(user, 15, 95), user.commit()
-    lock(user, 16, 5)
-    lock(user, 17, 94), user.commit()
-    lock(user, 18, 93)
+    lock(user, 16, 94)
+    lock(user, 17, 5), user.commit()  # 16 is old, but was current until five days ago
+    lock(user, 18, 4)
     other = new_user().settings(project="theirs")
     other.env["ROCMLOCK_MIRROR"] = str(user.mirror)
     lock(other, 19, 92)
@@ -281,4 +294,5 @@ def test_clones_of_one_repository_are_one_project(user, nightly):
 
 def test_a_newer_mirror_is_refused_by_name(user, nightly):
     user.settings().write("new/rocmlock-mirror.json", json.dumps({"format": 2, "more": 1}))
+    assert "is a project" in user.fails("lock", "--mirror", ".", status=2)
     assert "mirror format 2; this rocmlock reads 1" in user.fails("lock", "--mirror", "new")

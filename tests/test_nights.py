@@ -84,6 +84,22 @@ def test_a_bump_changes_only_the_rocm_lines(user, upstream, snapshot):
     snapshot("diff", printed + user("diff", "--markdown").stdout)
 
 
+def test_going_back_to_a_night_takes_the_bytes_that_were_locked(user, nightly):
+    user.settings(["torch"])("lock", "--night", "20241111")
+    before = user.lock_bytes()
+    user("lock", "--night", "latest")
+    nightly.add(torch("2.6.0.dev20241111+rocm6.2", mark="again"))
+    user("lock", "--night", "20241111")
+    assert user.lock_bytes() == before
+
+
+def test_a_new_python_that_cannot_have_the_locked_night_says_so(user, nightly, upstream):
+    user.settings(["torch"])("lock")
+    fat(upstream, ["20241123"], pythons=["3.12"])
+    stderr = user.settings(["torch"], python=["3.11", "3.12"])("lock").stderr
+    assert "2.6.0.dev20241122+rocm6.2 cannot be had for this target" in stderr
+
+
 def test_an_ordinary_package_moves_when_it_must(user, nightly, upstream):
     user.settings(["torch"])("lock")
     nightly.add(torch("2.6.0.dev20241123+rocm6.2", ["filelock>=4"]))

@@ -91,6 +91,45 @@ def test_an_sdist_needs_a_build_entry(user, upstream):
     assert user.python("import legacy; print(legacy.BUILT)") == "True"
 
 
+def test_an_old_wheel_is_not_taken_in_silence(user, upstream):
+    upstream.pypi.add(
+        *(sdist(name, "2", {}) for name in ("ancient", "lapsed", "grammar")),
+        wheel("ancient", "0.3.dev8"),
+        wheel("lapsed", "1"),
+        wheel("config", "1"),
+        wheel("config", "2", ["grammar"]),
+        wheel("modern", "1"),
+        wheel("modern", "2", tag=tag(platform="manylinux_2_35_x86_64")),
+    )
+    assert "ancient 2 has no wheel, only an sdist" in user.settings(["ancient"]).fails("lock")
+    stderr = user.settings(["lapsed", "config", "modern"])("lock").stderr
+    assert "took lapsed 1, since 2 has no wheel, only an sdist" in stderr
+    assert "took config 1, since config 2 requires grammar" in stderr
+    assert "took modern 1, since 2 has no wheel for this Python and platform" in stderr
+
+
+def test_the_sdk_follows_torch_and_not_the_cut_off(user, upstream):
+    index = slim(upstream, ["20260901", "20260905"])
+    index.delete("rocm.*a20260905")
+    builds.sdk(index, "7.14.0a20260906")
+    pins = user.settings(**SLIM).lock()
+    assert pins["rocm"] == "7.14.0a20260906" and user.lock("--night", "20260905") == pins
+
+
+def test_a_released_sdk_beats_its_alphas(user, upstream):
+    index = upstream.pytorch("7.14", "")
+    builds.sdk(index, "7.14.0"), builds.sdk(index, "7.14.0a20260601")
+    index.add(torch("2.14.0+rocm7.14", ["rocm[libraries]==7.14.*"]))
+    assert user.settings(["torch"], **SLIM, index="pytorch-stable").lock()["rocm"] == "7.14.0"
+
+
+def test_an_images_triton_and_companions_beside_a_locked_torch(user, nightly):
+    provided = ["triton==3.0.0", "torchvision", "python-debian===0.1.43ubuntu1"]
+    stderr = user.settings(["torch"], provided=provided)("lock").stderr
+    assert "`provided` will make `pip check` fail" in stderr and "the image's torchvision" in stderr
+    assert "sets triton<3" in user.settings(["torch"], constraints=["triton<3"]).fails("lock")
+
+
 def test_a_failed_build_shows_its_log_and_cannot_escape(user, upstream):
     files = {"pyproject.toml": builds.PYPROJECT, "recipe.py": "raise SystemExit('no luck')"}
     upstream.pypi.add(

@@ -1,4 +1,5 @@
 import sys
+import tarfile
 from pathlib import Path
 
 import click
@@ -29,6 +30,8 @@ def create(file: Path, targets: tuple[str, ...], offline: bool, mirror: str | No
             raise click.UsageError("stdout is a terminal; name a file, or redirect it")
         bundle.create(session, selected, sys.stdout.buffer)
         return
+    if file.is_file() and file.stat().st_size and not tarfile.is_tarfile(file):
+        raise click.UsageError(f"{file} exists and is not a bundle; name another file")
     with disk.draft_of(file.absolute()) as draft:
         with draft.open("wb") as stream:
             bundle.create(session, selected, stream)

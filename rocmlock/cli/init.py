@@ -60,7 +60,8 @@ def command(
     if source:
         found, needs_index = _adopt(source, build_arg, stage, values, reporter)
         values, needed = found | values, needed + ["index"] * needs_index
-    known = existing_keys(folder) | values.keys()
+    existing = existing_keys(folder)
+    known = existing | values.keys()
     if "target" in known:  # its tables may hold what the top level lacks
         known |= {"requirements", *needed}
     if "requirements" not in known and source:
@@ -74,6 +75,8 @@ def command(
         a for target in project.targets for a in target.archs if not gpus.is_listed(a)
     }:
         reporter.warn(f"{unlisted} is not a GPU that rocmlock knows; check its spelling")
+    if replaced := sorted(existing & values.keys()):
+        reporter.warn(f"replaced the old value of {', '.join(replaced)}")
     click.echo(f"wrote {shown(project.settings)}, with these targets:")
     for target in project.targets:
         click.echo(f"  {target.name}")

@@ -55,9 +55,9 @@ def _remarks(found: Status) -> Iterator[str]:
     if missing := found.unmirrored:
         yield f"the mirror lacks {plural(len(missing), 'package')}; run `rocmlock lock` soon"
     if (index := found.index) and index.frozen:
-        since = f"since {index.newest_night}" if index.newest_night else "left"
+        since = f"had no builds since {index.newest_night}" if index.newest_night else "no builds"
         later = ", ".join(index.successors)
-        yield f"the index has had no builds {since}; " + (
+        yield f"the index has {since}; " + (
             f"it is followed by {later}" if later else "no successor is listed"
         )
 

@@ -5,12 +5,14 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from rocmlock import urls
 from rocmlock.errors import UsageError
 from rocmlock.rocm import gpus, presets, routing
 from rocmlock.rocm.stamps import release, stamp_of
 from rocmlock.settings.requirements import IndexOption, Line, Requirements
-from rocmlock.target import exact_pin
+from rocmlock.target import Wanted, exact_pin
 from rocmlock.wheel.files import Link
 
 # How far a clue is trusted. The index says which wheels were installed; an image's tag does not.
@@ -56,21 +58,31 @@ class Findings(Requirements):
         """The settings keys that could be filled. Call it once, when all has been read."""
         for option in self.index_options:
             self._read_index(option)
+        indexes = [
+            (key, fact) for key in ("find-links", "index") for fact in self.clues.get(key, [])
+        ]
+        self.lines = [line for line in self.lines if indexes or not self._is_in_image(line)]
         found = {
             "requirements": self._usable(self.lines),
             "constraints": self._usable(self.constraints),
         }
+        for key in ("index", "find-links", "rocm", "arch", "python"):
+            found[key] = list(filter(None, [self.best(key)]))
+        if found["index"] and found["find-links"]:
+            found[max(("find-links", "index"), key=lambda key: found[key][0].trust)] = []
+        for key, fact in indexes:
+            if fact.value not in {chosen.value for chosen in found[key]}:
+                self.skip(f"{fact.value} is a second ROCm index; see the `sources` key", fact.place)
         names = {line.wanted.name for line in self.lines}
-        for key in ("index", "find-links", "rocm", "arch", "python", "provided"):
-            if fact := self.best(key):
-                found[key] = [fact]
-        if routing.TORCH in names:
-            found.pop("provided", None)
-        if "index" in found and "find-links" in found:
-            loser = max(("find-links", "index"), key=lambda key: found[key][0].trust)
-            [fact] = found.pop(loser)
-            self.skip(f"{fact.value} is a second ROCm index; a target has one", fact.place)
+        if routing.TORCH not in names:
+            found["provided"] = [f for f in self.clues.get("provided", []) if f.value not in names]
         return {key: facts for key, facts in found.items() if facts}
+
+    def _is_in_image(self, line: Line) -> bool:
+        """pip leaves the image's own alone for a loose requirement."""
+        provided = {fact.value for fact in self.clues.get("provided", [])}
+        is_loose = not (line.located or exact_pin(line.wanted.requirement))
+        return is_loose and line.wanted.name in provided
 
     def disagreements(self) -> list[str]:
         best = self.best("rocm")
@@ -88,6 +100,7 @@ class Findings(Requirements):
         if url != option.value:
             self.skip(f"the login in {url} was left out; put it in ~/.netrc", place)
         preset, is_flat = presets.preset_of(url), option.option == "--find-links"
+        trust = trust if preset else max(trust, LIKELY)
         self.note("find-links" if is_flat and not preset else "index", preset or url, place, trust)
         if rocm := presets.version_in(url):
             self.note("rocm", rocm, place, trust)
@@ -97,7 +110,7 @@ class Findings(Requirements):
                 self.note("arch", "+".join(archs), place, LIKELY)
 
     def _usable(self, lines: list[Line]) -> list[Fact]:
-        facts: dict[tuple[str, str], Fact] = {}
+        merged: dict[tuple[str, str], Line] = {}
         for line in lines:
             wanted, requirement = line.wanted, line.wanted.requirement
             if line.located and line.located.where.startswith("git+"):
@@ -107,10 +120,19 @@ class Findings(Requirements):
             else:
                 self._read_clues(line)
                 key = wanted.name, str(requirement.marker)
-                # A later `pip install` replaces an earlier pin, but a bare name changes nothing.
-                if requirement.specifier or requirement.extras or line.located or key not in facts:
-                    facts[key] = Fact(self._spelled(line), wanted.place)
-        return list(facts.values())
+                merged[key] = self._merge(merged[key], line) if key in merged else line
+        return [Fact(self._spelled(line), line.wanted.place) for line in merged.values()]
+
+    def _merge(self, earlier: Line, later: Line) -> Line:
+        """Both hold where they can. Where they cannot, the later install wins, as with pip."""
+        old, new = earlier.wanted.requirement, Requirement(str(later.wanted.requirement))
+        new.extras |= old.extras
+        if later.located or (old.specifier & new.specifier).is_unsatisfiable():
+            self.skip(f"{old} is replaced by {later.wanted.place}", earlier.wanted.place)
+        else:
+            new.specifier &= old.specifier
+        kept = later if later.located or later.wanted.requirement.specifier else earlier
+        return Line(Wanted(new, kept.wanted.place), kept.located)
 
     def _spelled(self, line: Line) -> str:
         if not line.located:

@@ -20,7 +20,7 @@ _OTHERS_WITH_A_VALUE = re.compile(
 )
 # What may stand before `pip`: wrappers and their arguments, then `python -m` or `uv`.
 _LAUNCHER = re.compile(
-    r"((\S*/)?(sudo|env|time|exec|conda|mamba|micromamba)( \S+)*? )?"
+    r"((\S*/)?(sudo|env|time|timeout|nice|exec|conda|mamba|micromamba)( \S+)*? )?"
     r"(\S+( -\S+)* -m )?((\S*/)?uv( -\S+)* )?"
 )
 
@@ -57,8 +57,8 @@ def _install_arguments(words: list[Word]) -> Iterator[tuple[str, Word]]:
         return
     rest, installing = iter(words[pip + 1 :]), False
     for word in rest:
-        if parts := re.fullmatch(r"(--[\w-]+)(?:=(.*))?|(-\w)(.*)", word.text, re.S):
-            name, attached = parts[1] or parts[3], parts[2] or parts[4]
+        if parts := re.fullmatch(r"(--[\w-]+)(?:=(.*))?|-[UIqv]*(\w)(.*)", word.text, re.S):
+            name, attached = parts[1] or f"-{parts[3]}", parts[2] or parts[4]
             name = _NAMES.get(name, name)
             if name in _NAMES.values() or _OTHERS_WITH_A_VALUE.fullmatch(name):
                 value = (

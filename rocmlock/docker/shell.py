@@ -54,6 +54,10 @@ def _text(node: Node) -> str:
     return (node.text or b"").decode()
 
 
+def _installs(node: Node) -> bool:
+    return re.search(r"pip.*\binstall", _text(node), re.S) is not None
+
+
 def expand(text: str, variables: Variables) -> str | None:
     """One word as Docker or a shell would substitute it, or None if that cannot be known."""
     assignment = _parse(f"X={text}").children[0]
@@ -88,6 +92,14 @@ class Shell:
             yield from self._command(node)
         elif node.type == "case_statement":
             yield from self._branches(node, self._cases(node))
+        elif node.type == "list" and len(node.children) == 3:
+            left, operator, right = node.children
+            yield from self._walk(left)
+            # After `pip install … ||` comes a fallback, and the first choice is taken to work.
+            holds = self._test(left)
+            holds = True if holds is None and _installs(left) else holds
+            if holds is None or holds == (operator.type == "&&"):
+                yield from self._walk(right)
         elif node.type == "if_statement":
             yield from self._branches(node, self._ifs(node))
         else:
@@ -146,6 +158,8 @@ class Shell:
 
     def _expansion(self, node: Node) -> str:
         parts = [part for part in node.children if part.type not in ("$", "${", "}")]
+        if not parts:
+            raise _CannotKnow
         name, operator, operands = _text(parts[0]), "".join(map(_text, parts[1:2])), parts[2:]
         value = self.variables.get(name)
         if operator in (":-", "-", ":=", ":+", "+") and (
@@ -180,29 +194,32 @@ class Shell:
             yield " ".join(map(_text, tests)), holds, [c for c in children[then:] if c.is_named]
 
     def _test(self, node: Node) -> bool | None:
-        parts = (
-            node.named_children[0].children
-            if node.type == "test_command" and node.named_children
-            else []
-        )
-        values = [self.value(part) for part in parts]
-        if None not in values and len(values) == 3 and values[1] in ("=", "==", "!="):
-            return fnmatch.fnmatchcase(values[0] or "", values[2] or "") != (values[1] == "!=")
-        if None not in values and len(values) == 2 and values[0] in ("-n", "-z"):
-            return bool(values[1]) == (values[0] == "-n")
+        """Whether a command succeeds, if it is a comparison of known values."""
+        if node.type == "list" and len(node.children) == 3:
+            both = {self._test(node.children[0]), self._test(node.children[2])}
+            deciding = node.children[1].type == "||"
+            return deciding if deciding in both else None if None in both else not deciding
+        if node.type == "test_command" and node.named_children:
+            parts = node.named_children[0].children
+        else:
+            parts = node.children[1:] if _text(node).startswith("test ") else []
+        match [self.value(part) for part in parts]:
+            case [str(left), "=" | "==" | "!=" | "-eq" | "-ne" as operator, str(right)]:
+                return fnmatch.fnmatchcase(left, right) != (operator in ("!=", "-ne"))
+            case ["-n" | "-z" as operator, str(value)]:
+                return bool(value) == (operator == "-n")
         return None
 
     def _branches(
         self, node: Node, branches: Iterator[tuple[str, bool | None, list[Node]]]
     ) -> Iterator[Event]:
-        possible = []
+        possible, certain = [], True
         for label, holds, body in branches:
             possible += [(label, body)] if holds is not False else []
+            certain = certain and holds is not None
             if holds:
                 break
-        installing = [
-            b for b in possible if any(re.search(r"pip.*install", _text(n), re.S) for n in b[1])
-        ]
+        installing = [branch for branch in possible if any(map(_installs, branch[1]))]
         if len(installing) > 1:
             installing = [branch for branch in installing if self._names_our_rocm(branch[0])][:1]
             if not installing:
@@ -211,6 +228,8 @@ class Shell:
                     node.start_byte,
                 )
                 return
+        if installing and not certain and node.type == "if_statement":
+            yield Remark("cannot tell whether this branch runs; it was taken", node.start_byte)
         before = dict(self.variables)
         for _, body in installing or possible:
             for statement in body:

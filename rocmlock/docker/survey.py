@@ -36,7 +36,8 @@ def survey_dockerfile(
     path: Path, root: Path, arguments: Mapping[str, str], stage: str | None, rocm: str | None
 ) -> Findings:
     survey = _Survey(path, root, arguments, rocm)
-    stages = survey.split_stages(list(parse_instructions(disk.read_text(path))))
+    instructions = list(parse_instructions(disk.read_text(path)))
+    stages = survey.split_stages(instructions)
     if not stages:
         hint = "Docker takes only plain spaces between words, not non-breaking ones"
         raise UsageError(f"{path} has no FROM instruction that can be read", hint=hint)
@@ -51,8 +52,11 @@ def survey_dockerfile(
     for other in stages:
         runs = [i for i in other.instructions if re.search(r"pip\d?\b.*\binstall", i.text)]
         if other not in chain and runs:
-            why = f"stage {other.name} is not part of {chain[-1].name}; choose it with --stage"
+            why = f"stage {other.name} is not under the one that was read; see --stage"
             survey.findings.skip(why, survey.place(runs[0].line))
+    declared = " ".join(i.text for i in instructions if i.keyword == "ARG")
+    for name in arguments.keys() - set(re.findall(r"\w+", declared)):
+        survey.findings.skip(f"no ARG declares {name}", "--build-arg")
     return survey.findings
 
 
@@ -122,7 +126,8 @@ class _Survey:
         if python := re.search(r"(?:python:|py(?:thon)?_?)(3\.\d+)", image):
             self.findings.note("python", python[1], place, LIKELY)
         if re.search("pytorch|vllm", image):
-            self.findings.note("provided", routing.TORCH, place)
+            for name in (routing.TORCH, "torchvision"):
+                self.findings.note("provided", name, place)
 
     def _declare(self, instruction: Instruction, variables: Variables) -> None:
         words = list(_WORD.finditer(instruction.text))
@@ -191,11 +196,11 @@ class _Survey:
                 destination = options.get("target") or options.get("dst") or "."
                 self._copied(options.get("source") or options.get("src") or ".", destination)
         script = instruction.text[len(flags) :]
-        if script.startswith('["'):
+        if re.match(r'\[\s*"[^"]*"\s*[,\]]', script) and script.rstrip().endswith("]"):
             script = shlex.join(self._words(script))
         known = len(self.findings.lines)
         if instruction.heredocs and re.match(
-            r"((\S*/)?(ba)?sh( -\w+)* *)?<<\S+( +(ba)?sh.*)?$", script
+            r"((\S*/)?(ba)?sh( [\w-]+)* *)?<<\S+( +(ba)?sh.*)?$", script
         ):
             text, first = instruction.heredocs[0]
             if not re.match(r"\s*#!.*python", text):
@@ -226,12 +231,18 @@ class _Survey:
     def _command(self, words: list[Word], workdir: str, line_at: Callable[[int], int]) -> None:
         texts, line = [word.text for word in words], line_at(words[0].offset)
         place, command = self.place(line), " ".join(texts)
-        if re.match(r"(\S*/)?(ba)?sh( -\w+)* -\w*c ", command):
+        if re.match(r"(\S*/)?(ba)?sh( [\w-]+)*? -\w*c ", command):
             self._script(texts[-1], lambda _: line)
         elif re.match(r"git clone .*/pytorch(\.git)?( |$)", command):
             self.findings.skip("torch is built from source; list it under `provided`", place)
         elif re.match(r"\S*python\S* setup\.py", command):
             self.findings.skip("this builds from source; see [[build]] and `provided`", place)
+        elif re.match(r"\S*(uv sync|poetry install|pdm (install|sync))", command):
+            self.findings.skip('installs a project; to lock its dependencies, require "."', place)
+        elif isinstance(texts[0], shell.Unknown) and texts[1:2] == ["install"]:
+            self.findings.skip(f"{texts[0]} may be pip, but that cannot be known", place)
+        elif re.match(r"xargs .*pip.* install", command):
+            self.findings.skip("what xargs passes to pip cannot be known", place)
         elif python := re.match(
             r"\S*(?:conda|mamba) .*python=+(3\.\d+)|\S*uv venv .*(?:--python|-p)[ =]\D*(3\.\d+)"
             r"|\S*(?:python|pip)(3\.\d+) (?:-m (?:venv|pip)|install)",

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import time
 from collections.abc import Iterable
 from html import escape
 from typing import NamedTuple
@@ -71,7 +72,12 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
 
     project: str
     target: str
+    #: When the project last made it current or replaced it, in seconds since the epoch.
     mirrored: int
+
+    @classmethod
+    def now(cls, project: str, target: str) -> "Claim":
+        return cls(project=project, target=target, mirrored=int(time.time()))
 
 
 class Pin(msgspec.Struct, frozen=True):

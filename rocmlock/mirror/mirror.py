@@ -227,4 +227,8 @@ class Mirror:
         self.begin_writing()
         self.store.write(layout.page_key(lock_id), layout.lock_page(wheels))
         self.store.write(layout.lock_key(lock_id), text.encode())
+        self.add_claim(lock_id, claim)
+
+    def add_claim(self, lock_id: str, claim: Claim) -> None:
+        self.begin_writing()
         self.store.write(layout.claim_key(lock_id, claim.project), msgspec.json.encode(claim))

@@ -45,7 +45,7 @@ def adopt(
         advice.append(
             "the nightly pins can go after the first `rocmlock lock`: the lock keeps them"
         )
-    for fact in found.get("provided", []):
+    for fact in found.get("provided", [])[:1]:
         advice.append(
             f"torch comes from the base image ({fact.place}), so it is `provided`, not locked; "
             "list the image's other packages there too"

@@ -1,7 +1,6 @@
 """`bundle create` and `bundle import`: locks and all that they need, across an air gap."""
 
 import hashlib
-import time
 from contextlib import suppress
 from typing import IO
 
@@ -83,7 +82,7 @@ def import_(session: Session, stream: IO[bytes]) -> list[Diff]:
                 mirror.add_build(build.key, built)
         name = session.project_name if project else manifest.project
         text = pylock.render(lock)
-        claim = Claim(project=name, target=lock.target, mirrored=int(time.time()))
+        claim = Claim.now(name, lock.target)
         mirror.add_lock(pylock.lock_id(text), text, lock.wheels, claim)
     old = {}
     if project:

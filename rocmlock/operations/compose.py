@@ -66,7 +66,7 @@ def _verdicts(target: Target, made: Made, libraries: list[Library]) -> dict[str,
             raise Error(
                 f"{file} has no code for {arch}",
                 f"it has {', '.join(evidence.archs_in(libraries)) or 'no device wheel'}",
-                hint="choose another index or version, or, if that GPU will not run it,\n"
+                hint="choose another index, version or --night, or, if that GPU will not run it,\n"
                 f'add allow-missing-arch = ["{file.name}"]',
             )
     return verdicts

@@ -1,5 +1,6 @@
 """`mirror gc`: the only thing that deletes."""
 
+import re
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ from rocmlock.operations import history
 from rocmlock.operations.inventory import MirroredLock, inventory
 from rocmlock.operations.session import Session
 from rocmlock.settings.project import Project
+
+_LEFTOVER = re.compile(r"\w+/(\.tmp-[0-9a-f]{16}|[0-9a-f]{32}(\.part|\.lock|\.json)?)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,11 +114,8 @@ def _plan(session: Session, keep_days: int, also_ours: Collection[str]) -> Plan:
                 stays = FileId.in_key(match) in kept
             keys += [] if stays else [entry.key]
     # No writer is alive when this is carried out, so these are what dead ones left.
+    abandoned = min(cutoff, time.time() - EXPIRY)
     for prefix in (f"{INCOMING}/", WRITERS):
-        keys += [
-            e.key
-            for e in mirror.store.list(prefix)
-            if e.modified < min(cutoff, time.time() - EXPIRY)
-        ]
+        keys += [e.key for _, e in mirror.entries(prefix, _LEFTOVER) if e.modified < abandoned]
     files = {file: entry.size for file, entry in held.files.items() if file not in kept}
     return Plan(locks=locks, files=files, keys=keys)

@@ -78,4 +78,6 @@ def inventory(mirror: Mirror) -> Inventory:
 
     locks = gather(lambda pair: load(pair[0]["id"], pair[1]), mirror.entries("locks/", layout.LOCK))
     files = {FileId.in_key(match): entry for match, entry in mirror.entries("files/", layout.FILE)}
-    return Inventory(sorted(locks, key=lambda m: (-m.mirrored, m.lock.target, m.id)), files)
+    return Inventory(
+        sorted(locks, key=lambda m: (m.mirrored, str(m.lock.night), m.id), reverse=True), files
+    )

@@ -1,7 +1,6 @@
 """`lock`: resolve, mirror, check, write."""
 
 import os
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -11,7 +10,7 @@ from rocmlock.index.pip_config import pip_index_url
 from rocmlock.lockfile import folder, pylock
 from rocmlock.lockfile.diff import Diff, nearest
 from rocmlock.lockfile.lock import Asked, Lock
-from rocmlock.mirror.layout import Claim
+from rocmlock.mirror.layout import Claim, lock_key
 from rocmlock.operations import check
 from rocmlock.operations.moves import Moves
 from rocmlock.operations.session import Session
@@ -41,6 +40,8 @@ def lock(session: Session, targets: list[Target], moves: Moves) -> list[Diff]:
                 after = _resolve(session, target, before or nearest(asked, old.values()), moves)
             is_new = after != before or not is_current
             publish(session, target, after, is_new=is_new)
+            if before and after != before:
+                _renew_claim(session, before)
             changed += [after] * is_new
             diffs.append(Diff(target.name, before or nearest(asked, orphans), after))
             for warning in [*_warnings(after), *_replaced_local_wheels(target, after)]:
@@ -80,8 +81,14 @@ def publish(session: Session, target: Target, lock: Lock, *, is_new: bool) -> No
     gather(workshop.restore, [file for file in lacking if file.source != BUILT])
     for file in mirror.lacks(lacking):
         workshop.restore(file)
-    claim = Claim(project=session.project_name, target=lock.target, mirrored=int(time.time()))
-    mirror.add_lock(lock_id, text, lock.wheels, claim)
+    mirror.add_lock(lock_id, text, lock.wheels, Claim.now(session.project_name, lock.target))
+
+
+def _renew_claim(session: Session, lock: Lock) -> None:
+    """gc counts a lock's age from when it was replaced, so that a bump can be rolled back."""
+    lock_id = pylock.lock_id(pylock.render(lock))
+    if session.mirror.store.stat(lock_key(lock_id)):
+        session.mirror.add_claim(lock_id, Claim.now(session.project_name, lock.target))
 
 
 def _old_locks(session: Session, targets: list[Target]) -> dict[str, Lock]:
@@ -125,6 +132,8 @@ def _warnings(lock: Lock) -> Iterator[str]:
                 f"{torch.file.version}; compile it again and run "
                 f"`rocmlock lock --upgrade-package {package.name}`"
             )
+    for name in filter(routing.follows_torch, lock.asked.provided) if torch else ():
+        yield f"the image's {name} is `provided`, but the torch that it was built for is replaced"
     for name in lock.asked.builds:
         if not lock.package(name):
             yield f"nothing requires {name}, so its [[build]] entry is unused"

@@ -13,7 +13,7 @@ from rocmlock.operations.catalogue import Catalogue
 from rocmlock.operations.moves import Moves
 from rocmlock.operations.session import Session
 from rocmlock.operations.workshop import Workshop, scratch_folder
-from rocmlock.resolve import explain
+from rocmlock.resolve import remarks
 from rocmlock.resolve.check import check, refuse_unlockable
 from rocmlock.resolve.request import Request
 from rocmlock.resolve.resolver import Solution, resolve
@@ -52,7 +52,11 @@ def relock(session: Session, target: Target, base: Lock | None, moves: Moves) ->
             wheels[routing.TRITON] = Made(Workshop(session, target).add_made(path, routing.TRITON))
         closure.edges[routing.TRITON].add(real.name)
     lock = compose.compose(target, wheels, closure.edges, base)
-    for warning in dict.fromkeys([*closure.warnings, *compose.wheel_warnings(wheels)]):
+    for warning in (
+        *closure.warnings,
+        *remarks.surprises(solution),
+        *compose.wheel_warnings(wheels),
+    ):
         session.reporter.warn(warning)
     _tell_about_nights(session, request, solution)
     return lock
@@ -90,6 +94,7 @@ def _request(target: Target, base: Lock | None, moves: Moves) -> Request:
         keep_torch=base is not None and base.target == target.name and rocm.isdisjoint(released),
         night=moves.night,
         use_mirror=moves.night is not None,
+        prefer_mirrored=moves.night not in (None, date.max),
         rescue=True,
     )
 
@@ -132,14 +137,12 @@ def _needs_alias(target: Target, solution: Solution) -> Link | None:
 
 def _tell_about_nights(session: Session, request: Request, solution: Solution) -> None:
     shelf, night = solution.graph.shelf, solution.night
-    for link in solution.links:
-        if link.found == "rescued":
-            session.reporter.warn(
-                f"rescued {link}, which the index no longer lists; its hash was first seen now"
-            )
+    kept, torch = request.preferred.get(routing.TORCH), solution.chosen.get(routing.TORCH)
+    if kept and torch and torch.version != kept and not request.upgraded:
+        session.reporter.warn(f"took {torch}: {kept} cannot be had for this target; see --night")
     was_free = not any(shelf.is_rocm(f) and f.name in request.preferred for f in solution.links)
     if night and was_free and not shelf.request.anchor:
-        reasons = explain.held_back(solution.graph, solution.chosen, night)
+        reasons = remarks.held_back(solution)
         if not reasons and request.night not in (None, night, date.max):
             reasons = [f"neither index nor mirror has {request.night}; took {night}"]
         for reason in reasons:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from rocmlock import disk, urls
 from rocmlock.errors import UsageError
 from rocmlock.progress import Reporter
-from rocmlock.settings.document import NoSettings, find_settings
+from rocmlock.settings.document import OWN_FILE, PYPROJECT, NoSettings, find_settings
 from rocmlock.settings.project import Project
 from rocmlock.settings.values import web_address
 
@@ -138,6 +138,9 @@ class Session:
             raise UsageError(f"`{urls.public(location)}` cannot be a mirror", hint=hint)
         else:
             folder = urls.local_path(location) or Path(location).expanduser()
+            if any((base / folder / name).exists() for name in (OWN_FILE, PYPROJECT)):
+                hint = "give the mirror a folder of its own"
+                raise UsageError(f"`{location}` is a project, and cannot be a mirror", hint=hint)
             opened = FolderStore((base / folder).absolute())
         mirror = Mirror(opened, Cache(_cache_folder()), self.reporter)
         self._closing.callback(mirror.close)

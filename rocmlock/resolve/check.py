@@ -108,6 +108,8 @@ def _broken_by_settings(
             key = "overrides"
         if target.provided.get(need.name, "") is None and exact_pin(need.requirement):
             warnings.append(f"{need}; give the image's version under `provided` to get a match")
+        if link.name == routing.TORCH and need.name not in target.provided:
+            key = key or ("provided" if needs.is_left_out(target, need.name) else None)
         if key:
             warnings.append(f"`{key}` will make `pip check` fail: {need}")
     return warnings

@@ -38,7 +38,7 @@ def _explain(conflict: Conflict) -> Error:
         for link in shelf.candidates(need.slot)
         if link.found == "provided" or link is shelf.request.held.get(routing.TORCH)
     ]
-    dated = _nights_by_package(shelf, {need.slot for need in conflict.involved})
+    dated = nights_by_package(shelf, {need.slot for need in conflict.involved})
     if dead and (isinstance(dead[0].asker, str) or _has_nothing(graph, dead[0])):
         return _unmet(graph, dead[0])
     if fixed:
@@ -95,12 +95,12 @@ def _chains(conflict: Conflict) -> list[str]:
     lines = []
     for first, *others in groups.values():
         line = str(first)
-        if not conflict.graph.matches(first):
+        if not conflict.graph.matches(first) and first.name not in shelf.request.held:
             line += ", which is not available"
         lines.append(line + (f" (and {len(others)} older)" if others else ""))
-    names = {need.name for need in conflict.involved}
+    slots = {need.slot for need in conflict.involved}
     for wanted in shelf.target.constraints + shelf.target.overrides:
-        if wanted.name in names:
+        if needs.slot_of(wanted.name) in slots:
             lines.append(f"{wanted.place} sets {wanted.requirement}")
     lines += [f"{link} {flaw}" for link, flaw in list(conflict.graph.flaws.items())[:1]]
     lines += ["ROCm packages must all come from one build"] * conflict.mixes_builds
@@ -109,7 +109,7 @@ def _chains(conflict: Conflict) -> list[str]:
     )
 
 
-def _nights_by_package(shelf: Shelf, slots: Iterable[str]) -> dict[str, set[date]]:
+def nights_by_package(shelf: Shelf, slots: Iterable[str]) -> dict[str, set[date]]:
     nights = {s: {n for c in shelf.candidates(s) if (n := shelf.night(c))} for s in sorted(slots)}
     return {slot: found for slot, found in nights.items() if found}
 
@@ -139,7 +139,7 @@ def _unmet(graph: Graph, need: Need) -> Error:
         return _no_project(shelf, need, source, asked)
     admitted = [link for link in files if need.admits(link)]
     if any(shelf.obstacle(link) is None for link in admitted):
-        limits = [w for w in target.constraints if w.name == need.name]
+        limits = [w for w in target.constraints if needs.slot_of(w.name) == need.slot]
         facts = [f"{wanted.place} sets {wanted.requirement}" for wanted in limits]
         cause = f"{need.text} conflicts with {'a constraint' if limits else 'what is fixed'}"
         facts = facts or [f"{link} is fixed" for link in shelf.candidates(need.slot)[:1]]
@@ -256,32 +256,3 @@ def spans(nights: Iterable[date]) -> str:
     if len(runs) > 3:
         return f"{runs[0][0]} to {runs[-1][-1]}, with gaps"
     return ", ".join(f"{run[0]} to {run[-1]}" if run[1:] else f"{run[0]}" for run in runs)
-
-
-def held_back(graph: Graph, chosen: dict[str, Link], night: date) -> list[str]:
-    """Why the solution is older than the newest night on offer, if it is."""
-    shelf = graph.shelf
-    slots = [slot for slot, link in chosen.items() if shelf.night(link)]
-    dated = _nights_by_package(shelf, [s for s in slots if not routing.is_sdk(s)] or slots)
-    newest = max((max(nights) for nights in dated.values()), default=night)
-    if newest <= night:
-        return []
-    target = shelf.target
-
-    def rules_out_newest(need: Need) -> bool:
-        return need.slot in dated and not need.admits(shelf.candidates(need.slot)[0])
-
-    written = (Need(wanted.requirement, wanted.place) for wanted in target.all_wanted)
-    lagging = {s: max(n) for s, n in _nights_by_package(shelf, slots).items() if max(n) < newest}
-    ordinary_first = sorted(chosen.values(), key=shelf.is_rocm)
-    asked = (n for f in ordinary_first for n in needs.needs_of(target, f, shelf.metadata(f), ""))
-    pins = filter(rules_out_newest, asked)
-    reasons = (
-        [f"{need.text} ({need.asker})" for need in written if rules_out_newest(need)]
-        or [f"{slot}, whose newest build is of {last}" for slot, last in lagging.items()]
-        or [f"{link}, which {flaw}" for link, flaw in graph.flaws.items()][:1]
-        or [f"{need.asker}, which needs the missing {need.text}" for need in graph.unmet][:1]
-        or [f"{need.asker}, which requires {need.text}" for need in pins][:1]
-        or ["packages that do not match on the later nights"]
-    )
-    return [f"held back from {newest} to {night} by {reason}" for reason in reasons[:3]]

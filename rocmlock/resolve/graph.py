@@ -147,7 +147,10 @@ class Graph:
         mask = 0
         for position, link in enumerate(self.shelf.candidates(need.slot)):
             if need.admits(link) and _is_same_line(need, link):
-                mask |= all(c.admits(link) for c in limits if c.name == link.name) << position
+                mask |= (
+                    all(c.admits(link) for c in limits if c.name in (link.name, need.slot))
+                    << position
+                )
         return mask
 
     def _soon(self, key: object, work: "partial[None]") -> None:

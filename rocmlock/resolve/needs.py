@@ -71,15 +71,19 @@ def roots(target: Target) -> list[Need]:
 def declared(target: Target, link: Link, metadata: Metadata, extra: str) -> list[Need]:
     """What the file itself asks for, with the device extras that the target's GPUs select."""
     extras = [extra, *_device_extras(target, link, metadata, extra)]
+    return [
+        Need(requirement, link)
+        for requirement in metadata.requires
+        if any(_applies(target, requirement, one) for one in extras)
+        if not (extra and _applies(target, requirement, ""))
+    ]
+
+
+def _applies(target: Target, requirement: Requirement, extra: str) -> bool:
     try:
-        return [
-            Need(requirement, link)
-            for requirement in metadata.requires
-            if any(target.applies(requirement, one) for one in extras)
-            if not (extra and target.applies(requirement))
-        ]
+        return target.applies(requirement, extra)
     except (UndefinedComparison, UndefinedEnvironmentName):
-        return [Need(requirement, link) for requirement in metadata.requires if not extra]
+        return False
 
 
 def needs_of(target: Target, link: Link, metadata: Metadata, extra: str) -> list[Need]:

@@ -54,6 +54,8 @@ class Request:
     #: ROCm packages take the night nearest to this one instead of the newest.
     anchor: date | None = None
     use_mirror: bool = False
+    #: Take the bytes that were seen before over a new upload under the same name.
+    prefer_mirrored: bool = False
     #: Probe for files that the index has stopped listing.
     rescue: bool = False
     #: Ignore every package that does not come from the ROCm index.

@@ -43,7 +43,7 @@ def resolve(request: Request, catalogue: Catalogue) -> Solution:
     for wanted, night in pins:
         if request.night and request.night != night:
             raise UsageError(
-                f"{wanted.place} pins {wanted.requirement}, so --night cannot move it",
+                f"{wanted.place} pins {wanted.requirement}, so the night cannot move",
                 hint=f"write plain `{wanted.name}` there; the lock keeps the night",
             )
     request = replace(request, anchor=pins[0][1] if pins else None)

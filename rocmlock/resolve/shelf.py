@@ -10,7 +10,7 @@ from rocmlock.resolve.needs import device_archs
 from rocmlock.resolve.request import Catalogue, Request
 from rocmlock.rocm import routing
 from rocmlock.rocm.stamps import age_order, is_for_other_accelerator
-from rocmlock.target import Source, exact_pin
+from rocmlock.target import PYPI, Source, exact_pin
 from rocmlock.threads import Once, gather
 from rocmlock.wheel.files import BUILT, Link
 from rocmlock.wheel.metadata import Metadata
@@ -27,6 +27,8 @@ class Shelf:
     def __init__(self, request: Request, catalogue: Catalogue, rescued: list[Link]) -> None:
         self.request, self.target, self.catalogue = request, request.target, catalogue
         self._rescued = rescued
+        names = {wanted.name for wanted in self.target.requirements} | request.locked.keys()
+        self._has_framework = not names.isdisjoint(routing.FRAMEWORKS)
         self._candidates: Once[list[Link]] = Once()
 
     def source(self, name: str) -> Source | None:
@@ -62,6 +64,12 @@ class Shelf:
         if source is None:
             return []
         files = list(self.catalogue.listed(source, name))
+        if source.label == PYPI and not any(
+            f.is_wheel and not f.version.is_prerelease for f in files
+        ):
+            # A project that releases only sdists needs a build, not some forgotten dev wheel.
+            last = max((f.version for f in files if not f.version.is_prerelease), default=None)
+            files = [f for f in files if not (last and f.is_wheel and f.version < last)]
         if request.use_mirror and (
             self.target.is_rocm(name, source.label) or source.layout == "file"
         ):
@@ -77,7 +85,9 @@ class Shelf:
         if self.is_rocm(link) and not self._is_our_rocm(link):
             return OTHER_ROCM
         if self.request.night and (self.night(link) or date.min) > self.request.night:
-            return TOO_NEW
+            # Under a framework, the SDK is whichever build lies nearest to that framework's.
+            if not (routing.is_sdk(link.name) and self._has_framework):
+                return TOO_NEW
         if link.is_wheel and link.tags.isdisjoint(target.tag_ranks):
             return OTHER_TAGS
         if not link.is_wheel and link.name not in (routing.SDK_SELECTOR, *target.builds):
@@ -163,9 +173,10 @@ class Shelf:
 
     def _best_file(self, files: list[Link]) -> Link:
         ranks = self.target.tag_ranks
+        places = ("index", "mirror", "lock") if self.request.prefer_mirrored else ("index",)
 
         def fitness(link: Link) -> tuple[object, ...]:
             rank = min((ranks[tag] for tag in link.tags if tag in ranks), default=len(ranks))
-            return link.found == "index", -rank, link.build_tag
+            return places.index(link.found) if link.found in places else -1, -rank, link.build_tag
 
         return files[0] if files[0].found == "lock" else max(files, key=fitness)

@@ -67,7 +67,8 @@ def is_for_other_accelerator(version: Version) -> bool:
 def age_order(name: str, version: Version) -> tuple[date, tuple[int, ...], Version]:
     """Sorts a ROCm package's builds from oldest to newest."""
     stamp = stamp_of(name, version)
-    return stamp.night or date.min, stamp.rocm, version
+    is_released_sdk = routing.is_sdk(name) and not version.is_prerelease
+    return stamp.night or (date.max if is_released_sdk else date.min), stamp.rocm, version
 
 
 def on_night(version: Version, night: date) -> Version:

@@ -200,7 +200,8 @@ class Matrix:
         for line in self._list("provided").lines:
             wanted = line.wanted
             pin = exact_pin(wanted.requirement)
-            if wanted.requirement.specifier and pin is None:
+            # pip lists a version that is not PEP 440, as some of Debian's are, with `===`.
+            if pin is None and any(s.operator != "===" for s in wanted.requirement.specifier):
                 cause = f"`provided` takes names and exact pins, not `{wanted.requirement}`"
                 raise invalid(wanted.place, cause, "use `pip list --format=freeze` in the image")
             if wanted.name not in required and _applies(target, wanted):

@@ -210,6 +210,10 @@ class Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def do_PUT(self):
+        self.close_connection = True
+        self.reply(403, 0, {})
+
     def reply(self, status, length, headers):
         self.send_response(status)
         for name, value in {**headers, "Content-Length": length}.items():
@@ -219,7 +223,11 @@ class Handler(BaseHTTPRequestHandler):
     def send_blob(self, request, blob, content_type):
         upstream, start, end = self.server, 0, blob.size
         headers = {"Content-Type": content_type}
-        headers |= {"ETag": blob.etag} if upstream.validators else {}
+        headers |= (
+            {"ETag": blob.etag, "Last-Modified": self.date_time_string(0)}
+            if upstream.validators
+            else {}
+        )
         headers |= {"Accept-Ranges": "bytes"} if upstream.ranges else {}
         span = upstream.ranges and re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))
         if span:
