@@ -110,6 +110,20 @@ def test_an_ordinary_package_moves_when_it_must(user, nightly, upstream):
     }
 
 
+def test_two_bumps_that_conflict_in_git(user, nightly):
+    user.settings(["torch"])("lock", "--night", "20241111")
+    user.commit("base")
+    user("lock", "--night", "20241112"), user.commit()
+    theirs = user.lock_bytes()
+    user.sh("git", "checkout", "-qb", "side", "base")
+    user("lock", "--night", "20241113"), user.commit()
+    user.sh("git", "merge", "main", status=1)
+    [way_out, _] = user.fails("lock").split("`")[1::2]
+    user.sh(*way_out.split())
+    user("lock")
+    assert user.lock_bytes() == theirs
+
+
 def test_diff_pairs_a_renamed_target(user, nightly, upstream, snapshot):
     user.settings()("lock")
     user.commit("v1")
@@ -202,7 +216,11 @@ def test_bisect_on_sixty_nights(user, upstream, half_pruned):
         == f"PyTorch commits: {commits}\nlast good night: 2024-10-14\nfirst bad night: 2024-10-17\n"
     )
     runs = user.read("runs").split()
-    assert runs[:2] == [nights[0], nights[-1]] and len(runs) <= 2 + 8
+    assert (
+        "trying latest" in done.stderr
+        and runs[:2] == [nights[0], nights[-1]]
+        and len(runs) <= 2 + 8
+    )
     assert user.lock_bytes() == before
 
 

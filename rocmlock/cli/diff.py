@@ -1,7 +1,7 @@
 import click
 
 from rocmlock.cli import changes, options
-from rocmlock.operations.history import diff
+from rocmlock.operations.diff import diff
 
 
 @click.command("diff")

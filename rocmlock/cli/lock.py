@@ -4,7 +4,7 @@ import click
 
 from rocmlock.cli import options
 from rocmlock.operations.check import check
-from rocmlock.operations.moves import Moves
+from rocmlock.operations.steps.moves import Moves
 from rocmlock.progress import plural
 from rocmlock.settings.values import package_name
 

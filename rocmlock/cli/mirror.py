@@ -11,7 +11,7 @@ from rocmlock.mirror.server import MirrorServer
 from rocmlock.operations import pin as pinning
 from rocmlock.operations.copy import copy
 from rocmlock.operations.gc import gc
-from rocmlock.operations.inventory import MirroredLock, inventory
+from rocmlock.operations.steps.inventory import MirroredLock, inventory
 from rocmlock.operations.verify import Verification
 from rocmlock.progress import format_size, plural
 

@@ -151,7 +151,8 @@ class S3Store:
             hint = "if a private CA signed its TLS certificate, point AWS_CA_BUNDLE at that CA"
             raise self._error(failure, hint) from None
         except (exceptions.ConnectionError, exceptions.HTTPClientError) as failure:
-            raise self._error(failure, "check the network and AWS_ENDPOINT_URL") from None
+            hint = "check the network and AWS_ENDPOINT_URL, or name another mirror with --mirror"
+            raise self._error(failure, hint) from None
         except exceptions.ParamValidationError as failure:
             raise self._error(failure, "write the mirror as s3://bucket/prefix") from None
         except exceptions.BotoCoreError as failure:

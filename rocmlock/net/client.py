@@ -110,7 +110,7 @@ class Client:
                     raise Error(
                         f"cannot fetch {urls.public(self.routes.actual(url))}: {fault}",
                         f"tried {len(_PAUSES) + 1} times",
-                        hint="check the network and any proxy, then run the command again",
+                        hint="check the network and any proxy; --offline does without the indexes",
                     ) from None
                 if self._closed.wait(max(pauses.pop(0), fault.pause)):
                     raise Cancelled from None

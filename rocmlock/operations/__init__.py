@@ -1,1 +1,1 @@
-"""One module per verb, and the steps that verbs share. They return values and print nothing."""
+"""One module per verb. They fix the order of steps, return values and print nothing."""

@@ -16,13 +16,14 @@ from rocmlock.errors import Error, UsageError
 from rocmlock.lockfile import pylock
 from rocmlock.lockfile.lock import Lock
 from rocmlock.operations import sync
-from rocmlock.operations.moves import Moves
 from rocmlock.operations.nights import nights
-from rocmlock.operations.relock import relock
 from rocmlock.operations.session import Session
+from rocmlock.operations.steps.moves import Moves
+from rocmlock.operations.steps.relock import relock
 from rocmlock.progress import plural
 from rocmlock.resolve.explain import Unsatisfiable
 from rocmlock.rocm.routing import TORCH
+from rocmlock.rocm.stamps import spell_night
 from rocmlock.target import Target
 
 _SKIP = 125
@@ -120,7 +121,7 @@ class Bisection:
             self._journal_path.unlink()
             found = "skipped" if trial.verdict == "skip" else trial.verdict
             raise Error(
-                f"--{expected} {night} is {found}"
+                f"--{expected} {spell_night(night)} is {found}"
                 + f" (its night is {trial.night})" * (trial.night != night),
                 hint="the command must exit 0 on the good night, and 1 to 124 on the bad one",
             )
@@ -136,7 +137,7 @@ class Bisection:
 
     def _test(self, night: date, exactly: bool) -> Trial:
         session, moves = self._session, Moves(night=night, may_compile=self._may_compile)
-        session.reporter.say(f"trying {night}")
+        session.reporter.say(f"trying {spell_night(night)}")
         try:
             lock = relock(session, self._target, self._lock, moves)
         except Unsatisfiable as failure:

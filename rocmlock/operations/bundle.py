@@ -14,9 +14,9 @@ from rocmlock.lockfile.lock import Lock
 from rocmlock.mirror import bundle, layout
 from rocmlock.mirror.layout import Built, Claim, FileId, Record
 from rocmlock.operations.check import current_lock
-from rocmlock.operations.intake import examine
 from rocmlock.operations.session import Session
-from rocmlock.operations.workshop import Workshop
+from rocmlock.operations.steps.intake import examine
+from rocmlock.operations.steps.workshop import Workshop
 from rocmlock.settings.project import LOCKS, WORK
 from rocmlock.target import Target
 

@@ -13,7 +13,7 @@ def fetch(session: Session, target: Target, lock: Lock, work: Path) -> Path:
     folder = WheelFolder(work)
     with session.exclusive(work / "fetching"):
         if lacking := folder.lacks(lock.wheels):
-            from rocmlock.operations.workshop import Workshop
+            from rocmlock.operations.steps.workshop import Workshop
             from rocmlock.threads import gather
 
             workshop = Workshop(session, target, lock)

@@ -14,9 +14,9 @@ from rocmlock.mirror.folder import INCOMING
 from rocmlock.mirror.layout import Built, FileId
 from rocmlock.mirror.leases import COLLECTORS, EXPIRY, WRITERS, Lease
 from rocmlock.mirror.mirror import Mirror
-from rocmlock.operations import history
-from rocmlock.operations.inventory import MirroredLock, inventory
 from rocmlock.operations.session import Session
+from rocmlock.operations.steps import history
+from rocmlock.operations.steps.inventory import MirroredLock, inventory
 from rocmlock.settings.project import Project
 
 _LEFTOVER = re.compile(r"\w+/(\.tmp-[0-9a-f]{16}|[0-9a-f]{32}(\.part|\.lock|\.json)?)")

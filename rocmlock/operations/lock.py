@@ -12,8 +12,8 @@ from rocmlock.lockfile.diff import Diff, nearest
 from rocmlock.lockfile.lock import Asked, Lock
 from rocmlock.mirror.layout import Claim, lock_key
 from rocmlock.operations import check
-from rocmlock.operations.moves import Moves
 from rocmlock.operations.session import Session
+from rocmlock.operations.steps.moves import Moves
 from rocmlock.rocm import routing
 from rocmlock.settings.project import LOCKS, WORK
 from rocmlock.target import Target
@@ -61,7 +61,7 @@ def _resolve(session: Session, target: Target, base: Lock | None, moves: Moves) 
     if target.pypi.url is None and not session.offline:
         session.background.submit(pip_index_url)  # it takes as long as the import below
 
-    from rocmlock.operations.relock import relock
+    from rocmlock.operations.steps.relock import relock
 
     return relock(session, target, base, moves)
 
@@ -73,7 +73,7 @@ def publish(session: Session, target: Target, lock: Lock, *, is_new: bool) -> No
     if not is_new and not mirror.lacks(lock.files):
         if mirror.has_lock(lock_id, session.project_name) or not mirror.is_writable():
             return
-    from rocmlock.operations.workshop import Workshop
+    from rocmlock.operations.steps.workshop import Workshop
 
     mirror.begin_writing()
     # Only under the lease is it certain that gc will not take what is there.

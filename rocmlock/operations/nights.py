@@ -8,8 +8,8 @@ from packaging.requirements import Requirement
 
 from rocmlock.errors import Error
 from rocmlock.lockfile.lock import Lock
-from rocmlock.operations.catalogue import Catalogue, NeedsDownload
 from rocmlock.operations.session import Session
+from rocmlock.operations.steps.catalogue import Catalogue, NeedsDownload
 from rocmlock.resolve.request import Request
 from rocmlock.resolve.resolver import dated_pins, solvable
 from rocmlock.resolve.shelf import Shelf

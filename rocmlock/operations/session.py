@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from rocmlock.index.indexes import Indexes
     from rocmlock.mirror.mirror import Mirror
     from rocmlock.net.client import Client
-    from rocmlock.operations.intake import Intake
+    from rocmlock.operations.steps.intake import Intake
 
 Part = TypeVar("Part")
 MIRROR_VARIABLE = "ROCMLOCK_MIRROR"
@@ -85,7 +85,7 @@ class Session:
 
     @property
     def intake(self) -> "Intake":
-        from rocmlock.operations.intake import Intake
+        from rocmlock.operations.steps.intake import Intake
 
         return self._part("intake", lambda: Intake(self))
 

@@ -6,9 +6,9 @@ from datetime import UTC, date, datetime, timedelta
 
 from rocmlock.lockfile import folder
 from rocmlock.lockfile.lock import Lock
-from rocmlock.operations.catalogue import Catalogue
 from rocmlock.operations.check import staleness
 from rocmlock.operations.session import Session
+from rocmlock.operations.steps.catalogue import Catalogue
 from rocmlock.rocm import presets, routing
 from rocmlock.rocm.stamps import release
 from rocmlock.target import Source, Target

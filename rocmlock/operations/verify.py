@@ -17,10 +17,10 @@ from rocmlock.mirror import layout
 from rocmlock.mirror.layout import Built, Claim, FileId, Pin, Record
 from rocmlock.mirror.mirror import Damaged, Mirror
 from rocmlock.mirror.store import Missing, read
-from rocmlock.operations import history
-from rocmlock.operations.inventory import read_mirrored_lock
 from rocmlock.operations.session import Session
-from rocmlock.operations.workshop import Workshop
+from rocmlock.operations.steps import history
+from rocmlock.operations.steps.inventory import read_mirrored_lock
+from rocmlock.operations.steps.workshop import Workshop
 from rocmlock.threads import gather
 from rocmlock.wheel.files import BUILT, Artifact
 

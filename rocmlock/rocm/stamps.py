@@ -45,6 +45,10 @@ def parse_night(text: str) -> date | None:
         return None
 
 
+def spell_night(night: date) -> str:
+    return "latest" if night == date.max else str(night)
+
+
 @cache
 def stamp_of(name: str, version: Version) -> Stamp:
     dated = _NIGHT.search(version.local or "") or _NIGHT.search(version.public)

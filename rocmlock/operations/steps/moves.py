@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from datetime import date
 
+from rocmlock.rocm.stamps import spell_night
+
 
 @dataclass(frozen=True, kw_only=True)
 class Moves:
@@ -18,5 +20,5 @@ class Moves:
         flags = ["--upgrade"] * self.upgrade_all
         flags += [f"--upgrade-package {name}" for name in sorted(self.upgraded)]
         if self.night:
-            flags.append(f"--night {'latest' if self.night == date.max else self.night}")
+            flags.append(f"--night {spell_night(self.night)}")
         return flags + ["--build"] * self.may_compile

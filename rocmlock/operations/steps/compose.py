@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from rocmlock.errors import Error
 from rocmlock.lockfile.lock import Asked, Lock, Package
-from rocmlock.operations.builds import Made
+from rocmlock.operations.steps.builds import Made
 from rocmlock.progress import plural
 from rocmlock.rocm import routing
 from rocmlock.target import Target

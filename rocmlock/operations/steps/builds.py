@@ -13,10 +13,10 @@ from rocmlock.errors import Error
 from rocmlock.lockfile.lock import Build, Lock, spelled_entry
 from rocmlock.mirror import layout
 from rocmlock.mirror.layout import Built, Record
-from rocmlock.operations.catalogue import Catalogue
-from rocmlock.operations.moves import Moves
 from rocmlock.operations.session import Session
-from rocmlock.operations.workshop import Workshop, scratch_folder
+from rocmlock.operations.steps.catalogue import Catalogue
+from rocmlock.operations.steps.moves import Moves
+from rocmlock.operations.steps.workshop import Workshop, scratch_folder
 from rocmlock.resolve.request import Request
 from rocmlock.resolve.resolver import resolve
 from rocmlock.rocm import routing

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from rocmlock.errors import Error
 from rocmlock.git import git
 from rocmlock.lockfile import folder, pylock
-from rocmlock.lockfile.diff import Diff, pair
 from rocmlock.lockfile.lock import Lock
 from rocmlock.settings.project import LOCKS, Project
 
@@ -52,12 +51,3 @@ def locks_at_every_ref(project: Project) -> list[Lock]:
                 hint = "correct or delete the branch or tag at that commit, or upgrade rocmlock"
                 raise Error(failure.cause, hint=hint) from None
     return locks
-
-
-def diff(project: Project, ref: str) -> list[Diff]:
-    old, new = locks_at(project, ref), current_locks(project)
-    targets = {target.name for target in project.targets}
-    # The folder of a renamed target often lingers until its successor is committed.
-    if new.keys() & targets - old.keys():
-        new = {name: lock for name, lock in new.items() if name in targets}
-    return pair(old, new)

@@ -7,12 +7,12 @@ from packaging.version import Version
 from rocmlock.build.alias import write_alias
 from rocmlock.errors import Error, UsageError
 from rocmlock.lockfile.lock import Lock
-from rocmlock.operations import compose
-from rocmlock.operations.builds import Builder, Made
-from rocmlock.operations.catalogue import Catalogue
-from rocmlock.operations.moves import Moves
 from rocmlock.operations.session import Session
-from rocmlock.operations.workshop import Workshop, scratch_folder
+from rocmlock.operations.steps import compose
+from rocmlock.operations.steps.builds import Builder, Made
+from rocmlock.operations.steps.catalogue import Catalogue
+from rocmlock.operations.steps.moves import Moves
+from rocmlock.operations.steps.workshop import Workshop, scratch_folder
 from rocmlock.resolve import remarks
 from rocmlock.resolve.check import check, refuse_unlockable
 from rocmlock.resolve.request import Request

@@ -1,0 +1,1 @@
+"""The steps that several verbs share, each joining two or three parts."""
