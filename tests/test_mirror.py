@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import httpx
 import pytest
+from uv import find_uv_bin
 
 from tests.support.builds import fat, slim
 from tests.support.user import finish, flip_byte
@@ -130,6 +131,15 @@ def test_pip_alone_installs_from_a_public_bucket(user, nightly, minio, buildah):
     assert "got 2.6.0.dev20241122" in user.build(
         after=SHOW, lines=lines, options=options, network=True
     )
+
+
+def test_uv_installs_through_serve_from_a_private_bucket(user, nightly, minio, buildah):
+    on_s3(user.settings(), minio.bucket(), minio.env)("lock")
+    shutil.copy(find_uv_bin(), user.root / "uv")
+    with serving(user) as url:
+        lines = user("dockerfile", "--mirror-url", url, "--installer", "uv").stdout
+        log = user.build("COPY uv /usr/local/bin/", SHOW, lines, options=[], network=True)
+    assert "got 2.6.0.dev20241122" in log
 
 
 def test_a_netrc_secret_stays_out_of_the_image(user, nightly, upstream, buildah):
