@@ -41,6 +41,7 @@ def test_pruned_pins_stay(user, nightly, upstream):
 
     upstream.pypi.add(wheel("extra", "1.0", ["torch", "numpy"]), wheel("numpy", "2.2.0"))
     assert user.settings(["torch", "torchvision", "extra"]).lock() == pins | {"extra": "1.0"}
+    assert user.lock("-P", "numpy")["numpy"] == "2.2.0"
     assert not [request for request in upstream.log if "pytorch" in request.path]
 
 

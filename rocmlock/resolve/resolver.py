@@ -84,8 +84,10 @@ def _attempts(request: Request, catalogue: Catalogue) -> Iterator[Request]:
     torch = {name: kept[name] for name in kept if name == routing.TORCH and request.keep_torch}
     if torch:
         request = replace(request, anchor=torch[routing.TORCH].stamp.night)
-    if kept and not request.upgraded and not request.night and not request.use_mirror:
-        # This needs no page of any locked package, so it works with their index gone.
+    if request.upgraded:
+        kept = {name: link for name, link in kept.items() if torch and shelf.is_rocm(link)}
+    if kept and not request.night and not request.use_mirror:
+        # This needs no page of a held package, so it works with its index gone.
         yield replace(request, held={**kept, **request.held})
     request = replace(request, held={**torch, **request.held})
     if not request.use_mirror:
