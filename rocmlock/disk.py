@@ -5,7 +5,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from rocmlock import limits
@@ -40,11 +40,16 @@ def flush(path: Path) -> None:
         os.close(descriptor)
 
 
+def draft_of(path: Path) -> AbstractContextManager[Path]:
+    """A draft that can be renamed to `path`."""
+    return draft_in(path.parent)
+
+
 @contextmanager
-def draft_of(path: Path) -> Iterator[Path]:
-    """An unused name beside `path`. Whatever still has that name afterwards is removed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(TEMPORARY + os.urandom(8).hex())
+def draft_in(folder: Path) -> Iterator[Path]:
+    """An unused name in `folder`. Whatever still has that name afterwards is removed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = folder / (TEMPORARY + os.urandom(8).hex())
     try:
         yield draft
     finally:

@@ -26,6 +26,10 @@ def lock_id(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def id_of(lock: Lock) -> str:
+    return lock_id(render(lock))
+
+
 def render(lock: Lock) -> str:
     python, machine = lock.asked.python, lock.asked.platform.split("_", 3)[3]
     facts = msgspec.to_builtins(lock)

@@ -91,7 +91,7 @@ class FolderStore:
 
     @contextmanager
     def _draft(self) -> Iterator[Path]:
-        with self._writing(), disk.draft_of(self._root / INCOMING / "draft") as draft:
+        with self._writing(), disk.draft_in(self._root / INCOMING) as draft:
             yield draft
 
     @contextmanager

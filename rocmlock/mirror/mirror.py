@@ -138,7 +138,7 @@ class Mirror:
                 if self.stream(file, artifact.size, lambda _: None, "checking"):
                     return self.store.folder / file.key
             else:
-                with disk.draft_of(self.cache.incoming / "draft") as draft:
+                with disk.draft_in(self.cache.incoming) as draft:
                     with draft.open("wb") as copy:
                         intact = self.stream(file, artifact.size, copy.write, "fetching")
                     if intact:

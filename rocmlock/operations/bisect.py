@@ -104,7 +104,7 @@ class Bisection:
         )
 
     def _open_journal(self, good: date, bad: date, restart: bool) -> _Journal:
-        lock_id = pylock.lock_id(pylock.render(self._lock))
+        lock_id = pylock.id_of(self._lock)
         question = [str(good), str(bad), lock_id, str(self._may_compile), *self._command]
         try:
             journal = msgspec.json.decode(self._journal_path.read_bytes(), type=_Journal)

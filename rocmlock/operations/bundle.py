@@ -86,7 +86,7 @@ def import_(session: Session, stream: IO[bytes]) -> list[Diff]:
         mirror.add_lock(pylock.lock_id(text), text, lock.wheels, claim)
     old = {}
     if project:
-        with session.exclusive(project.root / WORK / "locking"):
+        with session.exclusive(project.locks_guard):
             for lock in locks:
                 with suppress(Error):
                     old[lock.target] = folder.read_lock(project.locks / lock.target)
@@ -95,7 +95,7 @@ def import_(session: Session, stream: IO[bytes]) -> list[Diff]:
 
 
 def _import_file(session: Session, member: bundle.Member, file: FileId) -> None:
-    with disk.draft_of(session.mirror.incoming / "draft") as draft:
+    with disk.draft_in(session.mirror.incoming) as draft:
         progress = session.reporter.transfer("importing", file.filename, member.size)
         with draft.open("wb") as copy, progress as advance:
             member.copy_to(copy, advance)

@@ -44,7 +44,7 @@ def copy(source: Mirror, destination: Mirror) -> Copied:
 
 def _copy_file(source: Mirror, destination: Mirror, file: FileId, size: int) -> None:
     """Real bytes, never a hard link: a second copy must not share the first one's damage."""
-    with disk.draft_of(destination.incoming / "draft") as draft:
+    with disk.draft_in(destination.incoming) as draft:
         with draft.open("wb") as copied:
             if not source.stream(file, size, copied.write, "copying"):
                 raise Damaged(file.filename, source.location)

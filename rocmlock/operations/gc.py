@@ -87,8 +87,8 @@ def _plan(session: Session, keep_days: int, also_ours: Collection[str]) -> Plan:
         list(history.current_locks(project).values()),
         history.locks_at_every_ref(project),
     )
-    protected = {pylock.lock_id(pylock.render(lock)): "in git" for lock in in_git}
-    protected |= {pylock.lock_id(pylock.render(lock)): "current" for lock in current}
+    protected = {pylock.id_of(lock): "in git" for lock in in_git}
+    protected |= {pylock.id_of(lock): "current" for lock in current}
 
     def reason(mirrored: MirroredLock) -> str | None:
         if mirrored.id in protected or mirrored.pin:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 
 from rocmlock import disk, urls
 from rocmlock.errors import Error, UsageError, suggest
@@ -15,7 +14,7 @@ from rocmlock.operations import check
 from rocmlock.operations.session import Session
 from rocmlock.operations.steps.moves import Moves
 from rocmlock.rocm import routing
-from rocmlock.settings.project import LOCKS, WORK
+from rocmlock.settings.project import LOCKS
 from rocmlock.target import Target
 from rocmlock.threads import gather
 from rocmlock.wheel.files import BUILT
@@ -26,7 +25,7 @@ def lock(session: Session, targets: list[Target], moves: Moves) -> list[Diff]:
     project, reporter = session.project, session.reporter
     for notice in project.notices:
         reporter.warn(notice)
-    with session.exclusive(project.root / WORK / "locking"):
+    with session.exclusive(project.locks_guard):
         old = _old_locks(session, targets)
         _check_upgraded_names(moves, targets, old)
         orphans = [old[name] for name in check.orphans(project) if name in old]
@@ -86,7 +85,7 @@ def publish(session: Session, target: Target, lock: Lock, *, is_new: bool) -> No
 
 def _renew_claim(session: Session, lock: Lock) -> None:
     """gc counts a lock's age from when it was replaced, so that a bump can be rolled back."""
-    lock_id = pylock.lock_id(pylock.render(lock))
+    lock_id = pylock.id_of(lock)
     if session.mirror.store.stat(lock_key(lock_id)):
         session.mirror.add_claim(lock_id, Claim.now(session.project_name, lock.target))
 
@@ -95,9 +94,12 @@ def _old_locks(session: Session, targets: list[Target]) -> dict[str, Lock]:
     """A damaged lock matters only if it is to be replaced."""
     locks, selected = {}, {target.name for target in targets}
     for name in folder.lock_names(session.project.locks):
-        with suppress(*[Error] * (name not in selected)):
+        try:
             if found := folder.read_lock(session.project.locks / name):
                 locks[name] = found
+        except Error:
+            if name in selected:
+                raise
     return locks
 
 

@@ -25,7 +25,7 @@ def pin(
     for target in targets:
         lock = current_lock(session.project, target)
         publish(session, target, lock, is_new=False)
-        ids.append(pylock.lock_id(pylock.render(lock)))
+        ids.append(pylock.id_of(lock))
     for lock_id in ids:
         if pin is None:
             mirror.store.delete(layout.pin_key(lock_id))

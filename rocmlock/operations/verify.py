@@ -88,7 +88,7 @@ class Verification:
 
     def _set_aside(self, key: str) -> None:
         store = self._mirror.store
-        with disk.draft_of(self._mirror.incoming / "draft") as draft:
+        with disk.draft_in(self._mirror.incoming) as draft:
             if store.folder:
                 disk.link_or_copy(store.folder / key, draft)
             else:

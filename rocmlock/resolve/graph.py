@@ -1,7 +1,7 @@
 """Packages and extras as the solver sees them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from functools import partial
 from itertools import islice
@@ -76,7 +76,7 @@ class Graph:
             # The more of a package's versions have failed, the more are read ahead.
             ahead = min(2 * self._tries[node.slot], _MOST_LOOKAHEAD)
             for later in islice(_positions(allowed >> position << position), 1, 1 + ahead):
-                self._soon(candidates[later], partial(self._peek, candidates[later]))
+                self._soon(candidates[later], partial(self.shelf.catalogue.peek, candidates[later]))
             self._tries[node.slot] += not node.extra and allowed.bit_count() > 1
             if not (flaw := self.shelf.flaw(candidates[position])):
                 return position
@@ -153,13 +153,10 @@ class Graph:
                 )
         return mask
 
-    def _soon(self, key: object, work: "partial[None]") -> None:
+    def _soon(self, key: object, work: Callable[[], object]) -> None:
         if key not in self._warmed:
             self._warmed.add(key)
             self.shelf.catalogue.soon(work)
-
-    def _peek(self, link: Link) -> None:
-        self.shelf.catalogue.peek(link)
 
     def _warm(self, need: Need) -> None:
         """Follow the likeliest candidates ahead of the solver, so that their requests overlap."""

@@ -61,6 +61,11 @@ class Project:
     def locks(self) -> Path:
         return self.root / LOCKS
 
+    @property
+    def locks_guard(self) -> Path:
+        """Whoever writes `locks` holds this file."""
+        return self.root / WORK / "locking"
+
     def work_folder(self, target: Target) -> Path:
         return self.root / WORK / target.name
 

@@ -92,7 +92,7 @@ class Intake:
     def add_local(self, path: Path, file: Artifact, *, repair: bool = False) -> Record:
         """Mirror a copy of a file whose hash is `file.sha256`."""
         self._mirror.begin_writing()
-        with disk.draft_of(self._mirror.incoming / "draft") as draft:
+        with disk.draft_in(self._mirror.incoming) as draft:
             shutil.copyfile(path, draft)  # a hard link would share the original's fate
             return self._store(draft, examine(draft, file), repair)
 

@@ -146,6 +146,6 @@ class Workshop:
                 )
             if mirror.is_writable():
                 self._session.intake.add_local(path, file, repair=True)
-            with disk.draft_of(mirror.cache.incoming / "draft") as draft:
+            with disk.draft_in(mirror.cache.incoming) as draft:
                 disk.link_or_copy(path, draft)
                 return mirror.cache.keep(draft, FileId.of(file))
