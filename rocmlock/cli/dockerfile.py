@@ -4,7 +4,7 @@ import click
 
 from rocmlock.cli import options
 from rocmlock.docker.lines import Style, install_lines
-from rocmlock.operations.dockerfile import update
+from rocmlock.operations import dockerfile
 
 
 @click.command("dockerfile")
@@ -46,9 +46,11 @@ def command(
         constraints=not no_constraints,
         matrix=matrix,
     )
-    lines = install_lines(chosen.name, style)
-    if file:
-        changed = update(file, lines, check=check)
-        session.reporter.say(f"updated {file}" if changed else f"{file} is up to date")
+    if not file:
+        click.echo("\n".join(install_lines(chosen.name, style)))
+    elif check:
+        dockerfile.check(file, chosen.name, style, session.reporter)
+        session.reporter.say(f"{file} is up to date")
     else:
-        click.echo("\n".join(lines))
+        changed = dockerfile.update(file, chosen.name, style)
+        session.reporter.say(f"updated {file}" if changed else f"{file} is up to date")

@@ -13,10 +13,11 @@ BEGIN = "# rocmlock:begin"
 END = "# rocmlock:end"
 _CONTEXT = "rocmlock-wheels"
 _LOCK = "/opt/rocmlock"
-_CONSTRAINT_VARIABLES = (
+# PIP_BUILD_CONSTRAINT is left out: while it is set, pip refuses `--no-build-isolation`.
+_CONSTRAINT_VARIABLES = ("PIP_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT")
+_FIRST_RELEASE_VARIABLES = (
     "PIP_CONSTRAINT",
     "UV_CONSTRAINT",
-    # Without these two, an isolated source build would pull in CUDA torch.
     "PIP_BUILD_CONSTRAINT",
     "UV_BUILD_CONSTRAINT",
 )
@@ -46,6 +47,16 @@ class Style:
 
 
 def install_lines(target: str, style: Style) -> list[str]:
+    """Return the block for a target, markers included."""
+    return _block(target, style, _CONSTRAINT_VARIABLES)
+
+
+def first_release_lines(target: str, style: Style) -> list[str]:
+    """Return the block as the first release wrote it, which `--check` still accepts."""
+    return _block(target, style, _FIRST_RELEASE_VARIABLES)
+
+
+def _block(target: str, style: Style, constraint_variables: tuple[str, ...]) -> list[str]:
     folder = "${ROCMLOCK_TARGET}" if style.matrix else target
     lines = [BEGIN, *_how_to_build(target, style)]
     if style.matrix:
@@ -54,7 +65,7 @@ def install_lines(target: str, style: Style) -> list[str]:
         lines.append(f"ARG ROCMLOCK_MIRROR_URL={style.mirror_url.rstrip('/')}")
     lines += [f"COPY locks/{folder}/ {_LOCK}/", *_run(style)]
     if style.constraints:
-        settings = [f"{name}={_LOCK}/constraints.txt" for name in _CONSTRAINT_VARIABLES]
+        settings = [f"{name}={_LOCK}/constraints.txt" for name in constraint_variables]
         lines += ("ENV " + " \\\n    ".join(settings)).splitlines()
     return [*lines, END]
 

@@ -5,16 +5,41 @@ import re
 from pathlib import Path
 
 from rocmlock import disk
-from rocmlock.docker.lines import BEGIN, END
+from rocmlock.docker.lines import BEGIN, END, Style, first_release_lines, install_lines
 from rocmlock.docker.markers import replace_block
 from rocmlock.errors import Error
+from rocmlock.progress import Reporter
 
 
-def update(path: Path, lines: list[str], *, check: bool) -> bool:
-    """True if the file changed. With `check`, a change is an error instead."""
+def update(path: Path, target: str, style: Style) -> bool:
+    """Write the lines between the file's markers, and return whether that changed it."""
     old = path.read_bytes()
-    new = replace_block(old, lines, str(path))
-    if new is None:
+    new = _with_block(path, old, install_lines(target, style))
+    if new != old:
+        disk.write_atomically(path, new)
+    return new != old
+
+
+def check(path: Path, target: str, style: Style, reporter: Reporter) -> None:
+    """Fail unless the file holds the lines that this or an earlier release writes."""
+    old = path.read_bytes()
+    new = _with_block(path, old, install_lines(target, style))
+    if new == old:
+        return
+    if old == _with_block(path, old, first_release_lines(target, style)):
+        reporter.warn(
+            f"{path} has the lines of an earlier release, which break a later "
+            "`pip install --no-build-isolation`; --update without --check writes better ones"
+        )
+        return
+    before, after = (data.decode("utf-8", "replace").splitlines() for data in (old, new))
+    changes = [line for line in difflib.ndiff(before, after) if re.match("[-+] ", line)]
+    raise Error(f"{path} is out of date", *changes, hint="run this command without --check")
+
+
+def _with_block(path: Path, content: bytes, lines: list[str]) -> bytes:
+    replaced = replace_block(content, lines, str(path))
+    if replaced is None:
         raise Error(
             f"{path} has no markers",
             f"put these two lines {_where_markers_belong(path)}:",
@@ -22,13 +47,7 @@ def update(path: Path, lines: list[str], *, check: bool) -> bool:
             END,
             hint="then run this command again",
         )
-    if new != old and check:
-        before, after = (data.decode("utf-8", "replace").splitlines() for data in (old, new))
-        changes = [line for line in difflib.ndiff(before, after) if re.match("[-+] ", line)]
-        raise Error(f"{path} is out of date", *changes, hint="run this command without --check")
-    if new != old:
-        disk.write_atomically(path, new)
-    return new != old
+    return replaced
 
 
 def _where_markers_belong(path: Path) -> str:
