@@ -13,10 +13,13 @@ class GitError(Error):
     pass
 
 
-def git(folder: Path, *arguments: str, hint: str = "run this inside a git repository") -> str:
+def git(
+    folder: Path, *arguments: str, stdin: str = "", hint: str = "run this inside a git repository"
+) -> str:
     try:
         done = subprocess.run(
             ["git", "-C", str(folder), *arguments],
+            input=stdin,
             capture_output=True,
             encoding="utf-8",
             errors="replace",

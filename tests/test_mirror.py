@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import time
 from contextlib import contextmanager
 
 import httpx
@@ -15,7 +14,6 @@ from tests.support.builds import fat, slim
 from tests.support.user import finish, flip_byte
 
 SHOW = "RUN python3 -c \"import torch; print('got', torch.__version__)\""
-GC = "mirror", "gc", "--keep-days"
 
 
 def on_s3(user, bucket, env):
@@ -234,61 +232,6 @@ def test_verify_repairs_documents_and_s3_objects(user, nightly, minio):
         keys
     )
     assert user.json("mirror", "verify")["faults"] == []
-
-
-def test_gc_keeps_what_it_promises(user, new_user, nightly, snapshot):
-    def lock(who, day, age):
-        who("lock", "--night", f"202411{day}", env={"TEST_NOW": str(time.time() - age * 86400)})
-
-    user.settings(project="ours")
-    lock(user, 11, 99)
-    lock(user, 12, 98), user.commit("v1")
-    lock(user, 13, 97), user("mirror", "pin")
-    lock(user, 14, 96), user.commit(), user.sh("git", "branch", "side")
-    lock(user, 15, 95), user.commit()
-    lock(user, 16, 94)
-    lock(user, 17, 5), user.commit()  # 16 is old, but was current until five days ago
-    lock(user, 18, 4)
-    other = new_user().settings(project="theirs")
-    other.env["ROCMLOCK_MIRROR"] = str(user.mirror)
-    lock(other, 19, 92)
-
-    snapshot("mirror-list", user("mirror", "list").stdout)
-    assert "--keep-days" in user.fails("mirror", "gc", "--delete", status=2)
-    snapshot("mirror-gc", user(*GC, "30").stdout)
-    assert len(nights_in(user.mirror)) == 9
-    user(*GC, "30", "--delete")
-    assert nights_in(user.mirror) == ["1112", "1113", "1114", "1116", "1117", "1118", "1119"]
-    [pinned] = [lock["id"] for lock in user.json("mirror", "list")["locks"] if lock["pinned"]]
-    user("mirror", "pin", "--remove", "--id", pinned[:8])
-    user(*GC, "0", "--delete", "--project", "theirs")
-    assert nights_in(user.mirror) == ["1112", "1114", "1117", "1118"]
-    user("mirror", "verify", "--offline")
-
-
-def test_gc_keeps_a_tag_from_before_the_project_moved(user, nightly):
-    user.settings(project="p")("lock", "--night", "20241111")
-    user.commit("v1")
-    user.sh("sh", "-c", "mkdir app && git mv locks rocmlock.toml app")
-    user.commit()
-    user.root /= "app"
-    user("lock", "--night", "20241112")
-    user("lock", "--night", "20241113")
-    user(*GC, "0", "--delete")
-    assert nights_in(user.mirror) == ["1111", "1113"]
-
-
-def test_gc_refuses_without_the_whole_history(user, new_user, nightly):
-    user.settings(["numpy"])("lock")
-    assert "needs the project's git repository" in user.fails(*GC, "1")
-    user.commit(), user.commit()
-    for flag, said in (
-        ("--depth=1", "shallow clone"),
-        ("--single-branch", "leaves out some branches"),
-    ):
-        clone = new_user()
-        clone.sh("git", "clone", "-q", flag, user.root.as_uri(), ".")
-        assert said in clone.fails(*GC, "1", "--mirror", user.mirror)
 
 
 def test_clones_of_one_repository_are_one_project(user, nightly):

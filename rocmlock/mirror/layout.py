@@ -72,12 +72,14 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
 
     project: str
     target: str
-    #: When the project last made it current or replaced it, in seconds since the epoch.
+    #: When the project last made the lock current or retired it, in seconds since the epoch.
     mirrored: int
+    #: The lock stopped being current at that time. Only a retired lock grows old.
+    retired: bool = False
 
     @classmethod
-    def now(cls, project: str, target: str) -> "Claim":
-        return cls(project=project, target=target, mirrored=int(time.time()))
+    def now(cls, project: str, target: str, *, retired: bool = False) -> "Claim":
+        return cls(project=project, target=target, mirrored=int(time.time()), retired=retired)
 
 
 class Pin(msgspec.Struct, frozen=True):

@@ -6,12 +6,14 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import msgspec
+
 from rocmlock.errors import Error
 from rocmlock.git import git
 from rocmlock.lockfile import pylock
 from rocmlock.mirror import layout
 from rocmlock.mirror.folder import INCOMING
-from rocmlock.mirror.layout import Built, FileId
+from rocmlock.mirror.layout import Built, Claim, FileId
 from rocmlock.mirror.leases import COLLECTORS, EXPIRY, WRITERS, Lease
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.operations.session import Session
@@ -29,6 +31,9 @@ class Plan:
     files: dict[FileId, int]
     #: In the order of deletion: what refers goes before what it refers to.
     keys: list[str]
+    #: Claims, by key, whose lock has become current or stopped being so without the mirror's
+    #: knowledge.
+    corrected_claims: dict[str, Claim]
 
 
 def gc(session: Session, keep_days: int, also_ours: Collection[str], *, delete: bool) -> Plan:
@@ -39,6 +44,8 @@ def gc(session: Session, keep_days: int, also_ours: Collection[str], *, delete: 
         return _plan(session, keep_days, also_ours)
     with _alone(mirror) as marker:
         plan = _plan(session, keep_days, also_ours)
+        for key, claim in plan.corrected_claims.items():
+            mirror.store.write(key, msgspec.json.encode(claim))
         for key in plan.keys:
             if marker.may_have_lapsed:
                 raise Error(
@@ -82,7 +89,9 @@ def _alone(mirror: Mirror) -> Iterator[Lease]:
 
 def _plan(session: Session, keep_days: int, also_ours: Collection[str]) -> Plan:
     mirror, project = session.mirror, session.project
-    cutoff, ours = time.time() - keep_days * 86400, {session.project_name, *also_ours}
+    now, ours = time.time(), {session.project_name, *also_ours}
+    cutoff = now - keep_days * 86400
+    recently_in_git = set(map(pylock.id_of, history.locks_in_git_since(project, cutoff)))
     current, in_git = (
         list(history.current_locks(project).values()),
         history.locks_at_every_ref(project),
@@ -95,7 +104,9 @@ def _plan(session: Session, keep_days: int, also_ours: Collection[str]) -> Plan:
             return protected.get(mirrored.id, "pinned")
         if any(claim.project not in ours for claim in mirrored.claims):
             return "other project"
-        return "recent" if mirrored.mirrored > cutoff else None
+        is_retired = all(claim.retired for claim in mirrored.claims)
+        last_current = mirrored.mirrored if is_retired else now
+        return "recent" if last_current > cutoff or mirrored.id in recently_in_git else None
 
     held = inventory(mirror)
     locks = [(mirrored, reason(mirrored)) for mirrored in held.locks]
@@ -118,4 +129,11 @@ def _plan(session: Session, keep_days: int, also_ours: Collection[str]) -> Plan:
     for prefix in (f"{INCOMING}/", WRITERS):
         keys += [e.key for _, e in mirror.entries(prefix, _LEFTOVER) if e.modified < abandoned]
     files = {file: entry.size for file, entry in held.files.items() if file not in kept}
-    return Plan(locks=locks, files=files, keys=keys)
+    corrected = {}
+    for mirrored in held.locks:
+        is_current = mirrored.id in protected
+        for claim in mirrored.claims:
+            if claim.project in ours and mirrored.id in kept_ids and claim.retired == is_current:
+                key = layout.claim_key(mirrored.id, claim.project)
+                corrected[key] = Claim.now(claim.project, claim.target, retired=not is_current)
+    return Plan(locks=locks, files=files, keys=keys, corrected_claims=corrected)

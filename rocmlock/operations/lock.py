@@ -39,13 +39,14 @@ def lock(session: Session, targets: list[Target], moves: Moves) -> list[Diff]:
                 after = _resolve(session, target, before or nearest(asked, old.values()), moves)
             is_new = after != before or not is_current
             publish(session, target, after, is_new=is_new)
-            if before and after != before:
-                _renew_claim(session, before)
             changed += [after] * is_new
             diffs.append(Diff(target.name, before or nearest(asked, orphans), after))
             for warning in [*_warnings(after), *_replaced_local_wheels(target, after)]:
                 reporter.warn(warning)
         folder.write_locks(project.locks, changed)
+        for diff in diffs:
+            if diff.old and diff.old != diff.new and not diff.renamed_from:
+                _retire(session, diff.old)
     for name in check.orphans(project):
         reporter.warn(f"{LOCKS}/{name} has no target; remove it, or `lock --check` will fail")
     if session.has_default_mirror:
@@ -83,11 +84,12 @@ def publish(session: Session, target: Target, lock: Lock, *, is_new: bool) -> No
     mirror.add_lock(lock_id, text, lock.wheels, Claim.now(session.project_name, lock.target))
 
 
-def _renew_claim(session: Session, lock: Lock) -> None:
+def _retire(session: Session, lock: Lock) -> None:
     """gc counts a lock's age from when it was replaced, so that a bump can be rolled back."""
     lock_id = pylock.id_of(lock)
     if session.mirror.store.stat(lock_key(lock_id)):
-        session.mirror.add_claim(lock_id, Claim.now(session.project_name, lock.target))
+        claim = Claim.now(session.project_name, lock.target, retired=True)
+        session.mirror.add_claim(lock_id, claim)
 
 
 def _old_locks(session: Session, targets: list[Target]) -> dict[str, Lock]:

@@ -1,7 +1,10 @@
 """Locks in the working tree and in git."""
 
+import itertools
+import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from rocmlock.errors import Error
 from rocmlock.git import git
@@ -39,15 +42,64 @@ def locks_at(project: Project, ref: str) -> dict[str, Lock]:
 
 
 def locks_at_every_ref(project: Project) -> list[Lock]:
-    """At each branch, remote branch, tag and work tree, and in any folder: projects move."""
+    """Return the locks at the tip of each branch, remote branch, tag and work tree."""
     commits = git(project.root, "rev-list", "--no-walk", "--all").split()
-    blobs = {b: (c, path) for c in commits for path, b in _lock_blobs(project, "--full-tree", c)}
     locks = []
-    for blob, (commit, path) in blobs.items():
-        if "[tool.rocmlock]" in (text := _read_blob(project, blob)):
-            try:
-                locks.append(pylock.parse(text, f"{path} in commit {commit[:12]}"))
-            except Error as failure:
-                hint = "correct or delete the branch or tag at that commit, or upgrade rocmlock"
-                raise Error(failure.cause, hint=hint) from None
+    for text, place in _lock_texts(project, commits):
+        try:
+            locks.append(pylock.parse(text, place))
+        except Error as failure:
+            hint = "correct or delete the branch or tag at that commit, or upgrade rocmlock"
+            raise Error(failure.cause, hint=hint) from None
     return locks
+
+
+def locks_in_git_since(project: Project, cutoff: float) -> list[Lock]:
+    """Return the locks that any branch has held since a time."""
+    # A commit stops being a branch's tip when its child is made, so parents count too.
+    recent = git(project.root, "log", "--all", f"--max-age={int(cutoff) + 1}", "--format=%H %P")
+    locks = []
+    for text, place in _lock_texts(project, recent.split() + _reflog_since(project, cutoff)):
+        with suppress(Error):  # a lock that was committed broken never installed anything
+            locks.append(pylock.parse(text, place))
+    return locks
+
+
+def _reflog_since(project: Project, cutoff: float) -> list[str]:
+    """Return the commits that this clone's refs have left since a time.
+
+    A fast-forward or a reset makes no commit, so only the reflog knows when it happened.
+    """
+    log = git(project.root, "log", "--walk-reflogs", "--all", "--date=unix", "--format=%gD %H")
+    entries = re.findall(r"^(.+)@\{(\d+)\} (\w+)$", log, re.M)
+    left = []
+    for ref in {ref for ref, _, _ in entries}:
+        newest_first = [(int(time), commit) for name, time, commit in entries if name == ref]
+        for (moved, _), (_, earlier) in itertools.pairwise(newest_first):
+            if moved > cutoff:
+                left.append(earlier)
+    return left
+
+
+def _lock_texts(project: Project, commits: list[str]) -> Iterator[tuple[str, str]]:
+    """Yield each distinct lock in these commits with its place, in any folder: projects move."""
+    if not commits:
+        return
+    root = project.root
+    listed = git(root, "log", "--no-walk", "--stdin", "--format=%T %h", stdin="\n".join(commits))
+    commit_of = {tree: commit for tree, commit in map(str.split, listed.splitlines())}
+    # Comparing each tree with the one before reads far less than listing every tree.
+    trees = [git(root, "hash-object", "-t", "tree", os.devnull), *commit_of]
+    pairs = "".join(f"{before} {tree}\n" for before, tree in itertools.pairwise(trees))
+    pattern = f":(top,glob)**/{LOCKS}/*/{folder.PYLOCK}"
+    changes = git(root, "diff-tree", "--stdin", "-r", "--diff-filter=d", "--", pattern, stdin=pairs)
+    places, commit = {}, ""
+    for line in changes.splitlines():
+        if line.startswith(":"):
+            fields, _, path = line.partition("\t")
+            places[fields.split()[3]] = f"{path} in commit {commit}"
+        else:
+            commit = commit_of[line.split()[1]]
+    for blob, place in places.items():
+        if "[tool.rocmlock]" in (text := _read_blob(project, blob)):
+            yield text, place

@@ -1,0 +1,147 @@
+"""What `mirror gc` keeps and what it deletes."""
+
+import shutil
+import time
+
+import pytest
+
+from tests.support.builds import fat
+from tests.support.user import TARGET
+
+GC = "mirror", "gc", "--keep-days"
+
+
+def nights_in(mirror):
+    return sorted(path.name[19:23] for path in mirror.glob("files/*/torch-*"))
+
+
+def days_ago(user, age):
+    """Set the clock of the user's next commands, git's too."""
+    now = time.time() - age * 86400
+    user.env |= {"TEST_NOW": str(now), "GIT_COMMITTER_DATE": f"{int(now)} +0000"}
+    return user
+
+
+def test_gc_keeps_what_it_promises(user, new_user, nightly, snapshot):
+    def lock(who, day, age):
+        days_ago(who, age)("lock", "--night", f"202411{day}")
+
+    user.settings(project="ours")
+    lock(user, 11, 99)
+    lock(user, 12, 98), user.commit("v1")
+    lock(user, 13, 97), user("mirror", "pin")
+    lock(user, 14, 96), user.commit(), user.sh("git", "branch", "side")
+    lock(user, 15, 95), user.commit()
+    lock(user, 16, 94), user.commit()
+    lock(user, 17, 5), user.commit()  # 16 is old, but was current until five days ago
+    lock(user, 18, 4)
+    days_ago(user, 0)
+    other = new_user().settings(project="theirs")
+    other.env["ROCMLOCK_MIRROR"] = str(user.mirror)
+    lock(other, 19, 92)
+
+    snapshot("mirror-list", user("mirror", "list").stdout)
+    assert "--keep-days" in user.fails("mirror", "gc", "--delete", status=2)
+    snapshot("mirror-gc", user(*GC, "30").stdout)
+    assert len(nights_in(user.mirror)) == 9
+    user(*GC, "30", "--delete")
+    assert nights_in(user.mirror) == ["1112", "1113", "1114", "1116", "1117", "1118", "1119"]
+    [pinned] = [lock["id"] for lock in user.json("mirror", "list")["locks"] if lock["pinned"]]
+    user("mirror", "pin", "--remove", "--id", pinned[:8])
+    user(*GC, "0", "--delete", "--project", "theirs")
+    assert nights_in(user.mirror) == ["1112", "1114", "1117", "1118"]
+    user("mirror", "verify", "--offline")
+
+
+def test_gc_keeps_a_tag_from_before_the_project_moved(user, nightly):
+    user.settings(project="p")("lock", "--night", "20241111")
+    user.commit("v1")
+    user.sh("sh", "-c", "mkdir app && git mv locks rocmlock.toml app")
+    user.commit()
+    user.root /= "app"
+    user("lock", "--night", "20241112")
+    user("lock", "--night", "20241113")
+    user(*GC, "0", "--delete")
+    assert nights_in(user.mirror) == ["1111", "1113"]
+
+
+def test_gc_refuses_without_the_whole_history(user, new_user, nightly):
+    user.settings(["numpy"])("lock")
+    assert "needs the project's git repository" in user.fails(*GC, "1")
+    user.commit(), user.commit()
+    for flag, said in (
+        ("--depth=1", "shallow clone"),
+        ("--single-branch", "leaves out some branches"),
+    ):
+        clone = new_user()
+        clone.sh("git", "clone", "-q", flag, user.root.as_uri(), ".")
+        assert said in clone.fails(*GC, "1", "--mirror", user.mirror)
+
+
+def change_rocm(user):
+    user.settings(project="p", rocm="6.3")("lock")
+    shutil.rmtree(user.root / "locks" / TARGET)
+
+
+def rename_the_target(user):
+    user.settings(project="p", name="renamed")("lock", "--night", "20241113")
+    shutil.rmtree(user.root / "locks" / TARGET)
+
+
+def remove_the_folder_first(user):
+    shutil.rmtree(user.root / "locks")
+    user.settings(project="p", rocm="6.3")("lock")
+
+
+def import_a_bundle(user):
+    user("bundle", "import", user.home / "bump.tar")
+
+
+@pytest.mark.parametrize("committed", [True, False])
+@pytest.mark.parametrize(
+    "replace", [change_rocm, rename_the_target, remove_the_folder_first, import_a_bundle]
+)
+def test_a_lock_is_aged_from_when_it_stopped_being_current(
+    user, new_user, nightly, upstream, replace, committed
+):
+    fat(upstream, ["20250301"], "6.3")
+    outside = new_user().settings()
+    outside("lock"), outside("bundle", "create", user.home / "bump.tar")
+    days_ago(user, 200).commit()
+    user.settings(project="p")("lock", "--night", "20241111")
+    if committed:
+        user.commit()
+    replace(days_ago(user, 1))
+    user.commit()
+
+    for age in (0, -88):
+        days_ago(user, age)(*GC, "90", "--delete")
+        assert "1111" in nights_in(user.mirror)
+    days_ago(user, -91)(*GC, "90", "--delete")
+    assert "1111" not in nights_in(user.mirror)
+
+
+def test_a_lock_stays_current_until_its_bump_is_merged(user, nightly):
+    days_ago(user.settings(project="p"), 200)("lock", "--night", "20241111")
+    user.commit()
+    user.sh("git", "switch", "-qc", "bump")
+    user("lock", "--night", "20241112"), user.commit()
+    user.sh("git", "switch", "-q", "main")
+    days_ago(user, 1).sh("git", "merge", "--ff-only", "bump")
+    days_ago(user, 0)(*GC, "90", "--delete")
+    assert nights_in(user.mirror) == ["1111", "1112"]
+    days_ago(user, -90)(*GC, "90", "--delete")
+    assert nights_in(user.mirror) == ["1112"]
+
+
+def test_a_lock_that_git_restored_counts_as_current_again(user, new_user, nightly):
+    days_ago(user.settings(project="p"), 200)("lock", "--night", "20241111")
+    user.commit()
+    user("lock", "--night", "20241112")
+    user.sh("git", "checkout", "HEAD", "--", "locks")
+    days_ago(user, 1).sh("git", "rm", "-rq", "locks")
+    user.commit()
+    clone = new_user()
+    clone.sh("git", "clone", "-q", user.root, ".")
+    clone(*GC, "90", "--delete", "--mirror", user.mirror)
+    assert "1111" in nights_in(user.mirror)
