@@ -2,11 +2,12 @@
 
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 
 from tests.support.builds import fat
-from tests.support.user import TARGET
+from tests.support.user import TARGET, flip_byte
 
 GC = "mirror", "gc", "--keep-days"
 
@@ -145,3 +146,34 @@ def test_a_lock_that_git_restored_counts_as_current_again(user, new_user, nightl
     clone.sh("git", "clone", "-q", user.root, ".")
     clone(*GC, "90", "--delete", "--mirror", user.mirror)
     assert "1111" in nights_in(user.mirror)
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+@pytest.mark.parametrize("damage", [flip_byte, Path.unlink])
+def test_another_projects_damaged_lock_stays_a_fault_and_stops_gc(
+    user, new_user, nightly, damage, pinned
+):
+    owner = new_user().settings(project="theirs")
+    owner.env["ROCMLOCK_MIRROR"] = str(user.mirror)
+    owner("lock", "--night", "20241111")
+    if pinned:
+        owner("mirror", "pin")
+    [copy] = user.mirror.glob("locks/*/pylock.toml")
+    user.settings(project="ours")("lock")
+    user.commit()
+    user("mirror", "copy", user.mirror, "spare")
+
+    for repair in (
+        lambda: owner("mirror", "verify"),
+        lambda: user("mirror", "verify", "--from", "spare"),
+    ):
+        damage(copy)
+        for _ in range(2):
+            [fault] = user.json("mirror", "verify", status=1)["faults"]
+            assert user.mirror / fault["key"] == copy
+        assert "`rocmlock mirror verify`" in user.fails(*GC, "0", "--delete")
+        assert nights_in(user.mirror) == ["1111", "1122"]
+        assert len(list(user.mirror.glob("pins/*"))) == pinned
+
+        assert "repaired" in repair().stdout
+        assert "nothing to delete" in user(*GC, "0", "--delete").stdout

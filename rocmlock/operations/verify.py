@@ -19,7 +19,7 @@ from rocmlock.mirror.mirror import Damaged, Mirror
 from rocmlock.mirror.store import Missing, read
 from rocmlock.operations.session import Session
 from rocmlock.operations.steps import history
-from rocmlock.operations.steps.inventory import read_mirrored_lock
+from rocmlock.operations.steps.inventory import UnreadableLock, lock_ids, read_mirrored_lock
 from rocmlock.operations.steps.workshop import Workshop
 from rocmlock.threads import gather
 from rocmlock.wheel.files import BUILT, Artifact
@@ -99,19 +99,19 @@ class Verification:
 
     def _check_locks(self) -> list[Lock]:
         mirror, locks = self._mirror, []
-        texts = {pylock.lock_id(text): text for text in map(pylock.render, self._own.values())}
-        for match, entry in mirror.entries("locks/", layout.LOCK):
+        for lock_id in lock_ids(mirror):
             try:
-                lock = read_mirrored_lock(mirror, match["id"])
-            except Damaged:
-                text = texts.get(match["id"])
-                repair = partial(mirror.store.write, entry.key, text.encode()) if text else None
-                self._fault(entry.key, "damaged", repair)
-                if text is None:
+                lock = read_mirrored_lock(mirror, lock_id)
+            except UnreadableLock as unreadable:
+                key = layout.lock_key(lock_id)
+                if not (copy := self._another_copy(lock_id)):
+                    # It stays where it is: while it does, no release's gc will run.
+                    self._faults.append(Fault(key, unreadable.problem, repaired=False))
                     continue
-                lock = pylock.parse(text, entry.key)
+                lock, text = copy, pylock.render(copy).encode()
+                self._fault(key, unreadable.problem, partial(mirror.store.write, key, text))
             locks.append(lock)
-            key, page = layout.page_key(match["id"]), layout.lock_page(lock.wheels)
+            key, page = layout.page_key(lock_id), layout.lock_page(lock.wheels)
             try:
                 problem = None if read(mirror.store, key) == page else "damaged"
             except Missing:
@@ -119,6 +119,15 @@ class Verification:
             if problem:
                 self._fault(key, problem, partial(mirror.store.write, key, page))
         return locks
+
+    def _another_copy(self, lock_id: str) -> Lock | None:
+        for lock in self._own.values():
+            if pylock.id_of(lock) == lock_id:
+                return lock
+        for other in self._others:
+            with suppress(UnreadableLock):
+                return read_mirrored_lock(other, lock_id)
+        return None
 
     def _check_records(self) -> tuple[list[Artifact], set[str]]:
         def load(key: str) -> Artifact | None:

@@ -8,7 +8,7 @@ from rocmlock.lockfile import pylock
 from rocmlock.lockfile.lock import Lock
 from rocmlock.mirror import layout
 from rocmlock.mirror.layout import Claim, FileId, Pin
-from rocmlock.mirror.mirror import Damaged, Mirror
+from rocmlock.mirror.mirror import Mirror
 from rocmlock.mirror.store import Entry, Missing, read
 from rocmlock.threads import gather
 
@@ -49,15 +49,33 @@ class Inventory:
         return self.files.keys() - {file for lock in self.locks for file in lock.files}
 
 
+class UnreadableLock(Error):
+    """A mirrored lock is damaged or missing, so nobody can tell which files it needs."""
+
+    def __init__(self, key: str, problem: str, location: str) -> None:
+        super().__init__(
+            f"{key} is {problem} in {location}",
+            hint="run `rocmlock mirror verify` in the project that has this lock, or with --from;\n"
+            "if no copy is left, delete that lock's folder and its pin from the mirror",
+        )
+        self.problem = problem
+
+
 def read_mirrored_lock(mirror: Mirror, lock_id: str) -> Lock:
     key = layout.lock_key(lock_id)
     try:
         text = read(mirror.store, key).decode("utf-8", "replace")
     except Missing:
-        raise Error(f"cannot read {key} in {mirror.location}", hint="try again") from None
+        raise UnreadableLock(key, "missing", mirror.location) from None
     if pylock.lock_id(text) != lock_id:
-        raise Damaged(key, mirror.location)
+        raise UnreadableLock(key, "damaged", mirror.location)
     return pylock.parse(text, key)
+
+
+def lock_ids(mirror: Mirror) -> list[str]:
+    """Return the id of every lock that the mirror holds, or that a claim or pin says it should."""
+    sections = ("pins/", layout.PIN), ("locks/", layout.CLAIM), ("locks/", layout.LOCK)
+    return sorted({match["id"] for section in sections for match, _ in mirror.entries(*section)})
 
 
 def inventory(mirror: Mirror) -> Inventory:
@@ -66,17 +84,19 @@ def inventory(mirror: Mirror) -> Inventory:
     claims = mirror.entries("locks/", layout.CLAIM)
     pinned = {match["id"] for match, _ in mirror.entries("pins/", layout.PIN)}
 
-    def load(lock_id: str, entry: Entry) -> MirroredLock:
+    def load(lock_id: str) -> MirroredLock:
         keys = [claim.key for match, claim in claims if match["id"] == lock_id]
         return MirroredLock(
             id=lock_id,
             lock=read_mirrored_lock(mirror, lock_id),
-            entry=entry,
+            entry=stored[lock_id],
             claims=[mirror.listed_document(key, Claim) for key in keys],
             pin=mirror.listed_document(layout.pin_key(lock_id), Pin) if lock_id in pinned else None,
         )
 
-    locks = gather(lambda pair: load(pair[0]["id"], pair[1]), mirror.entries("locks/", layout.LOCK))
+    ids = lock_ids(mirror)
+    stored = {match["id"]: entry for match, entry in mirror.entries("locks/", layout.LOCK)}
+    locks = gather(load, ids)
     files = {FileId.in_key(match): entry for match, entry in mirror.entries("files/", layout.FILE)}
     return Inventory(
         sorted(locks, key=lambda m: (m.mirrored, str(m.lock.night), m.id), reverse=True), files
