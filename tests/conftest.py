@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import builds, tools
+from tests.support import builds, hip_extension, tools
 from tests.support.upstream import Upstream
 from tests.support.user import User
 
@@ -59,6 +59,12 @@ def root():
 @pytest.fixture
 def clang():
     tools.need(shutil.which("clang++-19"), "clang 19")
+
+
+@pytest.fixture
+def repository(new_user, upstream, nightly, clang):
+    """The git repository of a HIP extension."""
+    return hip_extension.create_repository(new_user, upstream)
 
 
 @pytest.fixture(scope="session")

@@ -9,9 +9,9 @@ import pytest
 from rocmlock.cli import group
 from rocmlock.settings.matrix import TARGET_KEYS
 from tests.support import builds, tools
+from tests.support.dockerfiles import BROKEN
+from tests.support.hip_extension import configure
 from tests.support.wheels import wheel
-from tests.test_adopt import BROKEN
-from tests.test_native_builds import configure, repository  # noqa: F401
 
 DOCS = tools.ROOT / "docs"
 MARKERS = "FROM localhost/base\n# rocmlock:begin\n# rocmlock:end\nRUN python3 -c 'import torch'\n"
@@ -77,7 +77,7 @@ def test_nightlies(locked):
     follow(locked, blocks("nightlies.md"))
 
 
-def test_builds(user, repository):  # noqa: F811
+def test_builds(user, repository):
     follow(configure(user, repository), blocks("builds.md"))
 
 

@@ -1,19 +1,13 @@
-"""Seeing, bumping, rescuing and bisecting nights."""
+"""Listing nights, moving a lock between them, and rescuing one that is no longer listed."""
 
 import difflib
 import shutil
-import signal
-from datetime import UTC, datetime
 
 import pytest
 
-from tests.support.builds import commit_of, days, fat, split, torch
-from tests.support.user import TARGET, TRIO, finish, wait_for
+from tests.support.builds import days, fat, torch
+from tests.support.user import TARGET, TRIO
 from tests.support.wheels import wheel
-
-
-def on(day):
-    return {"TEST_NOW": str(datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp())}
 
 
 def test_the_nights_table(user, upstream, snapshot):
@@ -147,99 +141,3 @@ def test_an_unlisted_night_is_rescued(user, nightly, how):
     assert done.stderr.count("its hash was first seen now") == 3
     assert user.pins()["torchvision"] == "0.20.0.dev20241113+rocm6.2"
     assert user.mirrored("torch-*").read_bytes() == nightly.file("^torch-.*1113").data
-
-
-def test_status(user, nightly, upstream, snapshot):
-    user.settings(arch=["gfx942", "gfx950"])("lock", "--night", "20241113")
-    nightly.unlist("2024111[1-8]")
-    [first, _] = user.json("status", "--check", env=on("2024-11-23"))["targets"]
-    assert (first["age_days"], first["unlisted"], first["frozen"]) == (
-        10,
-        ["torch", "torchvision"],
-        False,
-    )
-
-    upstream.pytorch("6.1"), upstream.pytorch("6.2.4")
-    user.mirrored("numpy*").unlink()
-    user.settings(arch=["gfx942", "gfx90a"])
-    snapshot("status", user("status", "--check", env=on("2025-01-15"), status=1).stdout)
-    upstream.log.clear()
-    assert user.json("status", "--offline")["targets"][0]["listed"] is None and upstream.log == []
-
-
-def test_successors_come_in_version_order(user, upstream):
-    fat(upstream, ["20260810"], "7.2")
-    for rocm in ("10.1", "7.1", "10.0", "7.14"):
-        upstream.pytorch(rocm)
-    user.settings(rocm="7.2")("lock")
-    assert user.json("status", env=on("2026-10-20"))["targets"][0]["successors"] == [
-        "rocm7.14",
-        "rocm10.0",
-        "rocm10.1",
-    ]
-
-
-def test_a_rocm_version_that_stopped_on_a_shared_index(user, upstream):
-    split(upstream, ["10.1.0a20260901", "10.2.0a20261019"], lines=[13])
-    user.settings(["torch"], rocm="10.1", index="amd-nightly")("lock")
-    assert user.json("status", env=on("2026-10-20"))["targets"][0]["successors"] == ["rocm10.2"]
-
-
-def judge(first_bad, extra=""):
-    """A command that notes each night it sees, and fails from `first_bad` on."""
-    code = (
-        "import sys, torch, numpy; night = torch.__version__[9:17]; assert numpy.__version__ == '2.1.3'\n"
-        f"print(night, file=open('runs', 'a'), flush=True)\n{extra}\nsys.exit(night >= '{first_bad}')"
-    )
-    return "--", "python", "-c", code
-
-
-@pytest.mark.parametrize("half_pruned", [False, True])
-def test_bisect_on_sixty_nights(user, upstream, half_pruned):
-    nights = days("2024-10-01", 60)
-    index = fat(upstream, nights)
-    index.delete("20241007|20241112|torchvision.*202410(15|16|31)")
-    if half_pruned:
-        old = [f"torch==2.6.0.dev{n}" for n in nights[:30] if index.matching(f"torchvision.*{n}")]
-        user.settings(
-            target=[{"name": pin[-8:], "requirements": [pin, "torchvision"]} for pin in old]
-        )("lock")
-        shutil.rmtree(user.root / "locks")
-        index.delete("202410")
-    user.settings()("lock")
-    upstream.pypi.add(wheel("numpy", "2.2.0"))
-    before = user.lock_bytes()
-    done = user("bisect", "--good", "2024-10-01", "--bad", "latest", *judge("20241017"))
-    commits = "..".join(commit_of(f"2.6.0.dev202410{day}+rocm6.2") for day in (14, 17))
-    assert (
-        done.stdout
-        == f"PyTorch commits: {commits}\nlast good night: 2024-10-14\nfirst bad night: 2024-10-17\n"
-    )
-    runs = user.read("runs").split()
-    assert (
-        "trying latest" in done.stderr
-        and runs[:2] == [nights[0], nights[-1]]
-        and len(runs) <= 2 + 8
-    )
-    assert user.lock_bytes() == before
-
-
-def test_bisect_skips_checks_its_ends_and_resumes(user, nightly):
-    user.settings()("lock")
-    ends = "bisect", "--good", "20241111", "--bad", "20241122"
-    assert "--good 2024-11-11 is bad" in user.fails(*ends, *judge("20240101"))
-    assert "--bad 2024-11-22 is good" in user.fails(*ends, *judge("20250101"))
-    (user.root / "runs").unlink()
-
-    stall = "if night == '20241114' and not __import__('os').path.exists('go'): print('stalled', file=sys.stderr, flush=True); input()"
-    command = judge("20241116", f"{stall}\nif night == '20241115': sys.exit(125)")
-    with user.start(*ends, *command) as process:
-        wait_for(process, "stalled")
-        process.send_signal(signal.SIGINT)
-        process.wait()
-        assert finish(process) == 130
-    user.write("go", "")
-    outcome = user("bisect", "--json", *ends[1:], *command).stdout
-    assert '"first_bad": "2024-11-16"' in outcome and '"2024-11-15"' in outcome
-    runs = user.read("runs").split()
-    assert [night for night in set(runs) if runs.count(night) > 1] == ["20241114"]

@@ -5,26 +5,11 @@ import tomllib
 import pytest
 
 from tests.support.builds import tag
+from tests.support.dockerfiles import BROKEN
 from tests.support.wheels import wheel
 
 NIGHTLY = "https://download.pytorch.org/whl/nightly/rocm6.2"
 FLAGS = {"--rocm": "9.9", "--arch": "gfx906", "--python": "3.9"}
-
-BROKEN = """\
-ARG BASE_IMAGE="localhost/base"
-FROM $BASE_IMAGE AS base
-ARG PYTORCH_ROCM_ARCH="gfx90a;gfx942"
-RUN case "$(ls /opt | grep -Po 'rocm-[0-9]\\.[0-9]')" in \\
-        *"rocm-6.2"*) \\
-            python3 -m pip uninstall -y torch torchaudio \\
-            && python3 -m pip install --pre \\
-                torch==2.6.0.dev20241113+rocm6.2 \\
-                'setuptools-scm>=8' \\
-                torchvision==0.20.0.dev20241113+rocm6.2 \\
-                --extra-index-url https://download.pytorch.org/whl/nightly/rocm6.2;; \\
-        *) ;; esac
-RUN python3 -c "import torch; print('got', torch.__version__)"
-"""
 
 
 def adopt(user, text, *arguments, name="Dockerfile", finds=()):

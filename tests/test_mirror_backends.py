@@ -1,4 +1,4 @@
-"""One contract, three kinds of storage."""
+"""The contract that a mirror's folder, S3 and HTTP backends share."""
 
 import gc
 import os

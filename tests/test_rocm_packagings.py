@@ -1,13 +1,13 @@
-"""Slim, split, per-family and flat indexes; the `rocm` sdist; Triton; arch evidence in locks."""
+"""The ways in which torch and the ROCm SDK are published: slim, split, per-family and flat."""
 
 import shutil
 
 import pytest
 
 from tests.support import builds
-from tests.support.builds import days, fat, rocm_sdist, slim, split, tag, torch, triton
+from tests.support.builds import days, fat, rocm_sdist, slim, split, tag, torch
 from tests.support.user import TRIO
-from tests.support.wheels import gpu_library, sdist, split_library, wheel
+from tests.support.wheels import wheel
 
 SLIM = {"rocm": "7.14"}
 AMD = {"rocm": "10.1", "index": "amd-nightly"}
@@ -46,66 +46,11 @@ def test_several_archs_or_all(user, upstream):
     )
 
 
-def test_umask_and_time_zone_do_not_reach_the_lock(new_user, upstream):
-    slim(upstream, ["20260901"])
-    first, second = new_user().settings(**SLIM), new_user().settings(**SLIM)
-    first("lock", umask=0o022)
-    second("lock", umask=0o077, env={"TZ": "Asia/Tokyo"})
-    assert first.lock_bytes() == second.lock_bytes()
-    assert first.mirrored("rocm-*.whl").read_bytes() == second.mirrored("rocm-*.whl").read_bytes()
-
-
-def test_rocm_is_built_once_and_can_be_built_again(user, new_user, upstream):
-    slim(upstream, ["20260901"], pythons=("3.11", "3.12"))
-    assert user.settings(**SLIM, python=["3.11", "3.12"])("lock").stderr.count("building rocm") == 1
-    other = new_user().checks_out(user)
-    assert "building rocm" in other("fetch").stderr
-    assert other.mirrored("rocm-*.whl").read_bytes() == user.mirrored("rocm-*.whl").read_bytes()
-
-
-def test_build_tools_move_only_on_upgrade(user, upstream):
-    slim(upstream, ["20260901"])
-    user.settings(**SLIM)("lock")
-    slim(upstream, ["20260902"])
-    upstream.pypi.add(builds.backend("2.0"))
-    for flags, version in ((["--night", "latest"], "1.0"), (["--upgrade"], "2.0")):
-        assert user.lock(*flags)["rocm"] == "7.14.0a20260902"
-        assert [tool["version"] for tool in user.facts("rocm")["build"]["tools"]] == [version]
-
-
 def test_a_night_that_lists_rocm_without_its_core(user, upstream):
     index = slim(upstream, days("2026-08-01", 3))
     index.delete("rocm_sdk_core.*0803")
     index.add(rocm_sdist("7.14.0a20260802", requires_itself=True))
     assert user.settings(**SLIM).lock()["rocm"] == "7.14.0a20260802"
-
-
-def test_an_sdist_needs_a_build_entry(user, upstream):
-    upstream.pypi.add(builds.backend(), builds.pure_sdist("legacy", "1.0", ["numpy"]))
-    builds.ordinary(upstream.pypi)
-    assert '[[tool.rocmlock.build]]\n  name = "legacy"' in user.settings(["legacy"]).fails("lock")
-    assert user.settings(["legacy"], build=[{"name": "legacy"}]).lock() == {
-        "legacy": "1.0",
-        "numpy": "2.1.3",
-    }
-    assert user.python("import legacy; print(legacy.BUILT)") == "True"
-
-
-def test_an_old_wheel_is_not_taken_in_silence(user, upstream):
-    upstream.pypi.add(
-        *(sdist(name, "2", {}) for name in ("ancient", "lapsed", "grammar")),
-        wheel("ancient", "0.3.dev8"),
-        wheel("lapsed", "1"),
-        wheel("config", "1"),
-        wheel("config", "2", ["grammar"]),
-        wheel("modern", "1"),
-        wheel("modern", "2", tag=tag(platform="manylinux_2_35_x86_64")),
-    )
-    assert "ancient 2 has no wheel, only an sdist" in user.settings(["ancient"]).fails("lock")
-    stderr = user.settings(["lapsed", "config", "modern"])("lock").stderr
-    assert "took lapsed 1, since 2 has no wheel, only an sdist" in stderr
-    assert "took config 1, since config 2 requires grammar" in stderr
-    assert "took modern 1, since 2 has no wheel for this Python and platform" in stderr
 
 
 def test_the_sdk_follows_torch_and_not_the_cut_off(user, upstream):
@@ -121,22 +66,6 @@ def test_a_released_sdk_beats_its_alphas(user, upstream):
     builds.sdk(index, "7.14.0"), builds.sdk(index, "7.14.0a20260601")
     index.add(torch("2.14.0+rocm7.14", ["rocm[libraries]==7.14.*"]))
     assert user.settings(["torch"], **SLIM, index="pytorch-stable").lock()["rocm"] == "7.14.0"
-
-
-def test_an_images_triton_and_companions_beside_a_locked_torch(user, nightly):
-    provided = ["triton==3.0.0", "torchvision", "python-debian===0.1.43ubuntu1"]
-    stderr = user.settings(["torch"], provided=provided)("lock").stderr
-    assert "`provided` will make `pip check` fail" in stderr and "the image's torchvision" in stderr
-    assert "sets triton<3" in user.settings(["torch"], constraints=["triton<3"]).fails("lock")
-
-
-def test_a_failed_build_shows_its_log_and_cannot_escape(user, upstream):
-    files = {"pyproject.toml": builds.PYPROJECT, "recipe.py": "raise SystemExit('no luck')"}
-    upstream.pypi.add(
-        builds.backend(), sdist("a", "1", files), sdist("b", "1", files | {"../../../out": ""})
-    )
-    assert "no luck" in user.settings(["a"], build=[{"name": "a"}]).fails("lock")
-    assert "outside the destination" in user.settings(["b"], build=[{"name": "b"}]).fails("lock")
 
 
 @pytest.mark.parametrize(
@@ -238,70 +167,3 @@ def test_a_direct_url(user, upstream):
     user("lock")
     assert user.lock_bytes() == before
     assert "has no torch for ROCm 6.3" in user.settings([url], rocm="6.3").fails("lock")
-
-
-def test_rocblas_files_are_no_evidence(user, upstream, snapshot):
-    more = {
-        "torch/lib/rocblas/library/TensileLibrary_gfx1010.dat": "",
-        "torch/lib/librocblas.so": gpu_library(["gfx1010"]),
-    }
-    upstream.pytorch("6.2").add(torch("2.6.0.dev20241113+rocm6.2", more=more))
-    snapshot("error-arch", user.settings(["torch"], arch="RX 5700 XT").fails("lock"))
-    user.settings(["torch"], arch="gfx1010", allow_missing_arch=["torch"])("lock")
-    assert user.facts("torch")["archs"] == {"gfx1010": "missing"}
-
-
-def test_partial_unknown_and_a_split_torch_without_its_packs(user, upstream):
-    both = {"a/one.so": gpu_library(["gfx942"]), "a/two.so": gpu_library(["gfx90a"])}
-    upstream.pypi.add(
-        wheel("a", "1", files=both), wheel("b", "1", files={"b/x.so": gpu_library()[:300]})
-    )
-    stderr = user.settings(["a", "b"])("lock").stderr
-    assert "only some GPU libraries of a 1 have code for gfx942" in stderr
-    assert "b 1: cannot read b/x.so" in stderr
-    assert [user.facts(name)["archs"]["gfx942"] for name in "ab"] == ["partial", "unknown"]
-    upstream.pytorch("6.2").add(torch("2.6.0+rocm6.2", library=split_library()))
-    assert "it has no device wheel" in user.settings(["torch"]).fails("lock")
-
-
-def test_one_triton_and_it_is_torchs(user, upstream):
-    index = slim(upstream, ["20260901"])
-    index.add(triton("pytorch-triton-rocm", "3.9.0"))
-    upstream.pypi.add(
-        wheel("kernels", "1", ["triton>=3"]),
-        wheel("kernels", "2", ["triton>=3.9"]),
-        triton("triton", "3.9.0"),
-    )
-    pins = user.settings(["kernels", "torch"], **SLIM).lock()
-    assert {n: v for n, v in pins.items() if "triton" in n} == dict.fromkeys(
-        ["triton", "triton-rocm"], "3.8.0+git96316ce5"
-    )
-    assert pins["kernels"] == "1"
-    assert user.python("import triton; print(triton.NAME)") == "triton-rocm"
-
-
-def test_a_provided_torch_brings_its_triton(user, nightly, upstream):
-    upstream.pypi.add(wheel("kernels", "1", ["triton", "torch"]))
-    stderr = user.settings(["kernels", "torchaudio"], provided=["torch"])("lock").stderr
-    assert sorted(user.pins()) == ["kernels", "torchaudio"]
-    assert "triton" not in (user.lock_folder() / "remove.txt").read_text()
-    assert "requires torch==2.6.0.dev20241122; give the image's version" in stderr
-
-
-def test_the_alias_always_has_a_local_label(user, upstream):
-    upstream.pytorch("7.2", "").add(
-        torch("2.12.0+rocm7.2", ["triton-rocm~=3.8.0"]), triton("triton-rocm", "3.8.0")
-    )
-    assert (
-        user.settings(["torch"], rocm="7.2", index="pytorch-stable").lock()["triton"]
-        == "3.8.0+rocm"
-    )
-
-
-def test_wheels_that_overwrite_each_other(user, upstream):
-    for name, content in (("cv-a", "1"), ("cv-b", "2")):
-        upstream.pypi.add(wheel(name, "1", files={"cv2/__init__.py": content, "cv2/same.py": ""}))
-    assert (
-        "cv-a and cv-b overwrite each other's cv2/__init__.py\n"
-        in user.settings(["cv-a", "cv-b"])("lock").stderr
-    )

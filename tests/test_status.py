@@ -1,0 +1,45 @@
+"""`status`: how a lock stands with the settings, the mirror and the index."""
+
+from datetime import UTC, datetime
+
+from tests.support.builds import fat, split
+
+
+def on(day):
+    return {"TEST_NOW": str(datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp())}
+
+
+def test_status(user, nightly, upstream, snapshot):
+    user.settings(arch=["gfx942", "gfx950"])("lock", "--night", "20241113")
+    nightly.unlist("2024111[1-8]")
+    [first, _] = user.json("status", "--check", env=on("2024-11-23"))["targets"]
+    assert (first["age_days"], first["unlisted"], first["frozen"]) == (
+        10,
+        ["torch", "torchvision"],
+        False,
+    )
+
+    upstream.pytorch("6.1"), upstream.pytorch("6.2.4")
+    user.mirrored("numpy*").unlink()
+    user.settings(arch=["gfx942", "gfx90a"])
+    snapshot("status", user("status", "--check", env=on("2025-01-15"), status=1).stdout)
+    upstream.log.clear()
+    assert user.json("status", "--offline")["targets"][0]["listed"] is None and upstream.log == []
+
+
+def test_successors_come_in_version_order(user, upstream):
+    fat(upstream, ["20260810"], "7.2")
+    for rocm in ("10.1", "7.1", "10.0", "7.14"):
+        upstream.pytorch(rocm)
+    user.settings(rocm="7.2")("lock")
+    assert user.json("status", env=on("2026-10-20"))["targets"][0]["successors"] == [
+        "rocm7.14",
+        "rocm10.0",
+        "rocm10.1",
+    ]
+
+
+def test_a_rocm_version_that_stopped_on_a_shared_index(user, upstream):
+    split(upstream, ["10.1.0a20260901", "10.2.0a20261019"], lines=[13])
+    user.settings(["torch"], rocm="10.1", index="amd-nightly")("lock")
+    assert user.json("status", env=on("2026-10-20"))["targets"][0]["successors"] == ["rocm10.2"]
