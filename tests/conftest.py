@@ -1,6 +1,8 @@
 import itertools
 import os
 import shutil
+import signal
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -21,6 +23,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure():
+    # A shell starts a background job with SIGINT ignored. Children inherit an ignored signal, so
+    # no test could interrupt them, whereas a handled one goes back to its default in a child.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    # Children have sessions of their own, so a terminated run must unwind in order to end them.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
 @pytest.fixture
 def upstream():
     server = Upstream()
@@ -32,7 +42,10 @@ def upstream():
 def new_user(tmp_path, upstream):
     """Each call gives someone on another machine."""
     numbers = itertools.count()
-    return lambda: User(tmp_path / f"home{next(numbers)}", upstream)
+    with ExitStack() as users:
+        yield lambda: users.enter_context(
+            closing(User(tmp_path / f"home{next(numbers)}", upstream))
+        )
 
 
 @pytest.fixture

@@ -194,7 +194,7 @@ def test_init_keeps_the_rest_of_the_file(user):
 
 def test_on_a_terminal_init_asks_again_and_lock_shows_bars(user, upstream):
     def on_a_terminal(command, typed):
-        return user.sh("script", "-qec", command, "/dev/null", stdin=None, input=typed).stdout
+        return user.sh("script", "-qec", command, "/dev/null", input=typed).stdout
 
     assert "did you mean `MI300X`" in on_a_terminal("rocmlock init a", "7.2\nMI300\nMI300X\n3.11\n")
     upstream.pypi.add(wheel("a", "1", padding=99_000))

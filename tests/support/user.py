@@ -10,6 +10,7 @@ from pathlib import Path
 
 import tomlkit
 
+from tests.support.processes import ProcessTree
 from tests.support.tools import BUILDAH
 
 BIN = Path(sys.executable).parent
@@ -24,6 +25,7 @@ class User:
         self.root, self.mirror = home / "project", home / "mirror"
         self.root.mkdir(parents=True)
         self.prefix = []
+        self._started = []
         self.program = str(BIN / "rocmlock")
         self.env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
             "HOME": str(home),
@@ -66,15 +68,20 @@ class User:
     def read(self, name):
         return (self.root / name).read_text()
 
-    def sh(self, *command, status=0, env=None, **options):
-        done = subprocess.run(
+    def sh(self, *command, status=0, env=None, input=None, **options):
+        stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
+        with ProcessTree(
             [*self.prefix, *map(str, command)],
             cwd=self.root,
             env=self.env | (env or {}),
-            capture_output=True,
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             text=True,
-            **{"stdin": subprocess.DEVNULL} | options,
-        )
+            **options,
+        ) as process:
+            stdout, stderr = process.communicate(input)
+        done = subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
         assert status is None or done.returncode == status, done.stdout + done.stderr
         return done
 
@@ -86,9 +93,18 @@ class User:
     def start(self, *arguments, env=None):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         command = [self.program, *map(str, arguments)]
-        return subprocess.Popen(
+        process = ProcessTree(
             command, cwd=self.root, env=self.env | (env or {}), text=True, **pipes
         )
+        self._started.append(process)
+        return process
+
+    def close(self):
+        """Kill whatever `start` began and nobody waited for."""
+        for process in self._started:
+            if process.returncode is None:
+                with process:
+                    process.kill_all()
 
     def fails(self, *arguments, status=1, **options):
         """The one error that the command ends with."""
