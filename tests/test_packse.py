@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 from rocmlock.resolve.explain import Unsatisfiable
+from tests.support import tools
 from tests.support.memory import MemoryCatalogue
 
 FOLDER = os.environ.get("ROCMLOCK_TESTS_PACKSE")
+PATHS = sorted(Path(FOLDER).glob("*/*.toml")) if FOLDER else []
 SDIST = "a lock holds wheels only; an sdist needs a [[build]] entry"
 PEP_440 = "PEP 440 admits a pre-release when nothing else satisfies; uv wants an opt-in"
 DIFFERENCES = {
@@ -29,12 +31,24 @@ DIFFERENCES = {
 }
 
 
+def expected_difference(path):
+    """An xfail that only the opposite verdict satisfies, and no crash or timeout."""
+    if tomllib.loads(path.read_text())["expected"]["satisfiable"]:
+        raises = Unsatisfiable
+    else:
+        raises = pytest.RaisesExc(pytest.fail.Exception, match="DID NOT RAISE")
+    return pytest.mark.xfail(reason=DIFFERENCES[path.stem], raises=raises, strict=True)
+
+
 def scenarios():
-    for path in sorted(Path(FOLDER).glob("*/*.toml")) if FOLDER else ():
-        reason = DIFFERENCES.get(path.stem)
-        yield pytest.param(
-            path, id=path.stem, marks=[pytest.mark.xfail(reason=reason)] * bool(reason)
-        )
+    for path in PATHS:
+        marks = [expected_difference(path)] if path.stem in DIFFERENCES else []
+        yield pytest.param(path, id=path.stem, marks=marks)
+
+
+def test_the_suite_is_there_and_has_every_listed_difference():
+    tools.need(PATHS, "packse's scenarios in ROCMLOCK_TESTS_PACKSE", see="docs/architecture.md")
+    assert DIFFERENCES.keys() <= {path.stem for path in PATHS}
 
 
 @pytest.mark.parametrize("path", list(scenarios()))

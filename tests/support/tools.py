@@ -26,10 +26,11 @@ BUILDAH = [
 KEYS = {"AWS_ACCESS_KEY_ID": "testkey", "AWS_SECRET_ACCESS_KEY": "testsecret123"}
 
 
-def need(present, what):
+def need(present, what, see="tests/install-tools"):
+    """Skip the test unless `present`. Under `.ci/run`, fail it instead."""
     if not present:
         stop = pytest.fail if os.environ.get("ROCMLOCK_TESTS_NO_SKIP") else pytest.skip
-        stop(f"needs {what}; see tests/install-tools")
+        stop(f"needs {what}; see {see}")
 
 
 def python(version):
