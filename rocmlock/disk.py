@@ -4,12 +4,14 @@ import fcntl
 import hashlib
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from rocmlock import limits
 from rocmlock.errors import Error, UsageError
+from rocmlock.progress import Reporter
 
 TEMPORARY = ".tmp-"
 
@@ -91,3 +93,15 @@ def exclusive(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterato
         yield
     finally:
         os.close(descriptor)
+
+
+def taking_turns(path: Path, reporter: Reporter) -> AbstractContextManager[None]:
+    """Hold a project's lock file, and tell the user if another command has it."""
+    return exclusive(path, lambda: reporter.say("waiting for another rocmlock here"))
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yield a temporary folder, and remove it afterwards."""
+    with tempfile.TemporaryDirectory(prefix="rocmlock-") as folder:
+        yield Path(folder)

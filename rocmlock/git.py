@@ -1,8 +1,8 @@
 """Running git."""
 
-import os
 import re
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from rocmlock import urls
@@ -14,8 +14,13 @@ class GitError(Error):
 
 
 def git(
-    folder: Path, *arguments: str, stdin: str = "", hint: str = "run this inside a git repository"
+    folder: Path,
+    *arguments: str,
+    stdin: str = "",
+    environ: Mapping[str, str] | None = None,
+    hint: str = "run this inside a git repository",
 ) -> str:
+    """Run git in a folder and return its output. Raise GitError, with `hint`, if it fails."""
     try:
         done = subprocess.run(
             ["git", "-C", str(folder), *arguments],
@@ -23,7 +28,7 @@ def git(
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            env={**os.environ, "GIT_TERMINAL_PROMPT": "0"},
+            env=environ,
         )
     except FileNotFoundError:
         raise GitError("git is not installed", hint="install git") from None

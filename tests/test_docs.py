@@ -7,7 +7,7 @@ import click
 import pytest
 
 from rocmlock.cli import group
-from rocmlock.settings.matrix import TARGET_KEYS
+from rocmlock.project.matrix import TARGET_KEYS
 from tests.support import builds, tools
 from tests.support.dockerfiles import BROKEN
 from tests.support.hip_extension import configure

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocmlock.wheel.evidence import Library, verdict
-from rocmlock.wheel.scan import scan
+from rocmlock.rocm.gpu_code.evidence import Library, verdict
+from rocmlock.rocm.gpu_code.scan import scan
 from tests.support.wheels import bundle, elf, elf_ends, gpu_library, wheel
 
 KERNEL = 'extern "C" __attribute__((global)) void kernel() {}\n'

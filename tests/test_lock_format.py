@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.pylock import Pylock
 
-from rocmlock.lockfile import pylock
-from rocmlock.lockfile.lock import Asked, Build, Lock, Package
-from rocmlock.wheel.files import Artifact
+from rocmlock.lockfile import formats
+from rocmlock.lockfile.lock import BuildInputs, Lock, LockInputs, Package
+from rocmlock.wheel.artifact import Artifact
 
 
 @st.composite
@@ -23,7 +23,7 @@ def locks(draw):
             size=draw(st.integers(0, 2**40)),
             source=draw(st.text()),
         )
-        build = Build(
+        build = BuildInputs(
             key="0" * 64,
             source=file,
             tools=(file,),
@@ -33,7 +33,7 @@ def locks(draw):
             file=file, rocm=draw(st.booleans()), build=draw(st.sampled_from([None, build]))
         )
 
-    asked = Asked(
+    inputs = LockInputs(
         rocm="6.2",
         archs=("gfx942",),
         python="3.12",
@@ -42,13 +42,14 @@ def locks(draw):
     )
     return Lock(
         target="t",
-        asked=asked,
+        format=1,
+        inputs=inputs,
         packages=tuple(map(package, sorted(draw(st.sets(st.sampled_from("abc")))))),
     )
 
 
 @given(locks())
 def test_a_lock_is_valid_pep_751_and_survives_a_round_trip(lock):
-    text = pylock.render(lock)
+    text = formats.render(lock)
     Pylock.from_dict(tomllib.loads(text))
-    assert pylock.parse(text, "lock") == lock
+    assert formats.parse(text, "lock") == lock

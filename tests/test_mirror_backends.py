@@ -10,13 +10,13 @@ from types import SimpleNamespace
 import pytest
 
 from rocmlock.mirror import layout
+from rocmlock.mirror.backends.base import Missing, ReadOnly, read
+from rocmlock.mirror.backends.folder import FolderBackend
+from rocmlock.mirror.backends.s3 import S3Backend
+from rocmlock.mirror.backends.web import WebBackend
 from rocmlock.mirror.cache import Cache
-from rocmlock.mirror.folder import FolderStore
 from rocmlock.mirror.mirror import Mirror
-from rocmlock.mirror.s3 import S3Store
 from rocmlock.mirror.server import MirrorServer
-from rocmlock.mirror.store import Missing, ReadOnly, read
-from rocmlock.mirror.web import WebStore
 from rocmlock.net.client import Client
 from rocmlock.threads import gather
 
@@ -30,14 +30,14 @@ def bucket(minio, monkeypatch):
     for name, value in minio.env.items():
         monkeypatch.setenv(name, value)
     name = minio.bucket()
-    with closing(S3Store(f"s3://{name}/team/rocm/")) as store:
+    with closing(S3Backend(f"s3://{name}/team/rocm/", os.environ)) as store:
         yield name, store
 
 
 @pytest.fixture(params=["folder", "s3"])
 def store(request, tmp_path):
     return (
-        FolderStore(tmp_path / "store")
+        FolderBackend(tmp_path / "store")
         if request.param == "folder"
         else request.getfixturevalue("bucket")[1]
     )
@@ -49,11 +49,13 @@ def reader(request, store, tmp_path):
         yield store
         return
     store.write(layout.MARKER, b'{"format": 1}')
-    with MirrorServer(Mirror(store, Cache(tmp_path), QUIET), "127.0.0.1", 0, QUIET) as server:
+    with MirrorServer(
+        Mirror(store, Cache(tmp_path, limit=0), QUIET), "127.0.0.1", 0, QUIET
+    ) as server:
         server.daemon_threads = True
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        client = Client()
-        yield WebStore(server.url, client)
+        client = Client(os.environ)
+        yield WebBackend(server.url, client)
         client.close()
         server.shutdown()
 
@@ -99,8 +101,8 @@ def test_a_large_upload(store, tmp_path):
 
 
 def test_http_refuses_writes():
-    with closing(Client()) as client, pytest.raises(ReadOnly):
-        WebStore("http://127.0.0.1:9/", client).write(KEY, b"")
+    with closing(Client(os.environ)) as client, pytest.raises(ReadOnly):
+        WebBackend("http://127.0.0.1:9/", client).write(KEY, b"")
 
 
 # s3transfer leaves the file of a failed upload to the garbage collector.

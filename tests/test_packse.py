@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from rocmlock.resolve.explain import Unsatisfiable
+from rocmlock.resolver.explain import Unsatisfiable
 from tests.support import tools
-from tests.support.memory import MemoryCatalogue
+from tests.support.memory import MemoryProvider
 
 FOLDER = os.environ.get("ROCMLOCK_TESTS_PACKSE")
 PATHS = sorted(Path(FOLDER).glob("*/*.toml")) if FOLDER else []
@@ -53,7 +53,7 @@ def test_the_suite_is_there_and_has_every_listed_difference():
 
 @pytest.mark.parametrize("path", list(scenarios()))
 def test_scenario(path):
-    scenario, catalogue = tomllib.loads(path.read_text()), MemoryCatalogue()
+    scenario, provider = tomllib.loads(path.read_text()), MemoryProvider()
     for name, package in scenario.get("packages", {}).items():
         for version, facts in package["versions"].items():
             extras = facts.get("extras", {})
@@ -62,7 +62,7 @@ def test_scenario(path):
             ]
             tags = facts.get("wheel_tags", ["py3-none-any"]) * facts.get("wheel", True)
             for suffix in [f"-{tag}.whl" for tag in tags] + [".tar.gz"] * facts.get("sdist", True):
-                catalogue.add(
+                provider.add(
                     name,
                     version,
                     requires,
@@ -76,9 +76,9 @@ def test_scenario(path):
     )
     expected = scenario["expected"]
     if expected["satisfiable"]:
-        pins = catalogue.solve(scenario["root"]["requires"], python)
+        pins = provider.solve(scenario["root"]["requires"], python)
         assert pins == expected.get("packages", pins) and pins
     else:
         with pytest.raises(Unsatisfiable) as raised:
-            catalogue.solve(scenario["root"]["requires"], python)
+            provider.solve(scenario["root"]["requires"], python)
         assert len(raised.value.facts) <= 10 and raised.value.hint

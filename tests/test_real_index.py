@@ -29,7 +29,7 @@ CERTIFICATES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "HTTPS_PROXY"
 
 @pytest.fixture(scope="module")
 def real():
-    url = pip_index_url()
+    url = pip_index_url(os.environ)
     passed_on = {name: os.environ[name] for name in CERTIFICATES if name in os.environ}
     return passed_on | {"TEST_MAY_REACH_PYPI": "1", "PIP_INDEX_URL": url, "UV_DEFAULT_INDEX": url}
 

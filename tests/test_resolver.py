@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
-from rocmlock.resolve.explain import Unsatisfiable
+from rocmlock.resolver.explain import Unsatisfiable
 from tests.support.builds import days
-from tests.support.memory import MemoryCatalogue
+from tests.support.memory import MemoryProvider
 
 needs = st.lists(
     st.tuples(st.sampled_from("abcd"), st.sampled_from(["", "==1", "==2", ">=2", "<3", "!=2"])).map(
@@ -29,11 +29,11 @@ def test_the_solver_agrees_with_brute_force(universe, roots):
         asked = [*roots, *(need for pin in pins.items() for need in universe[pin])]
         return all(r.name in pins and pins[r.name] in r.specifier for r in map(Requirement, asked))
 
-    catalogue = MemoryCatalogue()
+    provider = MemoryProvider()
     for (name, version), requires in universe.items():
-        catalogue.add(name, version, requires)
+        provider.add(name, version, requires)
     try:
-        assert is_solution(catalogue.solve(roots))
+        assert is_solution(provider.solve(roots))
     except Unsatisfiable:
         choices = [[None, *(pin for pin in universe if pin[0] == name)] for name in "abcd"]
         assert not any(
@@ -42,13 +42,13 @@ def test_the_solver_agrees_with_brute_force(universe, roots):
 
 
 def trio(present):
-    catalogue = MemoryCatalogue()
+    provider = MemoryProvider()
     for name, its_nights in present.items():
         for night in its_nights:
-            catalogue.add(
+            provider.add(
                 name, f"2.6.0.dev{night}+rocm6.2", [f"torch==2.6.0.dev{night}"] * (name != "torch")
             )
-    return catalogue
+    return provider
 
 
 @given(
@@ -73,7 +73,7 @@ def test_metadata_reads_follow_the_lag_not_the_nights():
     counts = []
     for count in (60, 600):
         every = days("2024-01-01", count)
-        catalogue = trio({"torch": every, "torchvision": every, "torchaudio": every[:-20]})
-        catalogue.solve(["torch", "torchvision", "torchaudio"])
-        counts.append(len(catalogue.read))
+        provider = trio({"torch": every, "torchvision": every, "torchaudio": every[:-20]})
+        provider.solve(["torch", "torchvision", "torchaudio"])
+        counts.append(len(provider.read))
     assert counts[0] == counts[1] <= 25

@@ -5,10 +5,10 @@ import tomllib
 import pytest
 
 from rocmlock.errors import UsageError
-from rocmlock.lockfile.lock import Asked
+from rocmlock.lockfile.lock import LockInputs
+from rocmlock.project.document import find_settings
+from rocmlock.project.project import Project
 from rocmlock.rocm.host import host_archs, host_rocm
-from rocmlock.settings.document import find_settings
-from rocmlock.settings.project import Project
 from tests.support.wheels import wheel
 
 CLEAN = {"requirements": '["torch"]', "rocm": '"6.2"', "arch": '"gfx942"', "python": '"3.10"'}
@@ -27,7 +27,7 @@ def load(tmp_path):
 
 
 def asked(project):
-    return [(target.name, Asked.of(target)) for target in project.targets]
+    return [(target.name, LockInputs.of(target)) for target in project.targets]
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ import click
 
 from rocmlock.cli import options
 from rocmlock.cli.output import print_json, print_wrapped
-from rocmlock.operations.bisect import Bisection
-from rocmlock.operations.check import current_lock
+from rocmlock.environment.installer import Installer
+from rocmlock.lockfile.staleness import current_lock
+from rocmlock.operations.bisect import NightTester, bisect, without_native_builds
 
 
 @click.command("bisect", cls=options.WithCommand)
@@ -41,10 +42,23 @@ def command(
     As with `git bisect run`, exit status 0 is good, 125 skips the night, any other up to 127 is
     bad, and a higher one stops. locks/ is left alone.
     """
-    session = options.open_session(mirror, offline)
-    chosen = session.project.select_one(target)
-    bisection = Bisection(session, chosen, current_lock(session.project, chosen), command, build)
-    outcome = bisection.run(good, bad, restart=restart)
+    app = options.open_app(mirror, offline)
+    project = app.project()
+    chosen = project.select_one(target)
+    tester = NightTester(
+        lock=current_lock(project, chosen),
+        target=chosen if build else without_native_builds(chosen, app.reporter),
+        command=command,
+        may_compile=build,
+        work=project.work_folder(chosen) / "bisect",
+        environ=app.environ,
+        relock=app.relock,
+        mirror=app.mirror(),
+        open_files=app.locked_files,
+        installer=Installer(app.environ, app.reporter),
+        reporter=app.reporter,
+    )
+    outcome = bisect(tester, good, bad, app.listing_provider, restart=restart)
     before, after = outcome.last_good, outcome.first_bad
     commits = f"{before.commit}..{after.commit}" if before.commit and after.commit else None
     if as_json:

@@ -23,18 +23,18 @@ def command() -> None:
 @options.mirror
 def create(file: Path, targets: tuple[str, ...], offline: bool, mirror: str | None) -> None:
     """Write one tar with the locks and all that they need. `-` is stdout."""
-    session = options.open_session(mirror, offline)
-    selected = session.project.select(targets)
+    app = options.open_app(mirror, offline)
+    selected = app.project().select(targets)
     if str(file) == "-":
         if sys.stdout.isatty():
             raise click.UsageError("stdout is a terminal; name a file, or redirect it")
-        bundle.create(session, selected, sys.stdout.buffer)
+        bundle.create(app.project(), selected, sys.stdout.buffer, app.locked_files, app.reporter)
         return
     if file.is_file() and file.stat().st_size and not tarfile.is_tarfile(file):
         raise click.UsageError(f"{file} exists and is not a bundle; name another file")
     with disk.draft_of(file.absolute()) as draft:
         with draft.open("wb") as stream:
-            bundle.create(session, selected, stream)
+            bundle.create(app.project(), selected, stream, app.locked_files, app.reporter)
         disk.flush(draft)
         draft.replace(file)
     click.echo(f"wrote {file} ({format_size(file.stat().st_size)})")
@@ -45,8 +45,8 @@ def create(file: Path, targets: tuple[str, ...], offline: bool, mirror: str | No
 @options.mirror
 def import_(file: str, mirror: str | None) -> None:
     """Check a bundle, mirror it, and write its locks. `-` is stdin."""
-    session = options.open_session(mirror)
+    app = options.open_app(mirror)
     with click.open_file(file, "rb") as stream:
-        print_changes(bundle.import_(session, stream))
-    if not session.project_if_any:
-        session.reporter.warn("there are no settings here, so the locks are only in the mirror")
+        print_changes(bundle.import_(app.project_if_any(), stream, app.mirror(), app.reporter))
+    if not app.project_if_any():
+        app.reporter.warn("there are no settings here, so the locks are only in the mirror")

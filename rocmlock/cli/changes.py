@@ -9,7 +9,7 @@ from rocmlock.cli.output import WIDTH, print_json, print_table
 from rocmlock.lockfile.diff import Change, Diff
 from rocmlock.lockfile.lock import Lock
 from rocmlock.progress import format_size, plural
-from rocmlock.wheel.files import Artifact
+from rocmlock.wheel.artifact import Artifact
 
 
 def _headline(diff: Diff) -> str:

@@ -12,7 +12,7 @@ def command(ref: str, markdown: bool, as_json: bool) -> None:
     """Show how the locks differ from those at a git ref (HEAD)."""
     if markdown and as_json:
         raise click.UsageError("choose --markdown or --json")
-    diffs = diff(options.open_session().project, ref)
+    diffs = diff(options.open_app().project(), ref)
     if as_json:
         changes.print_changes_json(diffs)
     elif markdown:

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from rocmlock.cli import options
-from rocmlock.docker.lines import Style, install_lines
+from rocmlock.docker.emit.lines import Style, install_lines
 from rocmlock.operations import dockerfile
 
 
@@ -36,8 +36,8 @@ def command(
     """Print the Dockerfile lines that install a lock."""
     if check and not file:
         raise click.UsageError("--check needs --update FILE")
-    session = options.open_session()
-    project = session.project
+    app = options.open_app()
+    project = app.project()
     chosen = project.targets[0] if matrix and not target else project.select_one(target)
     style = Style(
         installer=installer,
@@ -49,8 +49,8 @@ def command(
     if not file:
         click.echo("\n".join(install_lines(chosen.name, style)))
     elif check:
-        dockerfile.check(file, chosen.name, style, session.reporter)
-        session.reporter.say(f"{file} is up to date")
+        dockerfile.check(file, app.cwd, chosen.name, style, app.reporter)
+        app.reporter.say(f"{file} is up to date")
     else:
-        changed = dockerfile.update(file, chosen.name, style)
-        session.reporter.say(f"updated {file}" if changed else f"{file} is up to date")
+        changed = dockerfile.update(file, app.cwd, chosen.name, style)
+        app.reporter.say(f"updated {file}" if changed else f"{file} is up to date")

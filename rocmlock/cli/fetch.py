@@ -2,7 +2,7 @@ import click
 
 from rocmlock.cli import options
 from rocmlock.cli.output import shown
-from rocmlock.operations.check import current_lock
+from rocmlock.lockfile.staleness import current_lock
 from rocmlock.operations.fetch import fetch
 
 
@@ -15,8 +15,9 @@ def command(targets: tuple[str, ...], offline: bool, mirror: str | None) -> None
 
     Prints each folder. Wheels come from the mirror, else from upstream.
     """
-    session = options.open_session(mirror, offline)
-    project = session.project
+    app = options.open_app(mirror, offline)
+    project = app.project()
     for target in project.select(targets):
         lock = current_lock(project, target)
-        click.echo(shown(fetch(session, target, lock, project.work_folder(target))))
+        wheels = fetch(target, lock, project.work_folder(target), app.locked_files, app.reporter)
+        click.echo(shown(wheels.path))

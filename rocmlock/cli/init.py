@@ -10,8 +10,8 @@ from rocmlock.cli.terminal import show_error
 from rocmlock.errors import UsageError
 from rocmlock.operations.init import existing_keys, init
 from rocmlock.progress import Reporter
-from rocmlock.rocm import gpus, host, routing
-from rocmlock.settings import values as parse
+from rocmlock.project import values as parse
+from rocmlock.rocm import gpus, host, packages
 
 _EXAMPLES = {"rocm": "7.2", "arch": "gfx942", "python": "3.12", "index": "pytorch-nightly"}
 _LISTS = ("requirements", "constraints", "provided")
@@ -50,7 +50,7 @@ def command(
     """
     if (build_arg or stage) and not source:
         raise click.UsageError("--build-arg and --stage need --from")
-    reporter, folder = options.open_session().reporter, Path.cwd()
+    reporter, folder = options.open_app().reporter, Path.cwd()
     flags = {"rocm": rocm, "arch": arch, "python": python, "index": [index], "mirror": [mirror]}
     given = {key: [_tidy(key, text) for text in texts if text] for key, texts in flags.items()}
     values = {
@@ -68,7 +68,7 @@ def command(
         hint = "name them as arguments, or choose another stage with --stage"
         raise UsageError(f"found no requirements in {source}", hint=hint)
     if "requirements" not in known:
-        values = {"requirements": list(routing.FRAMEWORKS), **values}
+        values = {"requirements": list(packages.FRAMEWORKS), **values}
     values |= _ask([key for key in needed if key not in known], reporter, use_host=not source)
     project = init(folder, {k: v if k in _LISTS or v[1:] else v[0] for k, v in values.items()})
     for unlisted in {
@@ -97,13 +97,13 @@ def _adopt(
     given: dict[str, list[str]],
     reporter: Reporter,
 ) -> tuple[dict[str, list[str]], bool]:
-    from rocmlock.operations.adopt import adopt
+    from rocmlock.docker.importer.importer import adopt
 
     pairs = (argument.partition("=") for argument in build_args)
     arguments = {
         k: v if equals else os.environ[k] for k, equals, v in pairs if equals or k in os.environ
     }
-    adoption = adopt(source, arguments, stage, next(iter(given.get("rocm", ())), None))
+    adoption = adopt(source, Path.cwd(), arguments, stage, next(iter(given.get("rocm", ())), None))
     overridden = {*given, *["find-links"] * ("index" in given)}
     found = {key: facts for key, facts in adoption.found.items() if key not in overridden}
     for key, facts in found.items():

@@ -5,8 +5,8 @@ import click
 from rocmlock.cli import options
 from rocmlock.cli.output import print_json, print_wrapped
 from rocmlock.operations.inspect import inspect
-from rocmlock.settings.values import archs as parse_archs
-from rocmlock.wheel.evidence import Library, archs_in, verdict
+from rocmlock.project.values import archs as parse_archs
+from rocmlock.rocm.gpu_code.evidence import Library, archs_in, verdict
 
 
 @click.command("inspect")

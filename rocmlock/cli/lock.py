@@ -3,10 +3,10 @@ from datetime import date
 import click
 
 from rocmlock.cli import options
-from rocmlock.operations.check import check
-from rocmlock.operations.steps.moves import Moves
+from rocmlock.lockfile.staleness import check
 from rocmlock.progress import plural
-from rocmlock.settings.values import package_name
+from rocmlock.project.values import package_name
+from rocmlock.resolver.upgrades import UpgradePolicy
 
 
 @click.command("lock")
@@ -41,16 +41,32 @@ def command(
     """
     if check_only and (upgrade or upgrade_package or night or build or as_json):
         raise click.UsageError("--check changes nothing and prints no data, so it stands alone")
-    session = options.open_session(mirror, offline)
-    selected = session.project.select(targets)
+    app = options.open_app(mirror, offline)
+    selected = app.project().select(targets)
     if check_only:
-        check(session.project, selected)
-        session.reporter.say(f"{plural(len(selected), 'lock')} up to date")
+        check(app.project(), selected)
+        app.reporter.say(f"{plural(len(selected), 'lock')} up to date")
         return
 
     from rocmlock.cli.changes import print_changes, print_changes_json
     from rocmlock.operations.lock import lock
 
     upgraded = frozenset(package_name(name, "--upgrade-package") for name in upgrade_package)
-    moves = Moves(upgrade_all=upgrade, upgraded=upgraded, night=night, may_compile=build)
-    (print_changes_json if as_json else print_changes)(lock(session, selected, moves))
+    upgrades = UpgradePolicy(upgrade_all=upgrade, upgraded=upgraded, night=night, may_compile=build)
+    diffs = lock(
+        app.project(),
+        selected,
+        upgrades,
+        relock=app.relock,
+        mirror=app.mirror(),
+        open_files=app.locked_files,
+        reporter=app.reporter,
+    )
+    if app.has_default_mirror():
+        tell = app.reporter.warn if app.environ.get("CI") else app.reporter.say
+        tell(f"the mirror exists only on this machine, in {app.mirror().location}")
+        app.reporter.say("set `mirror` to a shared folder or s3://bucket/prefix to keep it safe")
+    if as_json:
+        print_changes_json(diffs)
+    else:
+        print_changes(diffs)

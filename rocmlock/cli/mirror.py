@@ -6,13 +6,12 @@ import click
 from rocmlock.cli import options
 from rocmlock.cli.output import print_json, print_table, print_wrapped
 from rocmlock.errors import Error
-from rocmlock.mirror.layout import Pin
+from rocmlock.mirror.copy import copy
+from rocmlock.mirror.inventory import MirroredLock, inventory
 from rocmlock.mirror.server import MirrorServer
 from rocmlock.operations import pin as pinning
-from rocmlock.operations.copy import copy
 from rocmlock.operations.gc import gc
-from rocmlock.operations.steps.inventory import MirroredLock, inventory
-from rocmlock.operations.verify import Verification
+from rocmlock.operations.verify import verify
 from rocmlock.progress import format_size, plural
 
 
@@ -42,7 +41,7 @@ def _facts(mirrored: MirroredLock) -> dict[str, object]:
 @options.as_json
 def list_(mirror: str | None, as_json: bool) -> None:
     """Show the locks, their sizes, and what each alone keeps alive."""
-    held = inventory(options.open_session(mirror).mirror)
+    held = inventory(options.open_app(mirror).mirror())
     alone, total, loose = held.held_alone(), held.size_of(set(held.files)), held.size_of(held.loose)
     if as_json:
         locks = [
@@ -76,10 +75,12 @@ def list_(mirror: str | None, as_json: bool) -> None:
 @options.offline
 @options.mirror
 @options.as_json
-def verify(others: tuple[str, ...], offline: bool, mirror: str | None, as_json: bool) -> None:
+def verify_(others: tuple[str, ...], offline: bool, mirror: str | None, as_json: bool) -> None:
     """Rehash everything; set damage aside and repair it."""
-    session = options.open_session(mirror, offline)
-    report = Verification(session, list(map(session.open_mirror, others))).run()
+    app = options.open_app(mirror, offline)
+    report = verify(
+        app.project_if_any(), app.store(), list(map(app.open_mirror, others)), app.locked_files
+    )
     if as_json:
         print_json(asdict(report))
     else:
@@ -97,8 +98,8 @@ def verify(others: tuple[str, ...], offline: bool, mirror: str | None, as_json: 
 @click.argument("destination")
 def copy_(source: str, destination: str) -> None:
     """Add to DESTINATION whatever SOURCE has and it lacks."""
-    session = options.open_session()
-    done = copy(session.open_mirror(source), session.open_mirror(destination))
+    app = options.open_app()
+    done = copy(app.open_mirror(source), app.open_mirror(destination))
     files = plural(done.files, "file")
     click.echo(f"copied {files} ({format_size(done.size)}) and {plural(done.locks, 'lock')}")
 
@@ -119,9 +120,14 @@ def pin(
     targets: tuple[str, ...], ids: tuple[str, ...], note: str, remove: bool, mirror: str | None
 ) -> None:
     """Keep the targets' current locks for good, whatever gc is told."""
-    session = options.open_session(mirror)
-    chosen = session.project.select(targets) if targets or not ids else []
-    for lock_id in pinning.pin(session, chosen, ids, None if remove else Pin(note)):
+    app = options.open_app(mirror)
+    prefixes = list(ids)
+    if targets or not ids:
+        project = app.project()
+        prefixes += pinning.publish_current_locks(
+            project, project.select(targets), app.mirror(), app.locked_files
+        )
+    for lock_id in pinning.set_pins(app.mirror(), prefixes, note, remove=remove):
         click.echo(f"{'unpinned' if remove else 'pinned'} {lock_id[:8]}")
 
 
@@ -147,13 +153,12 @@ def gc_(
     Always kept: pinned locks, the current ones, those at any git branch or tag, and those of other
     projects.
     """
-    plan = gc(options.open_session(mirror), keep_days, projects, delete=delete)
+    app = options.open_app(mirror)
+    plan = gc(app.project(), app.mirror(), keep_days, projects, delete=delete)
     size = sum(plan.files.values())
     if as_json:
         locks = [_facts(mirrored) | {"kept": why} for mirrored, why in plan.locks]
-        print_json(
-            {"deleted": delete, "locks": locks, "files": [f.key for f in plan.files], "size": size}
-        )
+        print_json({"deleted": delete, "locks": locks, "files": list(plan.files), "size": size})
         return
     rows = [
         [*_cells(mirrored), f"keep: {why}" if why else "delete"] for mirrored, why in plan.locks
@@ -175,10 +180,10 @@ def gc_(
 @options.mirror
 def serve(host: str, port: int, mirror: str | None) -> None:
     """Serve the mirror read-only over HTTP, and print its address."""
-    session = options.open_session(mirror)
-    session.mirror.require_existing()
-    with MirrorServer(session.mirror, host, port, session.reporter) as server:
-        session.reporter.say(f"serving {session.mirror.location}; Ctrl-C stops")
+    app = options.open_app(mirror)
+    app.mirror().require_existing()
+    with MirrorServer(app.mirror(), host, port, app.reporter) as server:
+        app.reporter.say(f"serving {app.mirror().location}; Ctrl-C stops")
         click.echo(server.url)
         try:
             server.serve_forever()

@@ -15,10 +15,10 @@ from rocmlock.operations.nights import Night, nights
 @options.as_json
 def command(target: str | None, offline: bool, mirror: str | None, as_json: bool) -> None:
     """Show which nights exist, in the index and in the mirror."""
-    session = options.open_session(mirror, offline)
-    chosen = session.project.select_one(target)
-    session.reporter.say(f"reading the nights of {chosen.name}")
-    found = nights(session, chosen, read_lock(session.project.locks / chosen.name))
+    app = options.open_app(mirror, offline)
+    chosen = app.project().select_one(target)
+    app.reporter.say(f"reading the nights of {chosen.name}")
+    found = nights(chosen, read_lock(app.project().locks / chosen.name), app.listing_provider)
     if as_json:
         print_json({"target": chosen.name, "nights": list(map(asdict, found))})
     else:

@@ -8,26 +8,26 @@ from typing import Any, TypeVar
 
 import click
 
+from rocmlock.cli.app import App
 from rocmlock.cli.terminal import Terminal
 from rocmlock.errors import Error
-from rocmlock.operations.session import Session
 from rocmlock.rocm.stamps import parse_night
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def open_session(mirror: str | None = None, offline: bool = False) -> Session:
-    """It closes when the command ends, however that happens."""
+def open_app(mirror: str | None = None, offline: bool = False) -> App:
+    """Return an App that closes when the command ends, however that happens."""
     terminal, context = Terminal(), click.get_current_context()
-    session = Session(terminal, mirror, offline)
+    app = App(terminal, mirror, offline)
     context.call_on_close(terminal.close)
-    context.call_on_close(session.close)
-    return session
+    context.call_on_close(app.close)
+    return app
 
 
 def _complete_target(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
     with suppress(Error):
-        return [t.name for t in Session(Terminal()).project.targets if t.name.startswith(start)]
+        return [t.name for t in App(Terminal()).project().targets if t.name.startswith(start)]
     return []
 
 

@@ -7,7 +7,6 @@ import click
 from rocmlock.cli import options
 from rocmlock.cli.sync import synced
 from rocmlock.errors import Error
-from rocmlock.operations.sync import Options, activated
 
 
 @click.command("run", cls=options.WithCommand)
@@ -16,15 +15,15 @@ from rocmlock.operations.sync import Options, activated
 @options.offline
 @options.mirror
 def command(
-    target: str | None, command: list[str], offline: bool, mirror: str | None, **environment: Any
+    target: str | None, command: list[str], offline: bool, mirror: str | None, **flags: Any
 ) -> None:
     """Sync, then run a command in the environment."""
-    session = options.open_session(mirror, offline)
-    venv = synced(session, target, Options(**environment))
-    session.close()
+    app = options.open_app(mirror, offline)
+    environment = synced(app, target, **flags)
+    app.close()
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would pass that on
     try:
-        os.execvpe(command[0], command, activated(venv))
+        os.execvpe(command[0], command, environment.activated(app.environ))
     except OSError as failure:
         cause = f"cannot run {command[0]}: {failure.strerror}"
         raise Error(cause, hint="check the command after `--`") from None

@@ -21,8 +21,11 @@ def command(
     targets: tuple[str, ...], check: bool, offline: bool, mirror: str | None, as_json: bool
 ) -> None:
     """Show how each lock stands with the settings, mirror and index."""
-    session = options.open_session(mirror, offline)
-    found = [status(session, target) for target in session.project.select(targets)]
+    app = options.open_app(mirror, offline)
+    project, provider_for = app.project(), None if offline else app.listing_provider
+    found = [
+        status(project, target, app.mirror(), provider_for) for target in project.select(targets)
+    ]
     if as_json:
         print_json({"targets": list(map(_as_json, found))})
     else:

@@ -4,10 +4,12 @@ from typing import Any
 import click
 
 from rocmlock.cli import options
+from rocmlock.cli.app import App
 from rocmlock.cli.output import shown
-from rocmlock.operations.check import current_lock
-from rocmlock.operations.session import Session
-from rocmlock.operations.sync import Options, sync
+from rocmlock.environment.installer import Installer, Tool
+from rocmlock.environment.venv import Environment
+from rocmlock.lockfile.staleness import current_lock
+from rocmlock.operations.sync import sync
 from rocmlock.progress import plural
 
 
@@ -16,20 +18,41 @@ from rocmlock.progress import plural
 @options.environment
 @options.offline
 @options.mirror
-def command(target: str | None, offline: bool, mirror: str | None, **environment: Any) -> None:
+def command(target: str | None, offline: bool, mirror: str | None, **flags: Any) -> None:
     """Make an environment hold exactly the locked wheels.
 
     Prints the environment's folder.
     """
-    click.echo(shown(synced(options.open_session(mirror, offline), target, Options(**environment))))
+    click.echo(shown(synced(options.open_app(mirror, offline), target, **flags).path))
 
 
-def synced(session: Session, word: str | None, how: Options) -> Path:
-    project = session.project
+def synced(
+    app: App,
+    word: str | None,
+    *,
+    venv: Path | None,
+    installer: Tool,
+    reinstall: bool,
+    prune: bool | None,
+) -> Environment:
+    """Sync the environment of the target that `word` names, and return it."""
+    project = app.project()
     target = project.select_one(word)
-    done = sync(session, target, current_lock(project, target), project.work_folder(target), how)
-    if done.removed:
-        session.reporter.say(f"removed {', '.join(done.removed)}")
-    if done.installed:
-        session.reporter.say(f"installed {plural(len(done.installed), 'package')}")
-    return done.venv
+    work = project.work_folder(target)
+    environment = Environment(app.cwd / venv if venv else work / "venv")
+    plan = sync(
+        target,
+        current_lock(project, target),
+        environment,
+        work,
+        reinstall=reinstall,
+        prune=prune,
+        open_files=app.locked_files,
+        installer=Installer(app.environ, app.reporter, installer),
+        reporter=app.reporter,
+    )
+    if plan.remove:
+        app.reporter.say(f"removed {', '.join(sorted(plan.remove))}")
+    if plan.install:
+        app.reporter.say(f"installed {plural(len(plan.install), 'package')}")
+    return environment

@@ -10,7 +10,7 @@ from mousebender import simple
 
 from rocmlock import urls
 from rocmlock.errors import Error
-from rocmlock.wheel.files import Link
+from rocmlock.index.candidate import Candidate
 
 ACCEPT = f"{simple.ACCEPT_JSON_V1}, text/html;q=0.1"
 
@@ -21,7 +21,9 @@ _PLAIN_FRAGMENT = re.compile(r"""(href=["'][^"'#]*)#[^"'=]*(?=["'])""", re.I)
 Join = Callable[[str, str], str]
 
 
-def parse_links(body: bytes, content_type: str, url: str, source: str, join: Join) -> list[Link]:
+def parse_links(
+    body: bytes, content_type: str, url: str, source: str, join: Join
+) -> list[Candidate]:
     """Every safely named wheel and sdist on a page whose final address is `url`."""
     text = body.decode("utf-8-sig", "replace")
     try:
@@ -47,9 +49,9 @@ def parse_links(body: bytes, content_type: str, url: str, source: str, join: Joi
         ) from None
 
 
-def _links(entries: list[Any], page: str, source: str, join: Join) -> Iterator[Link]:
+def _links(entries: list[Any], page: str, source: str, join: Join) -> Iterator[Candidate]:
     for entry in entries:
-        if not (link := Link.parse(entry["filename"], source)):
+        if not (candidate := Candidate.parse(entry["filename"], source)):
             continue
         url = join(page, entry["url"]).partition("#")[0]
         if urls.is_web(page) and not urls.is_web(url):
@@ -57,7 +59,7 @@ def _links(entries: list[Any], page: str, source: str, join: Join) -> Iterator[L
         sidecar = entry.get("core-metadata") or entry.get("dist-info-metadata")
         size, python = entry.get("size"), entry.get("requires-python")
         yield replace(
-            link,
+            candidate,
             url=url,
             sha256=_sha256(entry.get("hashes")),
             size=size if isinstance(size, int) else None,

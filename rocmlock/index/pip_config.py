@@ -1,11 +1,10 @@
 """The general index that pip would use."""
 
-import os
 import subprocess
 import sys
+from collections.abc import Mapping
 
 from rocmlock.errors import Error
-from rocmlock.threads import Once
 
 # Loading pip is slow and reconfigures logging, so it gets a process of its own.
 _ASK_PIP = """
@@ -15,16 +14,18 @@ from piptools.repositories import PyPIRepository
 print(PyPIRepository([], tempfile.gettempdir()).options.index_url, flush=True)
 os._exit(0)
 """
-_answer: Once[str] = Once()
 
 
-def pip_index_url() -> str:
-    url = os.environ.get("PIP_INDEX_URL") or _answer.get(None, _ask_pip)
+def pip_index_url(environ: Mapping[str, str]) -> str:
+    """Return pip's `index-url`, from the environment or from pip's configuration files."""
+    url = environ.get("PIP_INDEX_URL") or _ask_pip(environ)
     return url.strip().rstrip("/") + "/"
 
 
-def _ask_pip() -> str:
-    done = subprocess.run([sys.executable, "-P", "-c", _ASK_PIP], capture_output=True, text=True)
+def _ask_pip(environ: Mapping[str, str]) -> str:
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", _ASK_PIP], env=environ, capture_output=True, text=True
+    )
     if done.returncode:
         raise Error(
             "cannot read pip's configuration",

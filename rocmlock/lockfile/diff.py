@@ -4,13 +4,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from rocmlock.lockfile.lock import Asked, Lock
+from rocmlock.lockfile.lock import Lock, LockInputs
 from rocmlock.rocm.stamps import release
-from rocmlock.wheel.files import Artifact
+from rocmlock.wheel.artifact import Artifact
 
 
 @dataclass(frozen=True)
 class Change:
+    """One package whose wheel differs between two locks."""
+
     name: str
     old: Artifact | None
     new: Artifact | None
@@ -29,11 +31,14 @@ class Change:
 
     @property
     def growth(self) -> int:
+        """The change of size, in bytes."""
         return (self.new.size if self.new else 0) - (self.old.size if self.old else 0)
 
 
 @dataclass(frozen=True)
 class Diff:
+    """One target's lock before and after. Either is None where the target did not exist."""
+
     target: str
     old: Lock | None
     new: Lock | None
@@ -53,21 +58,22 @@ class Diff:
         ]
 
 
-def _distance(asked: Asked, other: Asked) -> tuple[object, ...]:
-    gaps = [abs(a - b) for a, b in zip(release(asked.rocm), release(other.rocm), strict=False)]
-    return len(asked.differences(other)), asked.python != other.python, gaps
+def _distance(inputs: LockInputs, other: LockInputs) -> tuple[object, ...]:
+    gaps = [abs(a - b) for a, b in zip(release(inputs.rocm), release(other.rocm), strict=False)]
+    return len(inputs.differences(other)), inputs.python != other.python, gaps
 
 
-def nearest(asked: Asked, locks: Iterable[Lock]) -> Lock | None:
-    return min(locks, key=lambda lock: (_distance(asked, lock.asked), lock.target), default=None)
+def nearest(inputs: LockInputs, locks: Iterable[Lock]) -> Lock | None:
+    """Return the lock whose settings differ least from these."""
+    return min(locks, key=lambda lock: (_distance(inputs, lock.inputs), lock.target), default=None)
 
 
 def pair(old: Mapping[str, Lock], new: Mapping[str, Lock]) -> list[Diff]:
-    """A target that is new takes the nearest one that is gone as its predecessor."""
+    """Match old locks with new ones. A new target succeeds the nearest one that is gone."""
     gone = {name: lock for name, lock in old.items() if name not in new}
     before = {name: old[name] for name in new if name in old}
     for _, name, former in sorted(
-        (_distance(new[name].asked, gone[former].asked), name, former)
+        (_distance(new[name].inputs, gone[former].inputs), name, former)
         for name in new.keys() - old.keys()
         for former in gone
     ):

@@ -1,6 +1,5 @@
 """Reading and replacing `locks/TARGET/`."""
 
-import os
 import shutil
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -8,9 +7,8 @@ from pathlib import Path
 
 from rocmlock import disk
 from rocmlock.errors import Error
-from rocmlock.lockfile import pylock
+from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
-from rocmlock.lockfile.pip_files import pip_files
 
 PYLOCK = "pylock.toml"
 _PREFLIGHT = "preflight.py"
@@ -18,23 +16,32 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def lock_names(locks: Path) -> list[str]:
+    """Return the names of the folders that hold a lock."""
     return sorted(path.parent.name for path in locks.glob(f"[!.]*/{PYLOCK}"))
 
 
 def read_lock(folder: Path) -> Lock | None:
+    """Return the lock in a target's folder, or None if it has none."""
     if not (folder / PYLOCK).exists():
         return None
     text = disk.read_text(folder / PYLOCK, Error)
-    return pylock.parse(text, os.path.relpath(folder / PYLOCK))
+    return formats.parse(text, f"{folder.parent.name}/{folder.name}/{PYLOCK}")
+
+
+def read_locks(locks: Path) -> dict[str, Lock]:
+    """Return every lock in the working tree, by the name of its folder."""
+    found = ((name, read_lock(locks / name)) for name in lock_names(locks))
+    return {name: lock for name, lock in found if lock}
 
 
 def contents(lock: Lock) -> dict[str, str]:
+    """Return the text of each file in a lock's folder."""
     preflight = Path(__file__).with_name(_PREFLIGHT).read_text("utf-8")
-    return {PYLOCK: pylock.render(lock), **pip_files(lock), _PREFLIGHT: preflight}
+    return {PYLOCK: formats.render(lock), **formats.exports(lock), _PREFLIGHT: preflight}
 
 
 def altered_files(folder: Path, lock: Lock) -> list[str]:
-    """Files that are missing or do not follow from the lock. Any release's preflight will do."""
+    """Return the files that are missing or edited. Any release's preflight.py will do."""
     return [
         name
         for name, text in contents(lock).items()
@@ -44,7 +51,7 @@ def altered_files(folder: Path, lock: Lock) -> list[str]:
 
 
 def write_locks(locks: Path, changed: Iterable[Lock]) -> None:
-    """All folders are drafted before any is replaced, and each is replaced in one step."""
+    """Write lock folders. All are drafted first, and then each is replaced in one step."""
     for abandoned in locks.glob(f"{disk.TEMPORARY}*"):
         shutil.rmtree(abandoned)
     with ExitStack() as drafts:

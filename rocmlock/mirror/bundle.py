@@ -1,121 +1,106 @@
-"""Format 1 of the bundle: a plain tar that can be written and read as a stream.
-
-The manifest comes first and gives every other member's hash. Nothing is ever extracted under a
-name that the tar supplies.
-"""
+"""Bundles: locks and all that they need, from one mirror to another across an air gap."""
 
 import hashlib
-import io
-import tarfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 import msgspec
 
-from rocmlock import limits
-from rocmlock.errors import Error
-from rocmlock.mirror.layout import Marker
-from rocmlock.progress import Advance
-from rocmlock.wheel.files import Sha256
+from rocmlock import disk
+from rocmlock.lockfile import folder, formats
+from rocmlock.lockfile.lock import Lock
+from rocmlock.mirror import bundle_format, layout
+from rocmlock.mirror.bundle_format import Manifest, Member, damaged
+from rocmlock.mirror.mirror import Mirror
+from rocmlock.mirror.records import BuildCacheEntry, FileId, Record
+from rocmlock.progress import Reporter
+from rocmlock.project.project import LOCKS, WORK
 
-FORMAT = 1
-MANIFEST = "rocmlock-bundle.json"
 
+@dataclass(frozen=True)
+class Imported:
+    """The locks of a bundle, and the name of the project that made it."""
 
-class Manifest(msgspec.Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
     project: str
-    targets: tuple[str, ...]
-    members: dict[str, Sha256]
+    locks: list[Lock]
 
 
-class Writer:
-    def __init__(self, tar: tarfile.TarFile) -> None:
-        self._tar = tar
-
-    def add_bytes(self, name: str, data: bytes) -> None:
-        self._tar.addfile(self._member(name, len(data)), io.BytesIO(data))
-
-    def add_file(self, name: str, path: Path) -> None:
-        with path.open("rb") as file:
-            self._tar.addfile(self._member(name, path.stat().st_size), file)
-
-    def add_link(self, name: str, existing: str) -> None:
-        member = self._member(name, 0)
-        member.type, member.linkname = tarfile.LNKTYPE, existing
-        self._tar.addfile(member)
-
-    def _member(self, name: str, size: int) -> tarfile.TarInfo:
-        member = tarfile.TarInfo(name)
-        member.size, member.mtime = size, 315532800  # 1980: GNU tar finds zero implausible
-        return member
-
-
-@contextmanager
-def writing(stream: IO[bytes], manifest: Manifest) -> Iterator[Writer]:
-    with tarfile.open(fileobj=stream, mode="w|") as tar:
-        writer = Writer(tar)
-        writer.add_bytes(MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)))
-        yield writer
-
-
-def damaged(why: str) -> Error:
-    return Error(f"the bundle is damaged: {why}", hint="copy it again, or create it again")
+def write_bundle(
+    stream: IO[bytes],
+    project: str,
+    locks: Sequence[Lock],
+    records: Sequence[Record],
+    paths: Mapping[FileId, Path],
+    reporter: Reporter,
+) -> None:
+    """Write a bundle. `paths` holds a checked copy of every file of the locks."""
+    documents = {}
+    for lock in locks:
+        for name, text in folder.contents(lock).items():
+            documents[f"{LOCKS}/{lock.target}/{name}"] = text.encode()
+    for record in records:
+        documents[layout.record_key_of(record.file)] = msgspec.json.encode(record)
+    hashes = {name: hashlib.sha256(data).hexdigest() for name, data in documents.items()}
+    hashes |= {layout.file_key(file): file.sha256 for file in paths}
+    manifest = Manifest(project=project, targets=tuple(k.target for k in locks), members=hashes)
+    with bundle_format.writing(stream, manifest) as writer:
+        for name, data in documents.items():
+            writer.add_bytes(name, data)
+        for file, path in paths.items():
+            with reporter.transfer("packing", file.filename, path.stat().st_size) as advance:
+                writer.add_file(layout.file_key(file), path)
+                advance(path.stat().st_size)
+        for lock in locks:
+            for wheel in lock.wheels:
+                name = f"{WORK}/{lock.target}/wheels/{wheel.filename}"
+                writer.add_link(name, layout.file_key(FileId.of(wheel)))
 
 
-class Member:
-    def __init__(self, name: str, size: int, content: IO[bytes], sha256: str | None) -> None:
-        self.name, self.size = name, size
-        self._content, self._sha256 = content, sha256
+def import_files(mirror: Mirror, stream: IO[bytes]) -> Imported:
+    """Mirror all that a bundle's locks need, and return the locks, ready to be published.
 
-    def read(self) -> bytes:
-        limits.DOCUMENT.check(self.size, self.name)
-        buffer = io.BytesIO()
-        self.copy_to(buffer, lambda _: None)
-        return buffer.getvalue()
-
-    def copy_to(self, file: IO[bytes], advance: Advance) -> None:
-        digest = hashlib.sha256()
-        while chunk := self._content.read(limits.MIB):
-            digest.update(chunk)
-            file.write(chunk)
-            advance(len(chunk))
-        if self._sha256 not in (None, digest.hexdigest()):
-            raise damaged(f"{self.name} does not have its hash")
-
-
-@contextmanager
-def reading(stream: IO[bytes]) -> Iterator[tuple[Manifest, Iterator[Member]]]:
-    try:
-        with tarfile.open(fileobj=stream, mode="r|*") as tar:
-            manifest = _manifest(tar)
-            yield manifest, _members(tar, manifest)
-    except (tarfile.TarError, EOFError, msgspec.DecodeError, UnicodeDecodeError) as failure:
-        raise damaged(str(failure)) from None
+    Files are mirrored as they pass. Records follow once the whole bundle has been checked.
+    """
+    mirror.transaction()
+    documents, files = {}, set()
+    with bundle_format.reading(stream) as (manifest, members):
+        for member in members:
+            if match := layout.FILE.fullmatch(member.name):
+                if manifest.members[member.name] != match["sha256"]:
+                    raise damaged(f"{member.name} does not have its hash")
+                _import_file(mirror, member, layout.file_in(match))
+                files.add(layout.file_in(match))
+            else:
+                documents[member.name] = member.read()
+        locks = [_checked_lock(target, documents, files) for target in manifest.targets]
+        keys = {layout.record_key_of(file) for lock in locks for file in lock.files}
+        records = [msgspec.json.decode(documents[key], type=Record) for key in sorted(keys)]
+    for record in records:
+        if mirror.lacks([record.file]):
+            mirror.transaction().add_record(record)
+    for package in (package for lock in locks for package in lock.packages):
+        if build := package.build:
+            entry = BuildCacheEntry(wheel=package.file, compiler=build.compiler, glibc=build.glibc)
+            mirror.transaction().add_build(build.key, entry)
+    return Imported(manifest.project, locks)
 
 
-def _manifest(tar: tarfile.TarFile) -> Manifest:
-    first = tar.next()
-    content = tar.extractfile(first) if first and first.isfile() else None
-    if not first or not content or first.name != MANIFEST:
-        raise Error("this is not a rocmlock bundle", hint="make one with `rocmlock bundle create`")
-    data = Member(MANIFEST, first.size, content, None).read()
-    if (found := msgspec.json.decode(data, type=Marker).format) > FORMAT:
-        cause = f"the file has bundle format {found}; this rocmlock reads {FORMAT}"
-        raise Error(cause, hint="upgrade rocmlock")
-    return msgspec.json.decode(data, type=Manifest)
+def _import_file(mirror: Mirror, member: Member, file: FileId) -> None:
+    with disk.draft_in(mirror.transaction().incoming) as draft:
+        progress = mirror.reporter.transfer("importing", file.filename, member.size)
+        with draft.open("wb") as copy, progress as advance:
+            member.copy_to(copy, advance)
+        mirror.transaction().add_file(draft, file)
 
 
-def _members(tar: tarfile.TarFile, manifest: Manifest) -> Iterator[Member]:
-    expected = dict(manifest.members)
-    while member := tar.next():
-        if member.islnk():
-            continue  # these serve people who have only tar and pip
-        content = tar.extractfile(member) if member.isfile() else None
-        if content is None or member.name not in expected:
-            raise damaged(f"its manifest does not list {member.name!r}")
-        yield Member(member.name, member.size, content, expected.pop(member.name))
-    if expected:
-        raise damaged(f"it ends before {next(iter(expected))}")
+def _checked_lock(target: str, documents: dict[str, bytes], files: set[FileId]) -> Lock:
+    name = f"{LOCKS}/{target}/{folder.PYLOCK}"
+    if name not in documents:
+        raise damaged(f"it lacks {name!r}")
+    lock = formats.parse(documents[name].decode(), name)
+    for file in lock.files:
+        if FileId.of(file) not in files or layout.record_key_of(file) not in documents:
+            raise damaged(f"it lacks {file.filename}")
+    return lock

@@ -1,39 +1,39 @@
 """This machine's copies of a remote mirror's files. Anything here can be fetched again."""
 
 import os
-import re
 import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from rocmlock.errors import UsageError
-from rocmlock.mirror.folder import INCOMING
-from rocmlock.mirror.layout import FileId
+from rocmlock.mirror.backends.folder import INCOMING
+from rocmlock.mirror.layout import file_key
+from rocmlock.mirror.records import FileId
 
-SIZE_VARIABLE = "ROCMLOCK_CACHE_SIZE"
-_DEFAULT_SIZE = "50GB"
 _ABANDONED_AFTER = 7 * 86400
 
 
 class Cache:
-    def __init__(self, root: Path) -> None:
+    """A folder of files, held to `limit` bytes by dropping the least recently used."""
+
+    def __init__(self, root: Path, limit: float) -> None:
         self.incoming = root / INCOMING
         self._root = root
-        self._limit = _parse_size(os.environ.get(SIZE_VARIABLE) or _DEFAULT_SIZE)
+        self._limit = limit
         self._has_grown = False
 
     def find(self, file: FileId) -> Path | None:
-        path = self._root / file.key
+        """Return the cached copy of a file, unchecked, and mark it as used."""
+        path = self._root / file_key(file)
         if not path.is_file():
             return None
         with suppress(OSError):
-            os.utime(path.parent)  # the file's own time belongs to its hard links too
+            os.utime(path.parent)  # touching the file would touch its hard links too
         return path
 
     def keep(self, path: Path, file: FileId) -> Path:
-        """Takes over a file in `incoming`."""
-        kept = self._root / file.key
+        """Move a file from `incoming` into the cache, and return its new path."""
+        kept = self._root / file_key(file)
         kept.parent.mkdir(parents=True, exist_ok=True)
         os.replace(path, kept)
         self._has_grown = True
@@ -53,10 +53,3 @@ class Cache:
                 total += file.stat().st_size
                 if total > self._limit:
                     shutil.rmtree(file.parent)
-
-
-def _parse_size(text: str) -> float:
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmgt]?)(i?)b?", text.strip().lower())):
-        raise UsageError(f"{SIZE_VARIABLE}={text} is not a size", hint="write it like 50GB")
-    base: int = 1024 if match[3] else 1000
-    return float(match[1]) * float(base ** " kmgt".index(match[2] or " "))

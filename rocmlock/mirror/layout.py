@@ -1,18 +1,14 @@
-"""Format 1 of the mirror: its keys and documents. docs/formats.md describes it."""
+"""Format 1 of the mirror: its keys and pages. docs/formats.md describes it."""
 
 import hashlib
 import re
-import time
 from collections.abc import Iterable
 from html import escape
-from typing import NamedTuple
 from urllib.parse import quote
 
-import msgspec
-
-from rocmlock.target import PYPI
-from rocmlock.wheel.evidence import Library
-from rocmlock.wheel.files import BUILT, Artifact, Sha256
+from rocmlock.index.source import PYPI
+from rocmlock.mirror.records import FileId
+from rocmlock.wheel.artifact import BUILT, Artifact
 
 FORMAT = 1
 MARKER = "rocmlock-mirror.json"
@@ -40,67 +36,13 @@ SECTIONS = (
 )
 
 
-class Marker(msgspec.Struct, frozen=True):
-    format: int
+def file_in(match: re.Match[str]) -> FileId:
+    """Return the file that a key of the shape FILE or RECORD belongs to."""
+    return FileId(match["sha256"], match["filename"])
 
 
-class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What is known of a file as one source served it, so that nothing has to open it again."""
-
-    file: Artifact
-    #: Its ETag or Last-Modified. While that stands, the file is not downloaded again.
-    validator: str | None = None
-    #: The headers of its METADATA or PKG-INFO.
-    metadata: str
-    libraries: tuple[Library, ...] = ()
-    #: The CRC of each file that a wheel installs.
-    members: dict[str, int] = {}
-    #: What a source archive asks to be built with.
-    build_requires: tuple[str, ...] = ()
-
-
-class Built(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The result that a build key maps to."""
-
-    wheel: Artifact
-    compiler: str | None = None
-    glibc: str | None = None
-
-
-class Claim(msgspec.Struct, frozen=True, kw_only=True):
-    """One project's use of a lock."""
-
-    project: str
-    target: str
-    #: When the project last made the lock current or retired it, in seconds since the epoch.
-    mirrored: int
-    #: The lock stopped being current at that time. Only a retired lock grows old.
-    retired: bool = False
-
-    @classmethod
-    def now(cls, project: str, target: str, *, retired: bool = False) -> "Claim":
-        return cls(project=project, target=target, mirrored=int(time.time()), retired=retired)
-
-
-class Pin(msgspec.Struct, frozen=True):
-    note: str = ""
-
-
-class FileId(NamedTuple):
-    sha256: Sha256
-    filename: str
-
-    @classmethod
-    def of(cls, file: Artifact) -> "FileId":
-        return cls(file.sha256, file.filename)
-
-    @classmethod
-    def in_key(cls, match: re.Match[str]) -> "FileId":
-        return cls(match["sha256"], match["filename"])
-
-    @property
-    def key(self) -> str:
-        return f"files/{self.sha256}/{self.filename}"
+def file_key(file: FileId) -> str:
+    return f"files/{file.sha256}/{file.filename}"
 
 
 def _short_hash(text: str) -> str:
@@ -140,14 +82,16 @@ def pin_key(lock_id: str) -> str:
 
 
 def page(links: Iterable[tuple[str, str]]) -> bytes:
-    """A page of (address, text) links."""
+    """Return an HTML page of links, each given as (address, text)."""
     rows = (f'<a href="{escape(url)}">{escape(text)}</a><br>\n' for url, text in links)
     return f"<!DOCTYPE html>\n<html><body>\n{''.join(rows)}</body></html>\n".encode()
 
 
 def files_page(files: Iterable[FileId], to_root: str) -> bytes:
-    return page((f"{to_root}{quote(f.key)}#sha256={f.sha256}", f.filename) for f in files)
+    """Return a page of hashed links. `to_root` leads from the page to the mirror's root."""
+    return page((f"{to_root}{quote(file_key(f))}#sha256={f.sha256}", f.filename) for f in files)
 
 
 def lock_page(wheels: Iterable[Artifact]) -> bytes:
+    """Return the page from which `pip --find-links` installs a lock."""
     return files_page(map(FileId.of, wheels), "../")

@@ -2,7 +2,7 @@
 
 A writer publishes a lease and then looks for a gc marker; gc publishes its marker and then looks
 for leases. At least one sees the other. The writer waits and gc gives way. Both notices are
-renewed while their owner lives and expire after it dies, by the store's clock alone.
+renewed while their owner lives and expire after it dies, by the backend's clock alone.
 """
 
 import os
@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 
 from rocmlock.errors import Error
-from rocmlock.mirror.store import Store
+from rocmlock.mirror.backends.base import Backend
 
 WRITERS = "leases/"
 COLLECTORS = "collectors/"
@@ -20,8 +20,8 @@ _RENEWAL = 30
 
 
 class Lease:
-    def __init__(self, store: Store, prefix: str) -> None:
-        self._store = store
+    def __init__(self, backend: Backend, prefix: str) -> None:
+        self._backend = backend
         self._key = f"{prefix}{os.urandom(16).hex()}"
         self._released = threading.Event()
         self._lapsed = False
@@ -32,7 +32,7 @@ class Lease:
 
     def renew(self) -> None:
         started = time.time()
-        self._store.write(self._key, b"")
+        self._backend.write(self._key, b"")
         self._lapsed = self.may_have_lapsed
         self._renewed = started
 
@@ -43,15 +43,15 @@ class Lease:
 
     def live_under(self, prefix: str) -> list[str]:
         """Other owners' notices that have not expired."""
-        entries = [entry for entry in self._store.list(prefix) if entry.key != self._key]
-        own = self._store.stat(self._key) if entries else None
+        entries = [entry for entry in self._backend.list(prefix) if entry.key != self._key]
+        own = self._backend.stat(self._key) if entries else None
         return [e.key for e in entries if own is None or own.modified - e.modified < EXPIRY]
 
     def release(self) -> None:
         self._released.set()
         self._renewer.join()
         with suppress(Error, OSError):  # it expires by itself
-            self._store.delete(self._key)
+            self._backend.delete(self._key)
 
     def _keep_alive(self) -> None:
         while not self._released.wait(_RENEWAL):

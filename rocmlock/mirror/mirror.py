@@ -1,9 +1,8 @@
-"""Reading and adding to a mirror, on any store."""
+"""Reading a mirror, on any backend."""
 
 import hashlib
 import re
 import threading
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,37 +11,42 @@ from typing import TypeVar
 import msgspec
 
 from rocmlock import disk
-from rocmlock.errors import Error
+from rocmlock.errors import Error, UsageError
+from rocmlock.lockfile import formats
+from rocmlock.lockfile.lock import Lock
 from rocmlock.mirror import layout
+from rocmlock.mirror.backends.base import Backend, Entry, Missing, ReadOnly, Unlistable, Write, read
 from rocmlock.mirror.cache import Cache
-from rocmlock.mirror.folder import INCOMING
-from rocmlock.mirror.layout import Built, Claim, FileId, Marker, Record
-from rocmlock.mirror.leases import COLLECTORS, WRITERS, Lease
-from rocmlock.mirror.store import Entry, Missing, ReadOnly, Store, Unlistable, Write, read
+from rocmlock.mirror.records import BuildCacheEntry, Claim, FileId, Marker, Record
+from rocmlock.mirror.transaction import Transaction
 from rocmlock.progress import Reporter
 from rocmlock.threads import gather
-from rocmlock.wheel.files import Artifact
+from rocmlock.wheel.artifact import Artifact
 
 Document = TypeVar("Document", bound=msgspec.Struct)
 
 
 class Damaged(Error):
+    """A file or document in the mirror does not have the bytes that were written."""
+
     def __init__(self, key: str, location: str) -> None:
         super().__init__(f"{key} is damaged in {location}", hint="run `rocmlock mirror verify`")
 
 
 class Mirror:
-    def __init__(self, store: Store, cache: Cache, reporter: Reporter) -> None:
-        self.store, self.cache, self._reporter = store, cache, reporter
-        self.location = store.location
-        self._lease: Lease | None = None
-        self._leasing = threading.Lock()
+    """A mirror's files, records, builds and locks. Writes go through `transaction()`."""
+
+    def __init__(self, backend: Backend, cache: Cache, reporter: Reporter) -> None:
+        self.backend, self.cache, self.reporter = backend, cache, reporter
+        self.location = backend.location
+        self._transaction: Transaction | None = None
+        self._opening = threading.Lock()
         self._records: dict[str, Record] = {}
         self.exists = self._check_format()
 
     def close(self) -> None:
-        self.end_writing()
-        self.store.close()
+        self.end_transaction()
+        self.backend.close()
         self.cache.trim()
 
     def require_existing(self) -> None:
@@ -52,9 +56,162 @@ class Mirror:
                 hint="check --mirror, ROCMLOCK_MIRROR and the `mirror` key",
             )
 
-    def _check_format(self) -> bool:
+    def transaction(self) -> Transaction:
+        """Return this command's transaction, beginning one if need be. Raises ReadOnly."""
+        with self._opening:
+            if self._transaction and self._transaction.may_have_lapsed:
+                self.end_transaction()
+            if not self._transaction:
+                self._transaction = Transaction(self)
+                self.exists = True
+            return self._transaction
+
+    def end_transaction(self) -> None:
+        """Give up the lease, so that gc can run."""
+        if transaction := self._transaction:
+            self._transaction = None
+            transaction.close()
+
+    def is_writable(self) -> bool:
+        """Try to begin a transaction, and return whether that was allowed."""
         try:
-            found = self._decode(layout.MARKER, read(self.store, layout.MARKER), Marker).format
+            self.transaction()
+        except ReadOnly:
+            return False
+        return True
+
+    def record(self, source: str, name: str, file: FileId) -> Record | None:
+        """Return what is known of a file as one source served it."""
+        key = layout.record_key(source, name, file)
+        record = self._records.get(key) or self.document(key, Record)
+        if record:
+            self._records[key] = record
+        return record
+
+    def remember(self, record: Record) -> None:
+        """Keep a record that was just written, so that it need not be read back."""
+        self._records[layout.record_key_of(record.file)] = record
+
+    def files_from(self, source: str, name: str) -> list[FileId]:
+        """Return one source's files of one package, with the most recently mirrored last."""
+        try:
+            entries = self.entries(layout.records_prefix(source, name), layout.RECORD)
+        except Unlistable:
+            return []
+        entries.sort(key=lambda pair: pair[1].modified)
+        return [layout.file_in(match) for match, _ in entries]
+
+    def size_of(self, file: FileId) -> int | None:
+        """Return a file's size, or None if the mirror does not have it."""
+        entry = self.backend.stat(layout.file_key(file))
+        return entry.size if entry else None
+
+    def place_of(self, file: Artifact) -> str:
+        """Return where a person finds a file inside the mirror."""
+        return layout.file_key(FileId.of(file))
+
+    def has_file(self, file: Artifact) -> bool:
+        """Whether the file is there at its full size. Its bytes are not read."""
+        return self.size_of(FileId.of(file)) == file.size
+
+    def lacks(self, files: Sequence[Artifact]) -> list[Artifact]:
+        """Return those of the files that are missing, short, or without their record."""
+
+        def is_whole(file: Artifact) -> bool:
+            return self.has_file(file) and self.backend.stat(layout.record_key_of(file)) is not None
+
+        return [file for file, ok in zip(files, gather(is_whole, files), strict=True) if not ok]
+
+    def local_copy(self, artifact: Artifact) -> Path | None:
+        """Return a path on this machine whose hash has just been checked.
+
+        Returns None if the mirror does not have the file, and raises Damaged if it has other bytes.
+        """
+        file = FileId.of(artifact)
+        if (cached := self.cache.find(file)) and disk.sha256_of(cached) == file.sha256:
+            return cached
+        with suppress(Missing):
+            if self.backend.folder:
+                if self.stream(file, artifact.size, lambda _: None, "checking"):
+                    return self.backend.folder / layout.file_key(file)
+            else:
+                with disk.draft_in(self.cache.incoming) as draft:
+                    with draft.open("wb") as copy:
+                        intact = self.stream(file, artifact.size, copy.write, "fetching")
+                    if intact:
+                        return self.cache.keep(draft, file)
+            raise Damaged(file.filename, self.location)
+        return None
+
+    def cached_build(self, key: str) -> BuildCacheEntry | None:
+        """Return the result of the build with this key, if its wheel is still here."""
+        entry = self.document(layout.build_key(key), BuildCacheEntry)
+        return entry if entry and not self.lacks([entry.wheel]) else None
+
+    def is_published(self, lock: Lock, project: str) -> bool:
+        """Whether the mirror has a lock, and knows it as one of the project's current ones."""
+        lock_id = formats.id_of(lock)
+        if not all(map(self.backend.stat, (layout.page_key(lock_id), layout.lock_key(lock_id)))):
+            return False
+        try:
+            claim = self.document(layout.claim_key(lock_id, project), Claim)
+        except Damaged:
+            return False
+        return claim is not None and not claim.retired
+
+    def find_lock_id(self, prefix: str) -> str:
+        """Return the one lock id that starts with a prefix."""
+        ids = [match["id"] for match, _ in self.entries("locks/", layout.LOCK)]
+        found = [lock_id for lock_id in ids if lock_id.startswith(prefix.lower())]
+        if len(found) != 1:
+            cause = f"{len(found)} locks in the mirror have an id that starts with {prefix}"
+            raise UsageError(cause, hint="see `rocmlock mirror list`")
+        return found[0]
+
+    # The methods below take keys, and are for the other modules of this package.
+
+    def document(self, key: str, kind: type[Document]) -> Document | None:
+        """Return the document at a key, or None if there is none. Raises Damaged."""
+        try:
+            return self._decode(key, read(self.backend, key), kind)
+        except Missing:
+            return None
+
+    def listed_document(self, key: str, kind: type[Document]) -> Document:
+        """Return a document that a listing has just shown to exist."""
+        if (document := self.document(key, kind)) is None:
+            hint = "check your credentials; if gc was running, try again"
+            raise Error(f"{self.location} lists {key} but does not serve it", hint=hint)
+        return document
+
+    def entries(self, prefix: str, pattern: re.Pattern[str]) -> list[tuple[re.Match[str], Entry]]:
+        """List the keys of one shape. Keys of other shapes are not ours, and are left alone."""
+        listed = self.backend.list(prefix)
+        return [(match, entry) for entry in listed if (match := pattern.fullmatch(entry.key))]
+
+    def stream(self, file: FileId, size: int, write: Write, verb: str) -> bool:
+        """Pass on a file's bytes, and return whether they were the right ones. Raises Missing."""
+        digest = hashlib.sha256()
+        with self.reporter.transfer(verb, file.filename, size) as advance:
+
+            def take(chunk: bytes) -> None:
+                write(chunk)
+                digest.update(chunk)
+                advance(len(chunk))
+
+            self.backend.stream(layout.file_key(file), take)
+        return digest.hexdigest() == file.sha256
+
+    def _decode(self, key: str, data: bytes, kind: type[Document]) -> Document:
+        try:
+            return msgspec.json.decode(data, type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise Damaged(key, self.location) from None
+
+    def _check_format(self) -> bool:
+        """Return whether there is a mirror here. Raise Error if it is of a newer format."""
+        try:
+            found = self._decode(layout.MARKER, read(self.backend, layout.MARKER), Marker).format
         except Missing as missing:
             if missing.denied:
                 cause = f"access to the mirror {self.location} is denied"
@@ -66,169 +223,3 @@ class Mirror:
                 hint="upgrade rocmlock",
             )
         return True
-
-    def document(self, key: str, kind: type[Document]) -> Document | None:
-        try:
-            return self._decode(key, read(self.store, key), kind)
-        except Missing:
-            return None
-
-    def listed_document(self, key: str, kind: type[Document]) -> Document:
-        if (document := self.document(key, kind)) is None:
-            hint = "check your credentials; if gc was running, try again"
-            raise Error(f"{self.location} lists {key} but does not serve it", hint=hint)
-        return document
-
-    def _decode(self, key: str, data: bytes, kind: type[Document]) -> Document:
-        try:
-            return msgspec.json.decode(data, type=kind)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            raise Damaged(key, self.location) from None
-
-    def entries(self, prefix: str, pattern: re.Pattern[str]) -> list[tuple[re.Match[str], Entry]]:
-        """Keys of other shapes are not ours, and are left alone."""
-        listed = self.store.list(prefix)
-        return [(match, entry) for entry in listed if (match := pattern.fullmatch(entry.key))]
-
-    def record(self, key: str) -> Record | None:
-        record = self._records.get(key) or self.document(key, Record)
-        if record:
-            self._records[key] = record
-        return record
-
-    def files_from(self, source: str, name: str) -> list[FileId]:
-        """One source's files of one project, with the most recently mirrored last."""
-        try:
-            entries = self.entries(layout.records_prefix(source, name), layout.RECORD)
-        except Unlistable:
-            return []
-        entries.sort(key=lambda pair: pair[1].modified)
-        return [FileId.in_key(match) for match, _ in entries]
-
-    def has_file(self, file: Artifact) -> bool:
-        entry = self.store.stat(FileId.of(file).key)
-        return entry is not None and entry.size == file.size
-
-    def lacks(self, files: Sequence[Artifact]) -> list[Artifact]:
-        def is_whole(file: Artifact) -> bool:
-            return self.has_file(file) and self.store.stat(layout.record_key_of(file)) is not None
-
-        return [file for file, ok in zip(files, gather(is_whole, files), strict=True) if not ok]
-
-    def stream(self, file: FileId, size: int, write: Write, verb: str) -> bool:
-        """Pass on a file's bytes, and say whether they were the right ones. May raise Missing."""
-        digest = hashlib.sha256()
-        with self._reporter.transfer(verb, file.filename, size) as advance:
-
-            def take(chunk: bytes) -> None:
-                write(chunk)
-                digest.update(chunk)
-                advance(len(chunk))
-
-            self.store.stream(file.key, take)
-        return digest.hexdigest() == file.sha256
-
-    def local(self, artifact: Artifact) -> Path | None:
-        """A copy on this machine whose hash has just been checked. Raises Damaged."""
-        file = FileId.of(artifact)
-        if (cached := self.cache.find(file)) and disk.sha256_of(cached) == file.sha256:
-            return cached
-        with suppress(Missing):
-            if self.store.folder:
-                if self.stream(file, artifact.size, lambda _: None, "checking"):
-                    return self.store.folder / file.key
-            else:
-                with disk.draft_in(self.cache.incoming) as draft:
-                    with draft.open("wb") as copy:
-                        intact = self.stream(file, artifact.size, copy.write, "fetching")
-                    if intact:
-                        return self.cache.keep(draft, file)
-            raise Damaged(file.filename, self.location)
-        return None
-
-    def begin_writing(self) -> None:
-        """Take a lease, once, and wait out any gc. Raises ReadOnly."""
-        with self._leasing:
-            if self._lease and not self._lease.may_have_lapsed:
-                return
-            if self._lease:
-                self._lease.release()
-            self._lease = Lease(self.store, WRITERS)
-            if self._lease.live_under(COLLECTORS):
-                self._reporter.say("waiting for `rocmlock mirror gc` to finish")
-                while self._lease.live_under(COLLECTORS):
-                    time.sleep(0.5)
-            if not self.exists:
-                marker = msgspec.json.encode(Marker(layout.FORMAT))
-                self.store.write(layout.MARKER, marker, replace=False)
-                self.exists = True
-
-    def end_writing(self) -> None:
-        if lease := self._lease:
-            self._lease = None
-            lease.release()
-
-    def is_writable(self) -> bool:
-        try:
-            self.begin_writing()
-        except ReadOnly:
-            return False
-        return True
-
-    @property
-    def incoming(self) -> Path:
-        """Where to put a file that `add_file` will take, so that it need not be copied."""
-        folder = self.store.folder / INCOMING if self.store.folder else self.cache.incoming
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
-
-    def add_file(self, path: Path, file: FileId, *, repair: bool = False) -> Path:
-        """Takes over a file in `incoming` whose hash the caller knows. Returns a local copy."""
-        self.begin_writing()
-        if self.store.folder:
-            self.store.upload(file.key, path, lambda _: None)
-            path.unlink()
-            return self.store.folder / file.key
-        size, present = path.stat().st_size, self.store.stat(file.key)
-        if repair or not present or present.size != size:
-            with self._reporter.transfer("uploading", file.filename, size) as advance:
-                self.store.upload(file.key, path, advance)
-        return self.cache.keep(path, file)
-
-    def add_record(self, record: Record) -> None:
-        self.begin_writing()
-        key = layout.record_key_of(record.file)
-        self.store.write(key, msgspec.json.encode(record))
-        self._records[key] = record
-
-    def add_build(self, key: str, built: Built) -> Built:
-        """Returns the build that counts: the first for this key whose wheel is still here."""
-        self.begin_writing()
-        data = msgspec.json.encode(built)
-        if not self.store.write(layout.build_key(key), data, replace=False):
-            if first := self.built(key):
-                return first
-            self.store.write(layout.build_key(key), data)
-        return built
-
-    def built(self, key: str) -> Built | None:
-        built = self.document(layout.build_key(key), Built)
-        return built if built and not self.lacks([built.wheel]) else None
-
-    def has_lock(self, lock_id: str, project: str) -> bool:
-        keys = (
-            layout.claim_key(lock_id, project),
-            layout.page_key(lock_id),
-            layout.lock_key(lock_id),
-        )
-        return all(map(self.store.stat, keys))
-
-    def add_lock(self, lock_id: str, text: str, wheels: Sequence[Artifact], claim: Claim) -> None:
-        self.begin_writing()
-        self.store.write(layout.page_key(lock_id), layout.lock_page(wheels))
-        self.store.write(layout.lock_key(lock_id), text.encode())
-        self.add_claim(lock_id, claim)
-
-    def add_claim(self, lock_id: str, claim: Claim) -> None:
-        self.begin_writing()
-        self.store.write(layout.claim_key(lock_id, claim.project), msgspec.json.encode(claim))

@@ -12,8 +12,8 @@ from packaging.utils import canonicalize_name
 
 from rocmlock.errors import Error
 from rocmlock.mirror import layout
+from rocmlock.mirror.backends.base import Entry, Missing
 from rocmlock.mirror.mirror import Mirror
-from rocmlock.mirror.store import Entry, Missing
 from rocmlock.progress import Reporter
 
 _PREFIXES = sorted({prefix for prefix, _ in layout.SECTIONS})
@@ -53,7 +53,7 @@ class _Handler(BaseHTTPRequestHandler):
         key = unquote(urlsplit(self.path).path).removeprefix("/")
         self._replied = False
         try:
-            if _is_public(key) and (entry := self.server.mirror.store.stat(key)):
+            if _is_public(key) and (entry := self.server.mirror.backend.stat(key)):
                 self._send_entry(entry)
             elif page := self._page(key):
                 self._reply(200, len(page), {"Content-Type": "text/html"})
@@ -93,7 +93,7 @@ class _Handler(BaseHTTPRequestHandler):
             headers["Content-Range"] = f"bytes {start}-{end - 1}/{entry.size}"
         self._reply(206 if span else 200, end - start, headers)
         if self.command == "GET" and end:
-            self.server.mirror.store.stream(entry.key, self.wfile.write, start, end)
+            self.server.mirror.backend.stream(entry.key, self.wfile.write, start, end)
         return None
 
     def _page(self, path: str) -> bytes | None:
@@ -102,7 +102,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not path:
             children = [layout.MARKER, *_PREFIXES, "simple/"]
         elif path.startswith(tuple(_PREFIXES)) and re.fullmatch(r"([\w-]+/)+", path):
-            keys = [e.key for e in self.server.mirror.store.list(path) if _is_public(e.key)]
+            keys = [e.key for e in self.server.mirror.backend.list(path) if _is_public(e.key)]
             children = sorted({"".join(key[len(path) :].partition("/")[:2]) for key in keys})
         else:
             return None
@@ -113,5 +113,5 @@ class _Handler(BaseHTTPRequestHandler):
         wheels = [match for match in records if match["filename"].endswith(".whl")]
         if project is None:
             return layout.page((f"{name}/", name) for name in sorted({m["name"] for m in wheels}))
-        files = {layout.FileId.in_key(m) for m in wheels if m["name"] == canonicalize_name(project)}
+        files = {layout.file_in(m) for m in wheels if m["name"] == canonicalize_name(project)}
         return layout.files_page(sorted(files), "../../") if files else None

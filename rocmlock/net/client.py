@@ -1,6 +1,5 @@
 """Requests with retries. An answer is a success, an absence or an error, and never mistaken."""
 
-import os
 import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -78,8 +77,9 @@ class Reply:
 
 
 class Client:
-    def __init__(self) -> None:
-        self.routes = Routes()
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.routes = Routes(environ)
+        self._environ = environ
         self._slots = threading.BoundedSemaphore(CONNECTIONS)
         self._closed = threading.Event()
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -164,9 +164,9 @@ class Client:
     def _load_certificates(self) -> None:
         import certifi
 
-        for file in ca_files() or [certifi.where()]:
+        for file in ca_files(self._environ) or [certifi.where()]:
             try:
-                self._tls.load_verify_locations(file, os.environ.get("SSL_CERT_DIR") or None)
+                self._tls.load_verify_locations(file, self._environ.get("SSL_CERT_DIR") or None)
             except OSError as failure:
                 cause = f"cannot load TLS certificates from {file}: {failure}"
                 raise Error(cause, hint="point SSL_CERT_FILE at a PEM file") from None

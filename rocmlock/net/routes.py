@@ -3,6 +3,7 @@
 import base64
 import netrc
 import os
+from collections.abc import Mapping
 from functools import cached_property
 from urllib.parse import unquote, urljoin, urlsplit
 
@@ -13,17 +14,19 @@ URL_MAP = "ROCMLOCK_URL_MAP"
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
 
 
-def ca_files() -> list[str]:
-    return list(dict.fromkeys(filter(None, map(os.environ.get, _CA_VARIABLES))))
+def ca_files(environ: Mapping[str, str]) -> list[str]:
+    """Return the certificate files that the environment names."""
+    return list(dict.fromkeys(filter(None, map(environ.get, _CA_VARIABLES))))
 
 
 class Routes:
     """Applies ROCMLOCK_URL_MAP, and keeps each credential with the one origin it was given for."""
 
-    def __init__(self) -> None:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._netrc_path = os.path.expanduser(environ.get("NETRC", "~/.netrc"))
         self._logins: dict[tuple[str, str], str] = {}
         self._map: list[tuple[str, str]] = []
-        for number, pair in enumerate(os.environ.get(URL_MAP, "").split(), 1):
+        for number, pair in enumerate(environ.get(URL_MAP, "").split(), 1):
             prefix, _, replacement = pair.partition("=")
             if not (urls.is_web(prefix) and urls.is_web(replacement)):
                 raise UsageError(
@@ -68,7 +71,7 @@ class Routes:
 
     @cached_property
     def _netrc(self) -> dict[str, tuple[str, str, str]]:
-        path = os.path.expanduser(os.environ.get("NETRC", "~/.netrc"))
+        path = self._netrc_path
         try:
             return dict(netrc.netrc(path).hosts)
         except FileNotFoundError:

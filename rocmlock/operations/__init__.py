@@ -1,1 +1,1 @@
-"""One module per verb. They fix the order of steps, return values and print nothing."""
+"""One module per command: the order of its steps. They return values and print nothing."""

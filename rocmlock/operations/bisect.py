@@ -3,7 +3,7 @@
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
@@ -12,25 +12,29 @@ from typing import Literal
 import msgspec
 
 from rocmlock import disk
+from rocmlock.environment.installer import Installer
+from rocmlock.environment.venv import Environment
 from rocmlock.errors import Error, UsageError
-from rocmlock.lockfile import pylock
+from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
-from rocmlock.operations import sync
+from rocmlock.mirror.mirror import Mirror
+from rocmlock.operations.factories import OpenFiles, Relock
 from rocmlock.operations.nights import nights
-from rocmlock.operations.session import Session
-from rocmlock.operations.steps.moves import Moves
-from rocmlock.operations.steps.relock import relock
-from rocmlock.progress import plural
-from rocmlock.resolve.explain import Unsatisfiable
-from rocmlock.rocm.routing import TORCH
+from rocmlock.operations.sync import sync
+from rocmlock.progress import Reporter, plural
+from rocmlock.project.target import Target
+from rocmlock.resolver.explain import Unsatisfiable
+from rocmlock.resolver.provider import Provider
+from rocmlock.resolver.upgrades import UpgradePolicy
 from rocmlock.rocm.stamps import spell_night
-from rocmlock.target import Target
 
-_SKIP = 125
+_SKIP_STATUS = 125
 Verdict = Literal["good", "bad", "skip"]
 
 
 class Trial(msgspec.Struct, frozen=True):
+    """The result of running the command on one night."""
+
     night: date
     verdict: Verdict
     #: PyTorch's commit, where the wheel records it.
@@ -38,6 +42,8 @@ class Trial(msgspec.Struct, frozen=True):
 
 
 class _Journal(msgspec.Struct):
+    """The trials so far. They count again after an interruption if the question is the same."""
+
     question: list[str]
     trials: dict[date, Trial] = {}
 
@@ -50,113 +56,55 @@ class Outcome:
     skipped: list[date]
 
 
-class Bisection:
-    def __init__(
-        self,
-        session: Session,
-        target: Target,
-        lock: Lock,
-        command: Sequence[str],
-        may_compile: bool,
-    ) -> None:
-        self._session, self._lock, self._command = session, lock, command
-        self._may_compile = may_compile
-        self._target = target if may_compile else self._without_compiled(target)
-        self._work = session.project.work_folder(target) / "bisect"
-        self._journal_path = self._work / "journal.json"
+@dataclass(frozen=True, kw_only=True)
+class NightTester:
+    """Runs a command in an environment of any night, with a lock's other packages held."""
 
-    def run(self, good: date, bad: date, *, restart: bool) -> Outcome:
-        if good >= bad:
-            hint = "to find the night that fixed something, make the command fail when it works"
-            raise UsageError("--good must be earlier than --bad", hint=hint)
-        with self._session.exclusive(self._work / "bisecting"):
-            journal = self._open_journal(good, bad, restart)
-            low, high = self._end(journal, good, "good"), self._end(journal, bad, "bad")
-            rows = nights(self._session, self._target, self._lock, low.night, high.night)
-            between = sorted(
-                r.night for r in rows if r.complete and low.night < r.night < high.night
-            )
-            skipped = []
-            while between:
-                self._session.reporter.say(f"{plural(len(between), 'night')} left")
-                night = between.pop(len(between) // 2)
-                trial = self._trial(journal, night, exactly=True)
-                if trial.verdict == "skip":
-                    skipped.append(night)
-                elif trial.verdict == "good":
-                    low = trial
-                else:
-                    high = trial
-                between = [night for night in between if low.night < night < high.night]
-            self._journal_path.unlink()
-        return Outcome(low, high, sorted(n for n in skipped if low.night < n < high.night))
+    target: Target
+    lock: Lock
+    command: Sequence[str]
+    may_compile: bool
+    #: The folder for its wheels and environment.
+    work: Path
+    environ: Mapping[str, str]
+    relock: Relock
+    mirror: Mirror
+    open_files: OpenFiles
+    installer: Installer
+    reporter: Reporter
 
-    def _without_compiled(self, target: Target) -> Target:
-        names = {name for name, entry in target.builds.items() if entry.is_native}
-        for name in sorted(names):
-            self._session.reporter.warn(f"leaving out {name}; --build compiles it for each night")
-        torch = [w for name in names for w in target.builds[name].requires if w.name == TORCH]
-        return replace(
-            target,
-            requirements=(*(w for w in target.requirements if w.name not in names), *torch),
-            exclude=target.exclude | names,
-            builds={name: entry for name, entry in target.builds.items() if name not in names},
-        )
-
-    def _open_journal(self, good: date, bad: date, restart: bool) -> _Journal:
-        lock_id = pylock.id_of(self._lock)
-        question = [str(good), str(bad), lock_id, str(self._may_compile), *self._command]
+    def test(self, night: date, *, exactly: bool) -> Trial:
+        """Test a night or, unless `exactly` is set, the newest complete one before it."""
+        self.reporter.say(f"trying {spell_night(night)}")
+        upgrades = UpgradePolicy(night=night, may_compile=self.may_compile)
         try:
-            journal = msgspec.json.decode(self._journal_path.read_bytes(), type=_Journal)
-        except (FileNotFoundError, msgspec.DecodeError):
-            return _Journal(question)
-        if restart or journal.question != question:
-            return _Journal(question)
-        self._session.reporter.say("resuming; --restart forgets the earlier runs")
-        return journal
-
-    def _end(self, journal: _Journal, night: date, expected: Verdict) -> Trial:
-        trial = self._trial(journal, night, exactly=False)
-        if trial.verdict != expected:
-            self._journal_path.unlink()
-            found = "skipped" if trial.verdict == "skip" else trial.verdict
-            raise Error(
-                f"--{expected} {spell_night(night)} is {found}"
-                + f" (its night is {trial.night})" * (trial.night != night),
-                hint="the command must exit 0 on the good night, and 1 to 124 on the bad one",
-            )
-        return trial
-
-    def _trial(self, journal: _Journal, night: date, *, exactly: bool) -> Trial:
-        if night not in journal.trials:
-            journal.trials[night] = self._test(night, exactly)
-            disk.write_atomically(self._journal_path, msgspec.json.encode(journal))
-        trial = journal.trials[night]
-        self._session.reporter.say(f"{trial.night}: {trial.verdict}")
-        return trial
-
-    def _test(self, night: date, exactly: bool) -> Trial:
-        session, moves = self._session, Moves(night=night, may_compile=self._may_compile)
-        session.reporter.say(f"trying {spell_night(night)}")
-        try:
-            lock = relock(session, self._target, self._lock, moves)
+            lock = self.relock(self.target, self.lock, upgrades)
         except Unsatisfiable as failure:
             if not exactly:
                 raise
-            session.reporter.warn(failure.cause)
+            self.reporter.warn(failure.cause)
             return Trial(night, "skip")
         if exactly and lock.night != night:
             return Trial(night, "skip")
-        venv = sync.sync(session, self._target, lock, self._work, sync.Options()).venv
-        session.mirror.end_writing()  # a long test must not hold up gc
-        return Trial(lock.night or night, self._judge(venv), _torch_commit(venv))
+        environment = Environment(self.work / "venv")
+        sync(
+            self.target,
+            lock,
+            environment,
+            self.work,
+            open_files=self.open_files,
+            installer=self.installer,
+            reporter=self.reporter,
+        )
+        self.mirror.end_transaction()  # a long test must not hold up gc
+        return Trial(lock.night or night, self._run(environment), _torch_commit(environment.path))
 
-    def _judge(self, venv: Path) -> Verdict:
+    def _run(self, environment: Environment) -> Verdict:
         try:
-            env = sync.activated(venv)
-            status = subprocess.run(self._command, env=env, stdout=sys.stderr).returncode
+            env = environment.activated(self.environ)
+            status = subprocess.run(self.command, env=env, stdout=sys.stderr).returncode
         except OSError as failure:
-            cause = f"cannot run {self._command[0]}: {failure.strerror}"
+            cause = f"cannot run {self.command[0]}: {failure.strerror}"
             raise UsageError(cause, hint="check the command after `--`") from None
         if not 0 <= status < 128:
             how = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
@@ -164,13 +112,99 @@ class Bisection:
                 f"the command {how}, which stops the bisection",
                 hint="run it again to resume; to count a crash as bad, use sh -c '… || exit 1'",
             )
-        return "good" if status == 0 else "skip" if status == _SKIP else "bad"
+        if status == _SKIP_STATUS:
+            return "skip"
+        return "good" if status == 0 else "bad"
+
+
+def without_native_builds(target: Target, reporter: Reporter) -> Target:
+    """Leave out the packages that each night would compile, but keep the torch that they need."""
+    names = {name for name, entry in target.builds.items() if entry.is_native}
+    for name in sorted(names):
+        reporter.warn(f"leaving out {name}; --build compiles it for each night")
+    core = [r for n in names for r in target.builds[n].requires if r.name == target.stack.core]
+    return replace(
+        target,
+        requirements=(*(root for root in target.requirements if root.name not in names), *core),
+        exclude=target.exclude | names,
+        builds={name: entry for name, entry in target.builds.items() if name not in names},
+    )
+
+
+def bisect(
+    tester: NightTester,
+    good: date,
+    bad: date,
+    provider_for: Callable[[Target], Provider],
+    *,
+    restart: bool,
+) -> Outcome:
+    """Check both ends, then halve the complete nights between them until none is left."""
+    if good >= bad:
+        hint = "to find the night that fixed something, make the command fail when it works"
+        raise UsageError("--good must be earlier than --bad", hint=hint)
+    with disk.taking_turns(tester.work / "bisecting", tester.reporter):
+        trials = _Trials(tester, good, bad, restart)
+        low, high = trials.check_end(good, "good"), trials.check_end(bad, "bad")
+        rows = nights(tester.target, tester.lock, provider_for, low.night, high.night)
+        untested = sorted(row.night for row in rows if row.complete)
+        skipped = []
+        while untested := [night for night in untested if low.night < night < high.night]:
+            tester.reporter.say(f"{plural(len(untested), 'night')} left")
+            night = untested.pop(len(untested) // 2)
+            trial = trials.get(night, exactly=True)
+            if trial.verdict == "skip":
+                skipped.append(night)
+            elif trial.verdict == "good":
+                low = trial
+            else:
+                high = trial
+        trials.forget()
+    return Outcome(low, high, sorted(n for n in skipped if low.night < n < high.night))
+
+
+class _Trials:
+    """Tests each night once, and keeps the results on disk until the bisection ends."""
+
+    def __init__(self, tester: NightTester, good: date, bad: date, restart: bool) -> None:
+        self._tester, self._path = tester, tester.work / "journal.json"
+        question = [str(good), str(bad), formats.id_of(tester.lock), str(tester.may_compile)]
+        self._journal = _Journal([*question, *tester.command])
+        try:
+            earlier = msgspec.json.decode(self._path.read_bytes(), type=_Journal)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return
+        if not restart and earlier.question == self._journal.question:
+            tester.reporter.say("resuming; --restart forgets the earlier runs")
+            self._journal = earlier
+
+    def get(self, night: date, *, exactly: bool) -> Trial:
+        if night not in self._journal.trials:
+            self._journal.trials[night] = self._tester.test(night, exactly=exactly)
+            disk.write_atomically(self._path, msgspec.json.encode(self._journal))
+        trial = self._journal.trials[night]
+        self._tester.reporter.say(f"{trial.night}: {trial.verdict}")
+        return trial
+
+    def check_end(self, night: date, expected: Verdict) -> Trial:
+        trial = self.get(night, exactly=False)
+        if trial.verdict == expected:
+            return trial
+        self.forget()
+        found = "skipped" if trial.verdict == "skip" else trial.verdict
+        cause = f"--{expected} {spell_night(night)} is {found}"
+        if trial.night != night:
+            cause += f" (its night is {trial.night})"
+        hint = "the command must exit 0 on the good night, and 1 to 124 on the bad one"
+        raise Error(cause, hint=hint)
+
+    def forget(self) -> None:
+        self._path.unlink()
 
 
 def _torch_commit(venv: Path) -> str | None:
+    pattern = re.compile(rb"""git_version\b.*?=\s*['"]([0-9a-f]{7,40})['"]""")
     for file in venv.glob("lib/python*/site-packages/torch/version.py"):
-        if found := re.search(
-            rb"""git_version\b.*?=\s*['"]([0-9a-f]{7,40})['"]""", file.read_bytes()
-        ):
+        if found := pattern.search(file.read_bytes()):
             return found[1].decode()
     return None

@@ -1,12 +1,14 @@
 """`diff`: the working tree's locks against those at a git ref."""
 
 from rocmlock.lockfile.diff import Diff, pair
-from rocmlock.operations.steps.history import current_locks, locks_at
-from rocmlock.settings.project import Project
+from rocmlock.lockfile.folder import read_locks
+from rocmlock.lockfile.history import locks_at
+from rocmlock.project.project import Project
 
 
 def diff(project: Project, ref: str) -> list[Diff]:
-    old, new = locks_at(project, ref), current_locks(project)
+    """Compare each lock in the working tree with its predecessor at a git ref."""
+    old, new = locks_at(project, ref), read_locks(project.locks)
     targets = {target.name for target in project.targets}
     # The folder of a renamed target often lingers until its successor is committed.
     if new.keys() & targets - old.keys():

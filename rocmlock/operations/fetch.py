@@ -2,21 +2,23 @@
 
 from pathlib import Path
 
-from rocmlock.install.wheel_folder import WheelFolder
+from rocmlock import disk
+from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.lockfile.lock import Lock
-from rocmlock.operations.session import Session
-from rocmlock.target import Target
+from rocmlock.operations.factories import OpenFiles
+from rocmlock.progress import Reporter
+from rocmlock.project.target import Target
+from rocmlock.threads import gather
 
 
-def fetch(session: Session, target: Target, lock: Lock, work: Path) -> Path:
-    """Returns the wheel folder, which lies in `work`."""
+def fetch(
+    target: Target, lock: Lock, work: Path, open_files: OpenFiles, reporter: Reporter
+) -> WheelFolder:
+    """Make the wheel folder in `work` hold exactly the locked wheels."""
     folder = WheelFolder(work)
-    with session.exclusive(work / "fetching"):
+    with disk.taking_turns(work / "fetching", reporter):
         if lacking := folder.lacks(lock.wheels):
-            from rocmlock.operations.steps.workshop import Workshop
-            from rocmlock.threads import gather
-
-            workshop = Workshop(session, target, lock)
-            gather(lambda wheel: folder.put(wheel, workshop.local(wheel)), lacking)
+            files = open_files(target, lock)
+            gather(lambda wheel: folder.put(wheel, files.local_copy(wheel)), lacking)
         folder.keep_only(lock.wheels)
-    return folder.path
+    return folder

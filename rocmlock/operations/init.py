@@ -8,19 +8,20 @@ from pathlib import Path
 import tomlkit
 
 from rocmlock import disk
-from rocmlock.settings.document import OWN_FILE, PYPROJECT, Table, parse_toml, settings_in
-from rocmlock.settings.project import WORK, Project
+from rocmlock.project.document import OWN_FILE, PYPROJECT, Table, parse_toml, settings_in
+from rocmlock.project.project import WORK, Project
 
 Values = Mapping[str, str | list[str]]
 
 
 def existing_keys(folder: Path) -> set[str]:
+    """Return the keys that the settings in a folder already have."""
     table = settings_in(folder)
     return set(table.data) if table else set()
 
 
 def init(folder: Path, values: Values) -> Project:
-    """Sets these keys and leaves the rest of the file as it was. Writes nothing that is invalid."""
+    """Set these keys and leave the rest of the file as it was. Nothing invalid is written."""
     existing = settings_in(folder)
     path = folder / (PYPROJECT if (folder / PYPROJECT).exists() else OWN_FILE)
     path = existing.path if existing else path

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from rocmlock.rocm.gpu_code.evidence import Library
+from rocmlock.rocm.gpu_code.scan import scan
 from rocmlock.wheel.archive import open_zip
-from rocmlock.wheel.evidence import Library
-from rocmlock.wheel.scan import scan
 
 
 def inspect(path: Path) -> list[Library]:
+    """Return the GPU libraries in a wheel."""
     with open_zip(path, path.name) as wheel:
         return scan(wheel)

@@ -1,29 +1,32 @@
 """`nights`: which nights exist, and where. No wheel is downloaded."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Literal
 
 from packaging.requirements import Requirement
 
+from rocmlock.artifacts.provider import NeedsDownload
 from rocmlock.errors import Error
+from rocmlock.index.candidate import Candidate
 from rocmlock.lockfile.lock import Lock
-from rocmlock.operations.session import Session
-from rocmlock.operations.steps.catalogue import Catalogue, NeedsDownload
-from rocmlock.resolve.request import Request
-from rocmlock.resolve.resolver import dated_pins, solvable
-from rocmlock.resolve.shelf import Shelf
-from rocmlock.rocm import routing
-from rocmlock.target import Target, Wanted
+from rocmlock.project.target import RootRequirement, Target
+from rocmlock.resolver.finder import CandidateFinder
+from rocmlock.resolver.provider import Provider
+from rocmlock.resolver.request import Request
+from rocmlock.resolver.resolve import dated_pins, try_to_resolve
 from rocmlock.threads import gather
-from rocmlock.wheel.files import Link
 
 Place = Literal["index", "mirror", "both"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Night:
+    """One row of the table."""
+
     night: date
+    #: Where each package's file of that night is, if it has one.
     packages: dict[str, Place | None]
     #: `lock --night` would find a set for this very night.
     complete: bool
@@ -33,71 +36,84 @@ class Night:
 
 
 def nights(
-    session: Session,
     target: Target,
     lock: Lock | None,
+    provider_for: Callable[[Target], Provider],
     since: date = date.min,
     until: date = date.max,
 ) -> list[Night]:
-    """Newest first."""
+    """Describe a target's nights, newest first. The provider must be one that never downloads."""
     target = _unpinned(target, lock)
-    catalogue = Catalogue(session, target, may_download=False)
-    request = Request(target=target, use_mirror=True, rocm_only=True)
-    shelf = Shelf(request, catalogue, [])
-    columns: dict[str, list[Link]] = {}
-    for name in dict.fromkeys(wanted.name for wanted in target.requirements):
-        if (source := shelf.source(name)) and target.is_rocm(name, source.label):
-            if files := [f for f in shelf.files(name) if f.stamp.night and not shelf.obstacle(f)]:
-                columns[name] = files
+    finder = CandidateFinder(
+        Request(target=target, use_mirror=True, stack_only=True), provider_for(target)
+    )
+    names = dict.fromkeys(root.name for root in target.requirements)
+    columns = {name: by_night for name in names if (by_night := _files_by_night(finder, name))}
     if not columns:
         hint = "check `rocm`, `python` and `index`; only nightly indexes have nights"
         raise Error(f"there are no nightly builds for {target.name}", hint=hint)
 
-    def is_mirrored(link: Link) -> bool:
-        source = shelf.source(link.name)
-        held = catalogue.mirrored(source, link.name) if source else ()
-        return any(link.filename == other.filename for other in held)
-
     def describe(night: date) -> Night:
-        found = {n: [f for f in files if f.stamp.night == night] for n, files in columns.items()}
-        try:
-            solution = solvable(replace(request, night=night), catalogue)
-            links = solution.links if solution and solution.night == night else []
-        except NeedsDownload:  # the listing is all there is to go by
-            links = [files[0] for files in found.values()] if all(found.values()) else []
+        found = {name: by_night.get(night, []) for name, by_night in columns.items()}
+        chosen = _matching_set(finder, night, found)
         return Night(
             night=night,
             packages={name: _place(files) for name, files in found.items()},
-            complete=bool(links),
+            complete=bool(chosen),
             locked=lock is not None and lock.night == night,
-            mirrored=bool(links) and all(map(is_mirrored, links)),
-            only_in_mirror=any(link.found == "mirror" for link in links),
+            mirrored=bool(chosen) and all(_is_mirrored(finder, file) for file in chosen),
+            only_in_mirror=any(file.origin == "mirror" for file in chosen),
         )
 
-    dates = {night for files in columns.values() for f in files if (night := f.stamp.night)}
+    dates = {night for by_night in columns.values() for night in by_night}
     return gather(describe, sorted((d for d in dates if since <= d <= until), reverse=True))
 
 
-def _place(files: list[Link]) -> Place | None:
-    found = {link.found for link in files}
-    if "index" in found:
-        return "both" if "mirror" in found else "index"
-    return "mirror" if found else None
+def _files_by_night(finder: CandidateFinder, name: str) -> dict[date, list[Candidate]]:
+    by_night: dict[date, list[Candidate]] = {}
+    source = finder.source(name)
+    if source and finder.stack.includes(name, source.label):
+        for file in finder.files(name):
+            if (night := finder.night(file)) and not finder.rejection(file):
+                by_night.setdefault(night, []).append(file)
+    return by_night
+
+
+def _matching_set(
+    finder: CandidateFinder, night: date, found: dict[str, list[Candidate]]
+) -> list[Candidate]:
+    """Return the files that `lock --night` would take, or none if the night is incomplete."""
+    try:
+        resolution = try_to_resolve(replace(finder.request, night=night), finder.provider)
+    except NeedsDownload:  # the listing is all there is to go by
+        return [files[0] for files in found.values()] if all(found.values()) else []
+    return resolution.files if resolution and resolution.night == night else []
+
+
+def _is_mirrored(finder: CandidateFinder, file: Candidate) -> bool:
+    source = finder.source(file.name)
+    held = finder.provider.mirrored(source, file.name) if source else ()
+    return any(file.filename == other.filename for other in held)
+
+
+def _place(files: list[Candidate]) -> Place | None:
+    origins = {file.origin for file in files}
+    if "index" in origins:
+        return "both" if "mirror" in origins else "index"
+    return "mirror" if origins else None
 
 
 def _unpinned(target: Target, lock: Lock | None) -> Target:
-    """Without pins to a night, and with the frameworks that only other packages ask for."""
-    pinned = [wanted for wanted, _ in dated_pins(target)]
-    names = [wanted.name for wanted in pinned if wanted in target.requirements]
-    names += [
-        package.name
-        for package in (lock.packages if lock else ())
-        if package.rocm and (package.name == routing.TORCH or routing.follows_torch(package.name))
-    ]
-    bare = [Wanted(Requirement(name), "the lock") for name in names]
+    """Drop the target's pins to a night, and add the frameworks that only its packages ask for."""
+    stack, pinned = target.stack, [root for root, _ in dated_pins(target)]
+    names = [root.name for root in pinned if root in target.requirements]
+    for package in lock.packages if lock else ():
+        if package.rocm and (package.name == stack.core or stack.is_companion(package.name)):
+            names.append(package.name)
+    bare = [RootRequirement(Requirement(name), "the lock") for name in names]
     return replace(
         target,
-        requirements=(*(w for w in target.requirements if w not in pinned), *bare),
-        constraints=tuple(wanted for wanted in target.constraints if wanted not in pinned),
-        overrides=tuple(wanted for wanted in target.overrides if wanted not in pinned),
+        requirements=(*(root for root in target.requirements if root not in pinned), *bare),
+        constraints=tuple(root for root in target.constraints if root not in pinned),
+        overrides=tuple(root for root in target.overrides if root not in pinned),
     )

@@ -2,42 +2,35 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
-from rocmlock.errors import UsageError
-from rocmlock.lockfile import pylock
-from rocmlock.mirror import layout
-from rocmlock.mirror.layout import Pin
+from rocmlock.lockfile import formats
+from rocmlock.lockfile.staleness import current_lock
 from rocmlock.mirror.mirror import Mirror
-from rocmlock.operations.check import current_lock
-from rocmlock.operations.lock import publish
-from rocmlock.operations.session import Session
-from rocmlock.target import Target
+from rocmlock.operations.factories import OpenFiles
+from rocmlock.operations.lock import top_up_mirror
+from rocmlock.project.project import Project
+from rocmlock.project.target import Target
 
 
-def pin(
-    session: Session, targets: list[Target], prefixes: Sequence[str], pin: Pin | None
+def publish_current_locks(
+    project: Project, targets: list[Target], mirror: Mirror, open_files: OpenFiles
 ) -> list[str]:
-    """Returns the ids of the locks. A `pin` of None removes theirs."""
-    mirror = session.mirror
-    mirror.begin_writing()
-    ids = [_find(mirror, prefix) for prefix in prefixes]
+    """Make sure that the mirror holds the targets' current locks, and return their ids."""
+    mirror.transaction()
+    ids = []
     for target in targets:
-        lock = current_lock(session.project, target)
-        publish(session, target, lock, is_new=False)
-        ids.append(pylock.id_of(lock))
-    for lock_id in ids:
-        if pin is None:
-            mirror.store.delete(layout.pin_key(lock_id))
-        else:
-            mirror.store.write(layout.pin_key(lock_id), msgspec.json.encode(pin))
+        lock = current_lock(project, target)
+        top_up_mirror(project, target, lock, mirror, open_files)
+        ids.append(formats.id_of(lock))
     return ids
 
 
-def _find(mirror: Mirror, prefix: str) -> str:
-    ids = [match["id"] for match, _ in mirror.entries("locks/", layout.LOCK)]
-    found = [lock_id for lock_id in ids if lock_id.startswith(prefix.lower())]
-    if len(found) != 1:
-        cause = f"{len(found)} locks in the mirror have an id that starts with {prefix}"
-        raise UsageError(cause, hint="see `rocmlock mirror list`")
-    return found[0]
+def set_pins(mirror: Mirror, prefixes: Sequence[str], note: str, *, remove: bool) -> list[str]:
+    """Pin or unpin the locks whose ids start with these prefixes, and return the ids."""
+    transaction = mirror.transaction()
+    ids = list(map(mirror.find_lock_id, prefixes))
+    for lock_id in ids:
+        if remove:
+            transaction.unpin(lock_id)
+        else:
+            transaction.pin(lock_id, note)
+    return ids

@@ -1,19 +1,24 @@
 """`status`: how each lock stands with the settings, the mirror and its index."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
+from packaging.version import Version
+
+from rocmlock.index.source import Source
 from rocmlock.lockfile import folder
 from rocmlock.lockfile.lock import Lock
-from rocmlock.operations.check import staleness
-from rocmlock.operations.session import Session
-from rocmlock.operations.steps.catalogue import Catalogue
-from rocmlock.rocm import presets, routing
-from rocmlock.rocm.stamps import release
-from rocmlock.target import Source, Target
+from rocmlock.lockfile.staleness import staleness
+from rocmlock.mirror.mirror import Mirror
+from rocmlock.project.project import Project
+from rocmlock.project.target import Target
+from rocmlock.resolver.provider import Provider
+from rocmlock.rocm import packages, presets
+from rocmlock.rocm.stamps import release, stamp_of
 from rocmlock.threads import gather
-from rocmlock.wheel.files import Artifact
+from rocmlock.wheel.artifact import Artifact
 
 #: A nightly index that has been silent for longer has stopped; a long weekend is not enough.
 FROZEN_AFTER = timedelta(days=7)
@@ -21,6 +26,8 @@ FROZEN_AFTER = timedelta(days=7)
 
 @dataclass(frozen=True, kw_only=True)
 class IndexState:
+    """Whether a nightly index still gets builds."""
+
     newest_night: date | None
     frozen: bool
     #: Later ROCm versions, oldest first, or the preset that took over.
@@ -29,64 +36,80 @@ class IndexState:
 
 @dataclass(frozen=True, kw_only=True)
 class Status:
+    """The state of one target."""
+
     target: Target
+    #: Why its lock is out of date, if it is.
     stale: str | None
     lock: Lock | None = None
     age_days: int | None = None
     unmirrored: tuple[str, ...] = ()
-    #: None if it was not asked.
+    #: The packages that their index no longer lists. None if no index was asked.
     unlisted: tuple[str, ...] | None = None
     index: IndexState | None = None
 
     @property
     def is_healthy(self) -> bool:
-        """Being unlisted is no fault: that is what the mirror is for."""
+        """Whether all is well. Being unlisted is no fault: that is what the mirror is for."""
         return not (self.stale or self.unmirrored or (self.index and self.index.frozen))
 
 
-def status(session: Session, target: Target) -> Status:
-    lock = folder.read_lock(session.project.locks / target.name)
-    stale = staleness(session.project, target, lock)
+def status(
+    project: Project,
+    target: Target,
+    mirror: Mirror,
+    provider_for: Callable[[Target], Provider] | None,
+) -> Status:
+    """Return a target's state. Without `provider_for`, no index is asked."""
+    lock = folder.read_lock(project.locks / target.name)
+    stale = staleness(project, target, lock)
     if lock is None:
         return Status(target=target, stale=stale)
-    today, online = datetime.fromtimestamp(time.time(), UTC).date(), not session.offline
-    nightly = target.index if online and lock.night else None
+    today = datetime.fromtimestamp(time.time(), UTC).date()
+    unlisted, index = None, None
+    if provider_for:
+        provider = provider_for(target)
+        unlisted = _unlisted(provider, target, lock)
+        if target.index and lock.night:
+            index = _index_state(provider, target, target.index, lock, today)
     return Status(
         target=target,
         stale=stale,
         lock=lock,
         age_days=(today - lock.night).days if lock.night else None,
-        unmirrored=tuple(sorted({file.name for file in session.mirror.lacks(lock.files)})),
-        unlisted=_unlisted(session, target, lock) if online else None,
-        index=_index_state(session, target, nightly, lock, today) if nightly else None,
+        unmirrored=tuple(sorted({file.name for file in mirror.lacks(lock.files)})),
+        unlisted=unlisted,
+        index=index,
     )
 
 
-def _unlisted(session: Session, target: Target, lock: Lock) -> tuple[str, ...]:
+def _unlisted(provider: Provider, target: Target, lock: Lock) -> tuple[str, ...]:
     def is_listed(file: Artifact) -> bool:
         source = target.source_labelled(file.source)
         if source is None or source.layout == "file":
             return True  # it never was on an index that we could ask
-        return any(f.filename == file.filename for f in session.indexes.links(source, file.name))
+        return any(f.filename == file.filename for f in provider.listed(source, file.name))
 
-    files = [p.build.source if p.build else p.file for p in lock.packages]
+    files = [package.upstream_file for package in lock.packages]
     return tuple(f.name for f, ok in zip(files, gather(is_listed, files), strict=True) if not ok)
 
 
 def _index_state(
-    session: Session, target: Target, index: Source, lock: Lock, today: date
+    provider: Provider, target: Target, index: Source, lock: Lock, today: date
 ) -> IndexState:
-    dated = [package.name for package in lock.packages if package.rocm and package.file.night]
-    name = routing.TORCH if routing.TORCH in dated else dated[0]
-    stamps = {link.stamp for link in session.indexes.links(index, name)}
-    exactly = index.rocm is not None and not routing.is_sdk(name)
+    stack = target.stack
+    dated = [
+        p.name for p in lock.packages if p.rocm and stack.night(p.name, Version(p.file.version))
+    ]
+    name = stack.core if stack.core in dated else dated[0]
+    stamps = {stamp_of(name, file.version) for file in provider.listed(index, name)}
+    exactly = index.rocm is not None and not packages.is_sdk(name)
     ours = [s.night for s in stamps if s.night and s.fits(target.rocm, exactly=exactly)]
     newest = max(ours, default=None)
     if newest and today - newest <= FROZEN_AFTER:
         return IndexState(newest_night=newest, frozen=False, successors=[])
-    if channel := presets.channel_of(index.url or ""):
-        versions = Catalogue(session, target).rocm_versions(channel)
-    else:
+    versions = provider.sibling_versions(index)
+    if versions is None:  # one index holds every ROCm version
         lines = sorted({stamp.rocm[:2] for stamp in stamps if stamp.rocm})
         versions = [".".join(map(str, line)) for line in lines]
     successors = [f"rocm{v}" for v in versions if release(v) > release(index.rocm or target.rocm)]

@@ -1,19 +1,20 @@
-"""A catalogue in memory, for tests of the resolver alone."""
+"""A provider in memory, for tests of the resolver alone."""
 
 from dataclasses import replace
 
 from packaging.requirements import Requirement
 
-from rocmlock.resolve.check import check
-from rocmlock.resolve.request import Request
-from rocmlock.resolve.resolver import resolve
-from rocmlock.target import Source, Target, Wanted
-from rocmlock.wheel.files import Link
+from rocmlock.index.candidate import Candidate
+from rocmlock.index.source import Source
+from rocmlock.project.target import RootRequirement, Target
+from rocmlock.resolver.check import check
+from rocmlock.resolver.request import Request
+from rocmlock.resolver.resolve import resolve
 from rocmlock.wheel.metadata import parse_metadata
 from tests.support.wheels import core_metadata
 
 
-class MemoryCatalogue:
+class MemoryProvider:
     offline = False
 
     def __init__(self):
@@ -29,7 +30,7 @@ class MemoryCatalogue:
         suffix="-py3-none-any.whl",
         yanked=False,
     ):
-        link = Link.parse(
+        link = Candidate.parse(
             f"{name.replace('-', '_')}-{version}{suffix}", "rocm" if "+rocm" in version else "pypi"
         )
         metadata = core_metadata(name, version, requires, extras, python)
@@ -47,7 +48,7 @@ class MemoryCatalogue:
 
     peek = metadata
 
-    def soon(self, work):
+    def prefetch(self, work):
         pass
 
     def solve(self, requirements, python="3.12", **more):
@@ -59,9 +60,11 @@ class MemoryCatalogue:
             python=python,
             index=Source(label="rocm", url=None, layout="flat"),
             pypi=Source(label="pypi", url=None),
-            requirements=tuple(Wanted(Requirement(text), "the test") for text in requirements),
+            requirements=tuple(
+                RootRequirement(Requirement(text), "the test") for text in requirements
+            ),
             **more,
         )
-        links = resolve(Request(target=target), self).links
+        links = resolve(Request(target=target), self).files
         check(target, {link: self.files[link] for link in links})
         return {link.name: str(link.version) for link in links}

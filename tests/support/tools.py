@@ -11,6 +11,9 @@ from pathlib import Path
 
 import boto3
 import pytest
+from packaging.version import Version
+
+from rocmlock.environment.installer import Installer
 
 ROOT = Path(__file__).parents[2]
 TOOLS = ROOT / ".tools"
@@ -34,11 +37,7 @@ def need(present, what, see="tests/install-tools"):
 
 
 def python(version):
-    from packaging.version import Version
-
-    from rocmlock.install.pythons import find_python
-
-    found = find_python(Version(version))
+    found = Installer(os.environ, reporter=None).find_python(Version(version))
     need(found, f"Python {version}")
     return found
 

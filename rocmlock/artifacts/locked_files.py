@@ -1,0 +1,86 @@
+"""Getting the files of an existing lock, by building them again if nothing else has them."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from packaging.version import Version
+
+from rocmlock import disk
+from rocmlock.artifacts.alias import write_alias
+from rocmlock.artifacts.examine import examine
+from rocmlock.artifacts.store import ArtifactStore
+from rocmlock.errors import Error
+from rocmlock.lockfile.lock import Lock
+from rocmlock.mirror.records import FileId, Record
+from rocmlock.project.target import Target
+from rocmlock.rocm.policy import Alias
+from rocmlock.threads import gather
+from rocmlock.wheel.artifact import BUILT, Artifact
+
+if TYPE_CHECKING:
+    from rocmlock.artifacts.build_runner import BuildRunner
+
+_HINT = "name the mirror that holds it with --mirror, or run `rocmlock lock --build`"
+
+
+class LockedFiles:
+    """The files of one lock. `runner` is called only if one has to be built again."""
+
+    def __init__(
+        self, target: Target, lock: Lock, store: ArtifactStore, runner: Callable[[], "BuildRunner"]
+    ) -> None:
+        self._target, self._lock, self._store, self._runner = target, lock, store, runner
+
+    def local_copy(self, file: Artifact) -> Path:
+        """Return a checked copy: from the mirror, from upstream, or built again."""
+        return self._store.local_copy(file, self._rebuild)
+
+    def record(self, file: Artifact) -> Record:
+        """Return the mirror's record of a file, or make one if a read-only mirror has none."""
+        record = self._store.mirror.record(file.source, file.name, FileId.of(file))
+        return record or examine(self.local_copy(file), file)
+
+    def restore(self) -> None:
+        """Put into the mirror every file and record that it lacks."""
+        mirror = self._store.mirror
+        mirror.transaction()  # only now is it certain that gc will not take what is there
+        lacking = mirror.lacks(self._lock.files)
+        gather(self._restore, [file for file in lacking if file.source != BUILT])
+        for file in mirror.lacks(lacking):
+            self._restore(file)
+
+    def _restore(self, file: Artifact) -> None:
+        path = self.local_copy(file)
+        if self._store.mirror.lacks([file]):
+            self._store.add_copy(path, file)
+
+    def _rebuild(self, file: Artifact) -> Path:
+        mirror = self._store.mirror
+        with disk.scratch_folder() as scratch:
+            path = self._make(file, scratch)
+            if (sha256 := disk.sha256_of(path)) != file.sha256:
+                raise Error(
+                    f"{file.filename} is not in the mirror, and making it again gave other bytes",
+                    f"locked sha256 {file.sha256}",
+                    f"made   sha256 {sha256}",
+                    hint=_HINT,
+                )
+            if mirror.is_writable():
+                self._store.add_copy(path, file, repair=True)
+            with disk.draft_in(mirror.cache.incoming) as draft:
+                disk.link_or_copy(path, draft)
+                return mirror.cache.keep(draft, FileId.of(file))
+
+    def _make(self, file: Artifact, scratch: Path) -> Path:
+        """Make an alias, a git archive or a pure wheel. A compiled wheel would not be the same."""
+        package, entry = self._lock.package(file.name), self._target.builds.get(file.name)
+        build = package.build if package else None
+        if package and package.alias_of and (real := self._lock.package(package.alias_of)):
+            alias = Alias(file.name, Version(file.version), real.name, Version(real.file.version))
+            return write_alias(alias, scratch)
+        if build and build.commit and file == build.source and entry:
+            return self._runner().archive_git(entry, build.commit, scratch)
+        if build and file.is_pure and not (entry and entry.is_native):
+            return self._runner().build(self._target, build, self.local_copy, scratch)
+        raise Error(f"{file} was compiled, and is not in the mirror", hint=_HINT)

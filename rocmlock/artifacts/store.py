@@ -1,0 +1,163 @@
+"""Getting files into the mirror, and checked copies out of it. Each is downloaded only once."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from rocmlock import disk
+from rocmlock.artifacts.examine import examine
+from rocmlock.errors import Error
+from rocmlock.index.candidate import Candidate
+from rocmlock.mirror.mirror import Damaged, Mirror
+from rocmlock.mirror.records import FileId, Record
+from rocmlock.progress import Reporter
+from rocmlock.threads import Once
+from rocmlock.wheel.artifact import BUILT, Artifact
+from rocmlock.wheel.filenames import parse_filename
+
+if TYPE_CHECKING:
+    from rocmlock.artifacts.upstream import Upstream
+
+
+class ArtifactStore:
+    """The mirror, with upstream behind it. `upstream` is called only if something is missing."""
+
+    def __init__(
+        self, mirror: Mirror, upstream: Callable[[], "Upstream"], reporter: Reporter
+    ) -> None:
+        self.mirror, self._upstream, self._reporter = mirror, upstream, reporter
+        self._acquired: Once[Record] = Once()
+
+    def acquire(self, candidate: Candidate) -> Record:
+        """Make sure that a candidate is in the mirror, and return its record."""
+        identity = candidate.filename, candidate.sha256 or candidate.url
+        record = self._acquired.get(identity, lambda: self.find(candidate) or self._add(candidate))
+        if record.file.source != candidate.source:  # one Triton is listed by many indexes
+            file = candidate.artifact(record.file.sha256, record.file.size, candidate.url)
+            record = replace(record, file=file)
+            if self.mirror.lacks([file]):
+                self.mirror.transaction().add_record(record)
+        return record
+
+    def find(self, candidate: Candidate) -> Record | None:
+        """Return a candidate's record if the mirror has the file.
+
+        A file whose index gives no hash counts as the same while its validator has not changed.
+        """
+        mirror, source, name = self.mirror, candidate.source, candidate.name
+        if candidate.sha256:
+            record = mirror.record(source, name, FileId(candidate.sha256, candidate.filename))
+            return record if record and mirror.has_file(record.file) else None
+        if candidate.url and (validator := self._upstream().validator(candidate.url)):
+            for file in mirror.files_from(source, name):
+                record = (
+                    mirror.record(source, name, file)
+                    if file.filename == candidate.filename
+                    else None
+                )
+                if record and record.validator == validator and mirror.has_file(record.file):
+                    return record
+        return None
+
+    def add_copy(self, path: Path, file: Artifact, *, repair: bool = False) -> Record:
+        """Mirror a copy of a local file whose hash is `file.sha256`."""
+        with disk.draft_in(self.mirror.transaction().incoming) as draft:
+            shutil.copyfile(path, draft)  # a hard link would change when the original does
+            record = examine(draft, file)
+            self._store(draft, record, repair=repair)
+        return record
+
+    def add_built(self, path: Path, name: str) -> Record:
+        """Mirror a wheel, or an archive of a git revision, that was made on this machine."""
+        parsed = parse_filename(path.name)
+        if path.suffix == ".whl" and (not parsed or parsed.name != name):
+            raise Error(f"building {name} made {path.name}", hint="correct the entry's `name`")
+        file = Artifact(
+            name=name,
+            version=str(parsed.version) if parsed else "0",
+            filename=path.name,
+            sha256=disk.sha256_of(path),
+            size=path.stat().st_size,
+            source=BUILT,
+        )
+        return self.find(Candidate.locked(file)) or self.add_copy(path, file)
+
+    def local_copy(self, file: Artifact, rebuild: Callable[[Artifact], Path] | None = None) -> Path:
+        """Return a checked copy of a locked file on this machine.
+
+        It comes from the mirror, or else from upstream or `rebuild`, and is then mirrored again.
+        """
+        is_damaged = False
+        try:
+            if path := self.mirror.local_copy(file):
+                return path
+        except Damaged as damage:
+            self._reporter.warn(f"{damage}; looking for another copy")
+            is_damaged = True
+        try:
+            if file.source == BUILT and rebuild:
+                return rebuild(file)
+            return self.download_locked(file, repair=is_damaged)
+        except Error as failure:
+            if not is_damaged:
+                raise
+            cause = f"{file.filename} is damaged in the mirror, and there is no other copy"
+            hint = "repair it from another mirror with `rocmlock mirror verify --from MIRROR`"
+            raise Error(cause, *failure.facts, hint=hint) from None
+
+    def download_locked(self, file: Artifact, *, repair: bool = False) -> Path:
+        """Download a locked file, mirror it if that is allowed, and return a local copy."""
+        mirror, candidate = self.mirror, Candidate.locked(file)
+        writable = mirror.is_writable()
+        folder = mirror.transaction().incoming if writable else mirror.cache.incoming
+        with self._partial_download(folder, candidate) as path:
+            record = replace(self._upstream().download(candidate, path), file=file)
+            if writable:
+                return self._store(path, record, repair=repair)
+            return mirror.cache.keep(path, FileId.of(file))
+
+    def _add(self, candidate: Candidate) -> Record:
+        with self._partial_download(self.mirror.transaction().incoming, candidate) as path:
+            # Another process may have finished the download while this one waited for its turn.
+            if record := self.find(candidate) or self._record_existing(candidate):
+                return record
+            record = self._upstream().download(candidate, path)
+            self._store(path, record, repair=False)
+            return record
+
+    def _record_existing(self, candidate: Candidate) -> Record | None:
+        """Write the record of bytes that another source, or an interrupted run, has mirrored."""
+        if not candidate.sha256:
+            return None
+        size = self.mirror.size_of(FileId(candidate.sha256, candidate.filename))
+        if size is None:
+            return None
+        file = candidate.artifact(candidate.sha256, size, candidate.url)
+        try:
+            path = self.mirror.local_copy(file)
+        except Damaged:
+            return None
+        if path is None:
+            return None
+        record = examine(path, file)
+        self.mirror.transaction().add_record(record)
+        return record
+
+    def _store(self, path: Path, record: Record, *, repair: bool) -> Path:
+        copy = self.mirror.transaction().add_file(path, FileId.of(record.file), repair=repair)
+        self.mirror.transaction().add_record(record)
+        return copy
+
+    @contextmanager
+    def _partial_download(self, folder: Path, candidate: Candidate) -> Iterator[Path]:
+        """Reserve a download's path. It is the same in every run, so that one can resume."""
+        identity = f"{candidate.source} {candidate.filename}".encode()
+        path = folder / f"{hashlib.sha256(identity).hexdigest()[:32]}.part"
+        waiting = f"waiting for another download of {candidate.filename}"
+        with disk.exclusive(path.with_suffix(".lock"), lambda: self._reporter.say(waiting)):
+            yield path

@@ -1,0 +1,115 @@
+"""Downloading a candidate from wherever its source now keeps it."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rocmlock import urls
+from rocmlock.artifacts.examine import examine
+from rocmlock.errors import Error
+from rocmlock.index.candidate import Candidate
+from rocmlock.index.index import Index
+from rocmlock.index.source import PYPI, Source
+from rocmlock.mirror.records import Record
+from rocmlock.net.client import Absent
+from rocmlock.net.download import Download
+from rocmlock.net.random_access import RandomAccess
+from rocmlock.progress import Reporter
+from rocmlock.project.target import Target
+from rocmlock.rocm.gpu_code.evidence import Library
+from rocmlock.rocm.gpu_code.scan import scan
+from rocmlock.wheel import archive
+
+
+class Upstream:
+    """Downloads files and checks them against any hash that is known.
+
+    The `targets` tell where a locked file's source is, since a lock holds only its label.
+    """
+
+    def __init__(
+        self,
+        index: Index,
+        targets: Sequence[Target],
+        reporter: Reporter,
+        *,
+        mirror_location: str,
+        offline: bool,
+    ) -> None:
+        self._index, self._targets, self._reporter = index, targets, reporter
+        self._mirror_location, self._offline = mirror_location, offline
+
+    def validator(self, url: str) -> str | None:
+        """Return the ETag or Last-Modified that a file has now."""
+        return self._index.remote(url).validator
+
+    def download(self, candidate: Candidate, path: Path) -> Record:
+        """Download a file to `path` and return its record. A file that is not sound is removed."""
+        url, download = self._download(candidate, path)
+        file = candidate.artifact(download.sha256, path.stat().st_size, url)
+        try:
+            return examine(path, file, download.validator, download.findings)
+        except Error:
+            path.unlink()
+            raise
+
+    def _download(self, candidate: Candidate, path: Path) -> tuple[str, Download]:
+        def scan_early(arriving: RandomAccess) -> list[Library]:
+            with archive.open_zip(arriving, candidate.filename) as wheel:
+                return scan(wheel, path.parent)
+
+        study = scan_early if candidate.is_wheel else None
+        other_hash, answers = None, []
+        for url in self._addresses(candidate):
+            size = candidate.size or self._index.remote(url).size
+            try:
+                with self._reporter.transfer("downloading", candidate.filename, size) as advance:
+                    download = self._index.download(candidate, url, path, advance, study)
+            except (Absent, FileNotFoundError) as absent:
+                answers.append(str(absent))
+                continue
+            if candidate.sha256 in (None, download.sha256):
+                return url, download
+            path.unlink()
+            other_hash = download.sha256
+        raise self._unavailable(candidate, other_hash, answers)
+
+    def _addresses(self, candidate: Candidate) -> Iterator[str]:
+        """Yield the candidate's own address, then any other that its source has for that name."""
+        if candidate.url and self._may_reach(candidate.url):
+            yield candidate.url
+        if candidate.origin not in ("lock", "mirror"):
+            return
+        for source in self._sources_labelled(candidate.source):
+            if self._may_reach(source.url or ""):
+                for listed in self._index.files(source, candidate.name):
+                    if listed.filename == candidate.filename:
+                        if listed.url and listed.url != candidate.url:
+                            yield listed.url
+
+    def _may_reach(self, url: str) -> bool:
+        return not self._offline or urls.local_path(url) is not None
+
+    def _sources_labelled(self, label: str) -> list[Source]:
+        known = (target.source_labelled(label) for target in self._targets)
+        fallback = [Source(label=label, url=None)] if label == PYPI else []
+        return list(dict.fromkeys(filter(None, known))) or fallback
+
+    def _unavailable(
+        self, candidate: Candidate, other_hash: str | None, answers: list[str]
+    ) -> Error:
+        if candidate.origin in ("lock", "mirror"):
+            why = "--offline is set" if self._offline else "is gone upstream"
+            cause = f"{candidate} is not in the mirror {self._mirror_location}, and {why}"
+            hint = "name the mirror that holds it with --mirror, or move on with\n"
+            hint += f"`rocmlock lock --upgrade-package {candidate.name}`"
+        else:
+            cause = f"{candidate.filename} cannot be downloaded from its address"
+            hint = "the index may be in the middle of an upload; try again later"
+        if other_hash:
+            return Error(
+                f"{candidate.filename} does not have the expected bytes upstream",
+                f"expected sha256 {candidate.sha256}",
+                f"upstream sha256 {other_hash}",
+                hint=hint,
+            )
+        return Error(cause, *answers, hint=hint)

@@ -1,1 +1,0 @@
-"""Making a wheel from source, once."""

@@ -1,0 +1,210 @@
+"""Wiring one command's objects together, from its flags, working folder and environment.
+
+Each object is created, and its module imported, only when it is first used. That keeps a command
+with nothing to do quick, and it is why the imports in this file stand inside its methods.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from rocmlock import urls
+from rocmlock.errors import UsageError
+from rocmlock.progress import Reporter
+from rocmlock.project.document import NoSettings, find_settings
+from rocmlock.project.project import Project
+from rocmlock.project.target import Target
+from rocmlock.threads import Once
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from rocmlock.artifacts.build_runner import BuildRunner
+    from rocmlock.artifacts.locked_files import LockedFiles
+    from rocmlock.artifacts.provider import IndexProvider
+    from rocmlock.artifacts.store import ArtifactStore
+    from rocmlock.artifacts.upstream import Upstream
+    from rocmlock.index.index import Index
+    from rocmlock.lockfile.lock import Lock
+    from rocmlock.mirror.mirror import Mirror
+    from rocmlock.net.client import Client
+    from rocmlock.resolver.upgrades import UpgradePolicy
+
+_PREFETCH_THREADS = 16
+_DEFAULT_CACHE_SIZE = "50GB"
+
+Part = TypeVar("Part")
+
+
+def _shared(create: Callable[["App"], Part]) -> Callable[["App"], Part]:
+    """Make a method create its object once, however many threads call it."""
+
+    @wraps(create)
+    def get(app: "App") -> Part:
+        part: Part = app.parts.get(create, lambda: create(app))
+        return part
+
+    return get
+
+
+class App:
+    """Creates the collaborators that a command passes to its operation, and closes them after."""
+
+    def __init__(
+        self, reporter: Reporter, mirror: str | None = None, offline: bool = False
+    ) -> None:
+        self.reporter, self.offline = reporter, offline
+        self.environ, self.cwd = dict(os.environ), Path.cwd()
+        self.parts: Once[Any] = Once()
+        self._named_mirror = mirror or self.environ.get("ROCMLOCK_MIRROR")
+        self._closing = ExitStack()
+
+    def close(self) -> None:
+        self._closing.close()
+
+    @_shared
+    def project(self) -> Project:
+        return Project.of(find_settings(self.cwd))
+
+    def project_if_any(self) -> Project | None:
+        with suppress(NoSettings):
+            return self.project()
+        return None
+
+    def has_default_mirror(self) -> bool:
+        """Whether no flag, variable or setting names a mirror."""
+        project = None if self._named_mirror else self.project_if_any()
+        return not (self._named_mirror or (project and project.mirror))
+
+    @_shared
+    def mirror(self) -> "Mirror":
+        import platformdirs
+
+        if self._named_mirror:
+            return self.open_mirror(self._named_mirror)
+        if self.has_default_mirror():
+            return self.open_mirror(str(platformdirs.user_data_path("rocmlock") / "mirror"))
+        return self.open_mirror(self.project().mirror or "", self.project().root)
+
+    def open_mirror(self, location: str, base: Path | None = None) -> "Mirror":
+        """Open any mirror. A relative path starts at `base`, or else at the working folder."""
+        from rocmlock.mirror.cache import Cache
+        from rocmlock.mirror.locations import open_backend
+        from rocmlock.mirror.mirror import Mirror
+
+        location = location.strip()
+        backend = open_backend(location, base or self.cwd, self.environ, self.client)
+        limit = _parse_size(self.environ.get("ROCMLOCK_CACHE_SIZE") or _DEFAULT_CACHE_SIZE)
+        mirror = Mirror(backend, Cache(_cache_folder(), limit), self.reporter)
+        self._closing.callback(mirror.close)
+        if urls.is_web(location):
+            mirror.require_existing()
+        return mirror
+
+    @_shared
+    def client(self) -> "Client":
+        from rocmlock.net.client import Client
+
+        client = Client(self.environ)
+        self._closing.callback(client.close)
+        return client
+
+    @_shared
+    def pip_index_url(self) -> str:
+        from rocmlock.index.pip_config import pip_index_url
+
+        return pip_index_url(self.environ)
+
+    @_shared
+    def index(self) -> "Index":
+        from rocmlock.index.index import Index
+
+        return Index(self.client(), _cache_folder() / "metadata", self.pip_index_url)
+
+    @_shared
+    def upstream(self) -> "Upstream":
+        from rocmlock.artifacts.upstream import Upstream
+
+        project = self.project_if_any()
+        return Upstream(
+            self.index(),
+            project.targets if project else (),
+            self.reporter,
+            mirror_location=self.mirror().location,
+            offline=self.offline,
+        )
+
+    @_shared
+    def store(self) -> "ArtifactStore":
+        from rocmlock.artifacts.store import ArtifactStore
+
+        return ArtifactStore(self.mirror(), self.upstream, self.reporter)
+
+    @_shared
+    def build_runner(self) -> "BuildRunner":
+        from rocmlock.artifacts.build_runner import BuildRunner
+
+        return BuildRunner(self.project().root, self.environ, self.reporter, offline=self.offline)
+
+    @_shared
+    def background(self) -> "Executor":
+        from concurrent.futures import ThreadPoolExecutor
+
+        pool = ThreadPoolExecutor(_PREFETCH_THREADS)
+        self._closing.callback(pool.shutdown, wait=False, cancel_futures=True)
+        return pool
+
+    def locked_files(self, target: Target, lock: "Lock") -> "LockedFiles":
+        from rocmlock.artifacts.locked_files import LockedFiles
+
+        return LockedFiles(target, lock, self.store(), self.build_runner)
+
+    def provider(self, target: Target, *, may_download: bool = True) -> "IndexProvider":
+        from rocmlock.artifacts.provider import IndexProvider
+
+        return IndexProvider(
+            target,
+            self.index(),
+            self.store(),
+            self.background(),
+            offline=self.offline,
+            may_download=may_download,
+        )
+
+    def listing_provider(self, target: Target) -> "IndexProvider":
+        """Return a provider that never downloads a whole wheel."""
+        return self.provider(target, may_download=False)
+
+    def relock(self, target: Target, base: "Lock | None", upgrades: "UpgradePolicy") -> "Lock":
+        """Call `operations.relock` with its collaborators."""
+        if target.pypi.url is None and not self.offline:
+            self.background().submit(self.pip_index_url)  # it takes as long as the import below
+
+        from rocmlock.operations.relock import relock
+
+        return relock(
+            target,
+            base,
+            upgrades,
+            provider_for=self.provider,
+            store=self.store(),
+            runner=self.build_runner(),
+            reporter=self.reporter,
+        )
+
+
+def _cache_folder() -> Path:
+    import platformdirs
+
+    return platformdirs.user_cache_path("rocmlock")
+
+
+def _parse_size(text: str) -> float:
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmgt]?)(i?)b?", text.strip().lower())):
+        raise UsageError(f"ROCMLOCK_CACHE_SIZE={text} is not a size", hint="write it like 50GB")
+    base: int = 1024 if match[3] else 1000
+    return float(match[1]) * float(base ** " kmgt".index(match[2] or " "))

@@ -1,0 +1,1 @@
+"""Writing the Dockerfile lines that install a lock."""

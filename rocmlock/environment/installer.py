@@ -1,0 +1,114 @@
+"""Running uv and pip, without any of this machine's configuration for them."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from packaging.version import InvalidVersion, Version
+from uv import find_uv_bin
+
+from rocmlock.errors import Error
+from rocmlock.progress import Reporter
+from rocmlock.wheel.artifact import Artifact
+
+Tool = Literal["uv", "pip"]
+# Two months of rocm7.2 nightlies have a ZIP64 field that pip accepts and uv does not.
+_UNREADABLE = re.compile(r"zip|failed to (extract|read)|extra field", re.I)
+
+
+def python_fits(found: Version, wanted: Version) -> bool:
+    """Whether an interpreter has the wanted minor version, and at least the wanted patch."""
+    return found.release[:2] == wanted.release[:2] and found.release >= wanted.release
+
+
+class Installer:
+    """Finds Pythons, creates environments, and installs wheels into them with uv or pip."""
+
+    def __init__(self, environ: Mapping[str, str], reporter: Reporter, tool: Tool = "uv") -> None:
+        self._reporter, self._tool = reporter, tool
+        self._environ = {
+            name: value
+            for name, value in environ.items()
+            if name == "UV_PYTHON_INSTALL_DIR" or not name.startswith(("PIP_", "UV_", "PYTHONPATH"))
+        } | {"PIP_CONFIG_FILE": os.devnull}
+
+    def find_python(self, wanted: Version) -> str | None:
+        """Return an interpreter of this version: our own, or one on PATH or under uv or pyenv."""
+        if python_fits(Version(".".join(map(str, sys.version_info[:3]))), wanted):
+            return sys.executable
+        request = f"cpython>={wanted},<3.{wanted.minor + 1}"
+        done = self._uv("python", "find", "--no-cache", "--system", "--no-project", request)
+        if not done.returncode:
+            return done.stdout.strip()
+        # pyenv puts only its active version on PATH.
+        versions = Path(self._environ.get("PYENV_ROOT", "~/.pyenv"), "versions").expanduser()
+        for python in sorted(versions.glob(f"3.{wanted.minor}.*/bin/python"), reverse=True):
+            try:
+                if python_fits(Version(python.parents[1].name), wanted):
+                    return str(python)
+            except InvalidVersion:
+                continue
+        return None
+
+    def require_python(self, wanted: Version) -> str:
+        """Return an interpreter of this version, or raise Error."""
+        if python := self.find_python(wanted):
+            return python
+        raise Error(
+            f"the target needs Python {wanted}, and this machine has none",
+            hint=f"install it, for example with `uv python install {wanted}`, or put it on PATH",
+        )
+
+    def create_venv(self, python: str, venv: Path) -> None:
+        options = "--no-cache", "--no-project", "--allow-existing", "--python", python
+        _check(self._uv("venv", *options, venv), "uv venv")
+
+    def uninstall(self, venv: Path, names: Collection[str]) -> None:
+        if self._tool == "uv":
+            done = self._uv("pip", "uninstall", "--no-cache", "--python", venv, *names)
+            _check(done, "uv pip uninstall")
+        else:
+            _check(self._pip(venv, "uninstall", "--yes", *names), "pip uninstall")
+
+    def install(self, venv: Path, folder: Path, wheels: Sequence[Artifact]) -> None:
+        """Install exactly these wheels from a folder, by hash. uv's cache goes beside it."""
+        # uv hard-links from its cache. If that lasted, an edit in one environment would reach the
+        # next and every night's torch would stay on disk. So it is emptied before each use.
+        cache = folder.with_name("uv-cache")
+        shutil.rmtree(cache, ignore_errors=True)
+        listing = folder.with_name("installing.txt")
+        pins = (f"{wheel.name}=={wheel.version} --hash=sha256:{wheel.sha256}\n" for wheel in wheels)
+        listing.write_text("".join(pins))
+        options = ["--require-hashes", "--no-index", "--no-deps"]
+        options += ["--find-links", folder.as_uri(), "-r", str(listing)]
+        if self._tool == "uv":
+            done = self._uv("pip", "install", "--cache-dir", cache, "--python", venv, *options)
+            if not done.returncode or not _UNREADABLE.search(done.stderr):
+                _check(done, "uv pip install")
+                return
+            self._reporter.say("uv cannot read one of the wheels; installing with pip")
+        _check(self._pip(venv, "install", "--ignore-installed", *options), "pip install")
+
+    def _uv(self, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
+        options = "--no-config", "--offline", "--no-python-downloads"
+        return self._run(find_uv_bin(), *options, *arguments)
+
+    def _pip(self, venv: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+        options = "--python", venv, "--no-cache-dir", "--disable-pip-version-check"
+        return self._run(sys.executable, "-P", "-m", "pip", *options, *arguments)
+
+    def _run(self, *command: str | Path) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            command, env=self._environ, capture_output=True, text=True, errors="replace"
+        )
+
+
+def _check(done: subprocess.CompletedProcess[str], what: str) -> None:
+    if done.returncode:
+        hint = "check that this machine can run the target's platform; --reinstall starts afresh"
+        raise Error(f"{what} failed", *done.stderr.strip().splitlines()[-10:], hint=hint)

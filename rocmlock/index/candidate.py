@@ -1,0 +1,88 @@
+"""A file that could be locked."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from packaging.tags import Tag
+from packaging.utils import BuildTag
+from packaging.version import Version
+
+from rocmlock import urls
+from rocmlock.index.source import PYPI
+from rocmlock.wheel.artifact import Artifact
+from rocmlock.wheel.filenames import parse_filename
+
+#: How a candidate came to be known. "rescued" is a file that its index serves and no longer lists.
+#: "provided" (a package of the base image) and "git" (a revision not yet built) are not files.
+Origin = Literal["index", "lock", "mirror", "rescued", "provided", "git"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """A wheel or sdist on offer, with whatever its index says about it."""
+
+    name: str
+    version: Version
+    filename: str
+    #: The label of its source.
+    source: str
+    tags: frozenset[Tag] = frozenset()
+    build_tag: BuildTag = ()
+    origin: Origin = "index"
+    url: str | None = None
+    sha256: str | None = None
+    size: int | None = None
+    requires_python: str | None = None
+    yanked: bool = False
+    #: The index serves its METADATA as a file of its own (PEP 658).
+    has_sidecar: bool = False
+    sidecar_sha256: str | None = None
+
+    @classmethod
+    def parse(cls, filename: str, source: str) -> "Candidate | None":
+        """Return the candidate that a file name describes, unless it is no wheel or sdist."""
+        if not (parsed := parse_filename(filename)):
+            return None
+        return cls(
+            name=parsed.name,
+            version=parsed.version,
+            filename=filename,
+            source=source,
+            tags=parsed.tags,
+            build_tag=parsed.build_tag,
+        )
+
+    @classmethod
+    def locked(cls, file: Artifact) -> "Candidate":
+        """Return the candidate that stands for exactly these bytes."""
+        candidate = cls.parse(file.filename, file.source) or cls(
+            name=file.name,
+            version=Version(file.version),
+            filename=file.filename,
+            source=file.source,
+        )
+        return replace(candidate, url=file.url, sha256=file.sha256, size=file.size, origin="lock")
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+    def __hash__(self) -> int:
+        return hash((self.filename, self.source))
+
+    @property
+    def is_wheel(self) -> bool:
+        return bool(self.tags)
+
+    def artifact(self, sha256: str, size: int, url: str | None) -> Artifact:
+        """Return this file as a lock records it, once its bytes have come from `url`."""
+        # A general index's addresses differ from site to site, so its files are found by name.
+        keeps_url = url and urls.is_web(url) and self.source != PYPI
+        return Artifact(
+            name=self.name,
+            version=str(self.version),
+            filename=self.filename,
+            sha256=sha256,
+            size=size,
+            source=self.source,
+            url=urls.public(url) if url and keeps_url else None,
+        )

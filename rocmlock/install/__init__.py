@@ -1,1 +1,0 @@
-"""Putting locked wheels into folders and environments."""

@@ -1,0 +1,75 @@
+"""Reading and writing a lock in its own format. Each format is one frozen module.
+
+A lock's id is the hash of its canonical text in that format, so no later release changes it.
+"""
+
+import hashlib
+import re
+import tomllib
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import msgspec
+
+from rocmlock.errors import Error
+from rocmlock.lockfile.formats import format_1
+from rocmlock.lockfile.lock import Lock
+from rocmlock.wheel.filenames import parse_filename
+
+
+class _Format(Protocol):
+    def read(self, document: Mapping[str, Any]) -> Lock: ...
+
+    def write(self, lock: Lock) -> str: ...
+
+    def exports(self, lock: Lock) -> dict[str, str]: ...
+
+
+_FORMATS: dict[int, _Format] = {1: format_1}
+NEWEST = max(_FORMATS)
+
+
+def render(lock: Lock) -> str:
+    """Return the canonical text of a lock's pylock.toml."""
+    return _FORMATS[lock.format].write(lock)
+
+
+def exports(lock: Lock) -> dict[str, str]:
+    """Return the files that a lock's folder holds for pip, by name."""
+    return _FORMATS[lock.format].exports(lock)
+
+
+def id_of(lock: Lock) -> str:
+    """Return the id under which a mirror keeps a lock."""
+    return id_of_text(render(lock))
+
+
+def id_of_text(canonical: str) -> str:
+    return hashlib.sha256(canonical.encode()).hexdigest()
+
+
+def parse(text: str, shown: str) -> Lock:
+    """Parse and validate a pylock.toml of any released format. `shown` names it in errors."""
+    hint = f"restore it with `git checkout HEAD -- {shown}`, or delete it and run `rocmlock lock`"
+    if marker := re.search(r"^(<{7}|>{7})", text, re.M):
+        line = text.count("\n", 0, marker.start()) + 1
+        raise Error(
+            f"{shown} has merge conflict markers (line {line})",
+            hint=f"take one side with `git checkout --theirs -- {shown}`, then run `rocmlock lock`",
+        )
+    try:
+        document = tomllib.loads(text)
+        number = document["tool"]["rocmlock"]["format"]
+        if number not in _FORMATS:
+            cause = f"{shown} has lock format {number}; this rocmlock reads {NEWEST}"
+            raise Error(cause, hint="upgrade rocmlock")
+        lock = _FORMATS[number].read(document)
+    except KeyError as key:
+        raise Error(f"{shown} is not a whole rocmlock lock: it lacks {key}", hint=hint) from None
+    except (ValueError, TypeError, AttributeError, msgspec.ValidationError) as failure:
+        raise Error(f"{shown} is damaged: {failure}", hint=hint) from None
+    for file in lock.wheels:
+        parsed = parse_filename(file.filename)
+        if not parsed or not parsed.tags or parsed.name != file.name:
+            raise Error(f"{shown} is damaged: {file.filename} is not a wheel of {file}", hint=hint)
+    return lock

@@ -1,0 +1,119 @@
+"""The locks that git holds."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from rocmlock.errors import Error
+from rocmlock.git import git
+from rocmlock.lockfile import folder, formats
+from rocmlock.lockfile.lock import Lock
+from rocmlock.project.project import LOCKS, Project
+
+_LOCK_ENTRY = re.compile(rf"\d+ blob (?P<blob>\w+)\t(?P<path>(.+/)?{LOCKS}/[^/]+/{folder.PYLOCK})")
+
+
+def _lock_blobs(project: Project, *what: str) -> Iterator[tuple[str, str]]:
+    for entry in git(project.root, "ls-tree", "-r", "-z", *what).split("\0"):
+        if found := _LOCK_ENTRY.fullmatch(entry):
+            yield found["path"], found["blob"]
+
+
+def _read_blob(project: Project, blob: str) -> str:
+    return git(project.root, "cat-file", "blob", blob).removeprefix("\ufeff")
+
+
+def locks_at(project: Project, ref: str) -> dict[str, Lock]:
+    """Return the project's locks at a commit, branch or tag, by target."""
+    hint = f"run this in a git repository that has a commit, branch or tag `{ref}`"
+    tree = git(
+        project.root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{tree}}", hint=hint
+    )
+    return {
+        path.split("/")[1]: formats.parse(_read_blob(project, blob), f"{ref}:{path}")
+        for path, blob in _lock_blobs(project, tree, "--", f"{LOCKS}/")
+    }
+
+
+def locks_at_every_ref(project: Project) -> list[Lock]:
+    """Return the locks at the tip of each branch, remote branch, tag and work tree."""
+    commits = git(project.root, "rev-list", "--no-walk", "--all").split()
+    locks = []
+    for text, place in _lock_texts(project, commits):
+        try:
+            locks.append(formats.parse(text, place))
+        except Error as failure:
+            hint = "correct or delete the branch or tag at that commit, or upgrade rocmlock"
+            raise Error(failure.cause, hint=hint) from None
+    return locks
+
+
+def locks_in_git_since(project: Project, cutoff: float) -> list[Lock]:
+    """Return the locks that any branch has held since a time."""
+    # A commit stops being a branch's tip when its child is made, so parents count too.
+    recent = git(project.root, "log", "--all", f"--max-age={int(cutoff) + 1}", "--format=%H %P")
+    locks = []
+    for text, place in _lock_texts(project, recent.split() + _reflog_since(project, cutoff)):
+        with suppress(Error):  # a lock that was committed broken never installed anything
+            locks.append(formats.parse(text, place))
+    return locks
+
+
+def _reflog_since(project: Project, cutoff: float) -> list[str]:
+    """Return the commits that this clone's refs have left since a time.
+
+    A fast-forward or a reset makes no commit, so only the reflog knows when it happened.
+    """
+    log = git(project.root, "log", "--walk-reflogs", "--all", "--date=unix", "--format=%gD %H")
+    entries = re.findall(r"^(.+)@\{(\d+)\} (\w+)$", log, re.M)
+    left = []
+    for ref in {ref for ref, _, _ in entries}:
+        newest_first = [(int(time), commit) for name, time, commit in entries if name == ref]
+        for (moved, _), (_, earlier) in itertools.pairwise(newest_first):
+            if moved > cutoff:
+                left.append(earlier)
+    return left
+
+
+def _lock_texts(project: Project, commits: list[str]) -> Iterator[tuple[str, str]]:
+    """Yield each distinct lock in these commits with its place, in any folder: projects move."""
+    if not commits:
+        return
+    root = project.root
+    listed = git(root, "log", "--no-walk", "--stdin", "--format=%T %h", stdin="\n".join(commits))
+    commit_of = dict(line.split() for line in listed.splitlines())
+    # Comparing each tree with the one before reads far less than listing every tree.
+    trees = [git(root, "hash-object", "-t", "tree", os.devnull), *commit_of]
+    pairs = "".join(f"{before} {tree}\n" for before, tree in itertools.pairwise(trees))
+    pattern = f":(top,glob)**/{LOCKS}/*/{folder.PYLOCK}"
+    changes = git(root, "diff-tree", "--stdin", "-r", "--diff-filter=d", "--", pattern, stdin=pairs)
+    places, commit = {}, ""
+    for line in changes.splitlines():
+        if line.startswith(":"):
+            fields, _, path = line.partition("\t")
+            places[fields.split()[3]] = f"{path} in commit {commit}"
+        else:
+            commit = commit_of[line.split()[1]]
+    for blob, place in places.items():
+        if "[tool.rocmlock]" in (text := _read_blob(project, blob)):
+            yield text, place
+
+
+def require_whole_history(project: Project) -> None:
+    """Raise Error unless this clone has every branch and tag of its origin."""
+    hint = "gc keeps the locks of every branch and tag, so it needs the project's git repository"
+    if git(project.root, "rev-parse", "--is-shallow-repository", hint=hint) == "true":
+        raise Error(
+            "this is a shallow clone, so gc cannot see the locks of other branches and tags",
+            hint="run `git fetch --unshallow --tags`, or check out with `fetch-depth: 0`",
+        )
+    settings = git(project.root, "config", "--list").splitlines()
+    refspecs = [line for line in settings if line.startswith("remote.origin.fetch=")]
+    is_single_branch = bool(refspecs) and not any("*" in line for line in refspecs)
+    if is_single_branch or "remote.origin.tagopt=--no-tags" in settings:
+        raise Error(
+            "this clone leaves out some branches or tags, so gc cannot see their locks",
+            hint="run gc in a clone made without --single-branch and --no-tags",
+        )

@@ -1,0 +1,104 @@
+"""Storage in a folder."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rocmlock import disk
+from rocmlock.limits import MIB
+from rocmlock.mirror.backends.base import Entry, Missing, ReadOnly, Write
+from rocmlock.progress import Advance
+
+#: Unfinished writes. Never listed with the rest.
+INCOMING = "incoming"
+
+
+class FolderBackend:
+    def __init__(self, root: Path) -> None:
+        self.location = str(root)
+        self.folder: Path | None = root
+        self._root = root
+
+    def stat(self, key: str) -> Entry | None:
+        try:
+            found = (self._root / key).stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return Entry(key, found.st_size, found.st_mtime)
+
+    def stream(self, key: str, write: Write, start: int = 0, end: int | None = None) -> None:
+        try:
+            file = (self._root / key).open("rb")
+        except (FileNotFoundError, NotADirectoryError):
+            raise Missing from None
+        with file:
+            file.seek(start)
+            while chunk := file.read(MIB if end is None else min(MIB, end - file.tell())):
+                write(chunk)
+
+    def list(self, prefix: str) -> list[Entry]:
+        def fail(failure: OSError) -> None:
+            if not isinstance(failure, FileNotFoundError):  # gc must never see less than is there
+                raise failure
+
+        keys = sorted(
+            Path(folder, name).relative_to(self._root).as_posix()
+            for folder, _, names in os.walk(self._root / prefix, onerror=fail)
+            for name in names
+        )
+        return [entry for key in keys if (entry := self.stat(key))]
+
+    def write(self, key: str, data: bytes, *, replace: bool = True) -> bool:
+        with self._draft() as draft:
+            draft.write_bytes(data)
+            return self._commit(draft, key, replace)
+
+    def upload(self, key: str, path: Path, advance: Advance) -> None:
+        with self._draft() as draft:
+            disk.link_or_copy(path, draft)
+            draft.chmod(draft.stat().st_mode & 0o444)
+            advance(draft.stat().st_size)
+            self._commit(draft, key, True)
+
+    def delete(self, key: str) -> None:
+        path = self._root / key
+        with self._writing():
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            for _ in range(key.count("/") - 1):
+                path = path.parent
+                path.rmdir()
+
+    def close(self) -> None:
+        pass
+
+    def _commit(self, draft: Path, key: str, replace: bool) -> bool:
+        path = self._root / key
+        disk.flush(draft)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            if replace:
+                os.replace(draft, path)
+            else:
+                os.link(draft, path)
+        except FileExistsError:
+            return False
+        for folder in path.parents[: key.count("/") + 1]:
+            disk.flush(folder)
+        return True
+
+    @contextmanager
+    def _draft(self) -> Iterator[Path]:
+        with self._writing(), disk.draft_in(self._root / INCOMING) as draft:
+            yield draft
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as failure:
+            if failure.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+                raise ReadOnly(self.location, str(failure.strerror)) from None
+            raise

@@ -1,0 +1,121 @@
+"""Format 1 of the bundle: a plain tar that can be written and read as a stream.
+
+The manifest comes first and gives every other member's hash. Nothing is ever extracted under a
+name that the tar supplies.
+"""
+
+import hashlib
+import io
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from rocmlock import limits
+from rocmlock.errors import Error
+from rocmlock.mirror.records import Marker
+from rocmlock.progress import Advance
+from rocmlock.wheel.artifact import Sha256
+
+FORMAT = 1
+MANIFEST = "rocmlock-bundle.json"
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    project: str
+    targets: tuple[str, ...]
+    members: dict[str, Sha256]
+
+
+class Writer:
+    def __init__(self, tar: tarfile.TarFile) -> None:
+        self._tar = tar
+
+    def add_bytes(self, name: str, data: bytes) -> None:
+        self._tar.addfile(self._member(name, len(data)), io.BytesIO(data))
+
+    def add_file(self, name: str, path: Path) -> None:
+        with path.open("rb") as file:
+            self._tar.addfile(self._member(name, path.stat().st_size), file)
+
+    def add_link(self, name: str, existing: str) -> None:
+        member = self._member(name, 0)
+        member.type, member.linkname = tarfile.LNKTYPE, existing
+        self._tar.addfile(member)
+
+    def _member(self, name: str, size: int) -> tarfile.TarInfo:
+        member = tarfile.TarInfo(name)
+        member.size, member.mtime = size, 315532800  # 1980: GNU tar finds zero implausible
+        return member
+
+
+@contextmanager
+def writing(stream: IO[bytes], manifest: Manifest) -> Iterator[Writer]:
+    with tarfile.open(fileobj=stream, mode="w|") as tar:
+        writer = Writer(tar)
+        writer.add_bytes(MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)))
+        yield writer
+
+
+def damaged(why: str) -> Error:
+    return Error(f"the bundle is damaged: {why}", hint="copy it again, or create it again")
+
+
+class Member:
+    def __init__(self, name: str, size: int, content: IO[bytes], sha256: str | None) -> None:
+        self.name, self.size = name, size
+        self._content, self._sha256 = content, sha256
+
+    def read(self) -> bytes:
+        limits.DOCUMENT.check(self.size, self.name)
+        buffer = io.BytesIO()
+        self.copy_to(buffer, lambda _: None)
+        return buffer.getvalue()
+
+    def copy_to(self, file: IO[bytes], advance: Advance) -> None:
+        digest = hashlib.sha256()
+        while chunk := self._content.read(limits.MIB):
+            digest.update(chunk)
+            file.write(chunk)
+            advance(len(chunk))
+        if self._sha256 not in (None, digest.hexdigest()):
+            raise damaged(f"{self.name} does not have its hash")
+
+
+@contextmanager
+def reading(stream: IO[bytes]) -> Iterator[tuple[Manifest, Iterator[Member]]]:
+    try:
+        with tarfile.open(fileobj=stream, mode="r|*") as tar:
+            manifest = _manifest(tar)
+            yield manifest, _members(tar, manifest)
+    except (tarfile.TarError, EOFError, msgspec.DecodeError, UnicodeDecodeError) as failure:
+        raise damaged(str(failure)) from None
+
+
+def _manifest(tar: tarfile.TarFile) -> Manifest:
+    first = tar.next()
+    content = tar.extractfile(first) if first and first.isfile() else None
+    if not first or not content or first.name != MANIFEST:
+        raise Error("this is not a rocmlock bundle", hint="make one with `rocmlock bundle create`")
+    data = Member(MANIFEST, first.size, content, None).read()
+    if (found := msgspec.json.decode(data, type=Marker).format) > FORMAT:
+        cause = f"the file has bundle format {found}; this rocmlock reads {FORMAT}"
+        raise Error(cause, hint="upgrade rocmlock")
+    return msgspec.json.decode(data, type=Manifest)
+
+
+def _members(tar: tarfile.TarFile, manifest: Manifest) -> Iterator[Member]:
+    expected = dict(manifest.members)
+    while member := tar.next():
+        if member.islnk():
+            continue  # these serve people who have only tar and pip
+        content = tar.extractfile(member) if member.isfile() else None
+        if content is None or member.name not in expected:
+            raise damaged(f"its manifest does not list {member.name!r}")
+        yield Member(member.name, member.size, content, expected.pop(member.name))
+    if expected:
+        raise damaged(f"it ends before {next(iter(expected))}")

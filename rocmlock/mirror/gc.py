@@ -1,0 +1,162 @@
+"""Garbage collection: the only thing that deletes from a mirror.
+
+A lock is kept if it is pinned, is in the project's working tree or at a branch or tag, is claimed
+by another project, or was current within the kept days. A file is kept if a kept lock names it, or
+if it is new and no lock names it yet. Everything else goes, with its records, builds and pages.
+"""
+
+import re
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import msgspec
+
+from rocmlock.errors import Error
+from rocmlock.lockfile import formats
+from rocmlock.lockfile.lock import Lock
+from rocmlock.mirror import layout
+from rocmlock.mirror.backends.folder import INCOMING
+from rocmlock.mirror.inventory import Inventory, MirroredLock, inventory
+from rocmlock.mirror.leases import COLLECTORS, EXPIRY, WRITERS, Lease
+from rocmlock.mirror.mirror import Mirror
+from rocmlock.mirror.records import BuildCacheEntry, Claim, FileId
+
+_LEFTOVER = re.compile(r"\w+/(\.tmp-[0-9a-f]{16}|[0-9a-f]{32}(\.part|\.lock|\.json)?)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roots:
+    """What one project still wants from the mirror."""
+
+    #: The project's name and its former ones. Other projects' locks are never collected.
+    projects: Collection[str]
+    now: float
+    #: Whatever was current after this time is kept.
+    cutoff: float
+    in_working_tree: Sequence[Lock]
+    at_git_refs: Sequence[Lock]
+    in_git_since_cutoff: Sequence[Lock]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What gc would do."""
+
+    #: Each lock, with the reason for keeping it or None.
+    locks: list[tuple[MirroredLock, str | None]]
+    #: The size of each file to delete, by key.
+    files: dict[str, int]
+    #: Every key to delete, in order: what refers goes before what it refers to.
+    keys: list[str]
+    #: Claims to rewrite, by key: their lock became current, or stopped being so, unnoticed.
+    corrected_claims: dict[str, Claim]
+
+
+def collect(mirror: Mirror, find_roots: Callable[[], Roots]) -> Plan:
+    """Shut out writers, make a plan, and carry it out."""
+    with _excluding_writers(mirror) as marker:
+        made = plan(mirror, find_roots())
+        for key, claim in made.corrected_claims.items():
+            mirror.backend.write(key, msgspec.json.encode(claim))
+        for key in made.keys:
+            if marker.may_have_lapsed:
+                cause = "gc stalled for so long that a writer may have begun"
+                raise Error(cause, hint="run it again")
+            mirror.backend.delete(key)
+    return made
+
+
+def plan(mirror: Mirror, roots: Roots) -> Plan:
+    """Decide what to delete. Raises Error if any lock in the mirror cannot be read."""
+    held = inventory(mirror)
+    in_use = {formats.id_of(lock): "in git" for lock in roots.at_git_refs}
+    in_use |= {formats.id_of(lock): "current" for lock in roots.in_working_tree}
+    lately_in_git = set(map(formats.id_of, roots.in_git_since_cutoff))
+
+    def reason_to_keep(mirrored: MirroredLock) -> str | None:
+        if mirrored.id in in_use:
+            return in_use[mirrored.id]
+        if mirrored.pin:
+            return "pinned"
+        if any(claim.project not in roots.projects for claim in mirrored.claims):
+            return "other project"
+        # A lock that nobody has retired was, as far as anyone knows, current until just now.
+        last_current = mirrored.mirrored if mirrored.is_retired else roots.now
+        if last_current > roots.cutoff or mirrored.id in lately_in_git:
+            return "recent"
+        return None
+
+    locks = [(mirrored, reason_to_keep(mirrored)) for mirrored in held.locks]
+    kept_locks = [mirrored for mirrored, reason in locks if reason]
+    kept_files = _files_to_keep(held, kept_locks, roots)
+    doomed_files = [entry for file, entry in held.files.items() if file not in kept_files]
+    return Plan(
+        locks=locks,
+        files={entry.key: entry.size for entry in doomed_files},
+        keys=[*_keys_to_delete(mirror, kept_locks, kept_files), *_leftovers(mirror, roots.cutoff)],
+        corrected_claims=_corrected_claims(kept_locks, in_use, roots.projects),
+    )
+
+
+def _files_to_keep(held: Inventory, kept_locks: list[MirroredLock], roots: Roots) -> set[FileId]:
+    kept = {file for mirrored in kept_locks for file in mirrored.files}
+    # The project's own locks count even if the mirror has no copy of them.
+    for lock in (*roots.in_working_tree, *roots.at_git_refs, *roots.in_git_since_cutoff):
+        kept.update(map(FileId.of, lock.files))
+    return kept | {file for file in held.loose if held.files[file].modified > roots.cutoff}
+
+
+def _keys_to_delete(
+    mirror: Mirror, kept_locks: list[MirroredLock], kept_files: set[FileId]
+) -> Iterator[str]:
+    kept_ids = {mirrored.id for mirrored in kept_locks}
+    for prefix, pattern in reversed(layout.SECTIONS):
+        for match, entry in mirror.entries(prefix, pattern):
+            if pattern is layout.BUILD:
+                wheel = mirror.listed_document(entry.key, BuildCacheEntry).wheel
+                stays = FileId.of(wheel) in kept_files
+            elif pattern in (layout.FILE, layout.RECORD):
+                stays = layout.file_in(match) in kept_files
+            else:
+                stays = match["id"] in kept_ids
+            if not stays:
+                yield entry.key
+
+
+def _leftovers(mirror: Mirror, cutoff: float) -> Iterator[str]:
+    """Yield the leases and unfinished writes of writers that died."""
+    abandoned = min(cutoff, time.time() - EXPIRY)
+    for prefix in (f"{INCOMING}/", WRITERS):
+        for _, entry in mirror.entries(prefix, _LEFTOVER):
+            if entry.modified < abandoned:
+                yield entry.key
+
+
+def _corrected_claims(
+    kept_locks: list[MirroredLock], in_use: Collection[str], projects: Collection[str]
+) -> dict[str, Claim]:
+    """Retire the locks that have gone out of use, which starts their days, and revive the rest."""
+    corrected = {}
+    for mirrored in kept_locks:
+        retired = mirrored.id not in in_use
+        for claim in mirrored.claims:
+            if claim.project in projects and claim.retired != retired:
+                key = layout.claim_key(mirrored.id, claim.project)
+                corrected[key] = Claim.now(claim.project, claim.target, retired=retired)
+    return corrected
+
+
+@contextmanager
+def _excluding_writers(mirror: Mirror) -> Iterator[Lease]:
+    marker = Lease(mirror.backend, COLLECTORS)
+    try:
+        if marker.live_under(WRITERS):
+            raise Error(
+                "another command is writing to the mirror, so nothing was deleted",
+                hint=f"try again later; a dead writer's lease expires in {EXPIRY // 60} minutes",
+            )
+        yield marker
+    finally:
+        marker.release()

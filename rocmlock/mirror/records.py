@@ -1,0 +1,70 @@
+"""The JSON documents in a mirror. Readers ignore unknown keys, so optional ones can be added."""
+
+import time
+from typing import NamedTuple
+
+import msgspec
+
+from rocmlock.rocm.gpu_code.evidence import Library
+from rocmlock.wheel.artifact import Artifact, Sha256
+
+
+class FileId(NamedTuple):
+    """What identifies a file in the mirror, whichever source it came from."""
+
+    sha256: Sha256
+    filename: str
+
+    @classmethod
+    def of(cls, file: Artifact) -> "FileId":
+        return cls(file.sha256, file.filename)
+
+
+class Marker(msgspec.Struct, frozen=True):
+    """The part of a mirror's or bundle's first document that every release can read."""
+
+    format: int
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What is known of a file as one source served it, so that nothing has to open it again."""
+
+    file: Artifact
+    #: Its ETag or Last-Modified. While that stands, the file is not downloaded again.
+    validator: str | None = None
+    #: The headers of its METADATA or PKG-INFO.
+    metadata: str
+    libraries: tuple[Library, ...] = ()
+    #: The CRC of each file that a wheel installs.
+    members: dict[str, int] = {}
+    #: What a source archive asks to be built with.
+    build_requires: tuple[str, ...] = ()
+
+
+class BuildCacheEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The wheel that a build key maps to, and the machine that compiled it."""
+
+    wheel: Artifact
+    compiler: str | None = None
+    glibc: str | None = None
+
+
+class Claim(msgspec.Struct, frozen=True, kw_only=True):
+    """One project's use of a lock."""
+
+    project: str
+    target: str
+    #: When the project last made the lock current or retired it, in seconds since the epoch.
+    mirrored: int
+    #: The lock stopped being current at that time. Only a retired lock grows old.
+    retired: bool = False
+
+    @classmethod
+    def now(cls, project: str, target: str, *, retired: bool = False) -> "Claim":
+        return cls(project=project, target=target, mirrored=int(time.time()), retired=retired)
+
+
+class Pin(msgspec.Struct, frozen=True):
+    """An order to keep a lock, whatever gc is told."""
+
+    note: str = ""

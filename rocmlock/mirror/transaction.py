@@ -1,0 +1,125 @@
+"""Adding to a mirror, in the order that its invariants require."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from rocmlock.errors import Error
+from rocmlock.lockfile import formats
+from rocmlock.lockfile.lock import Lock
+from rocmlock.mirror import layout
+from rocmlock.mirror.backends.folder import INCOMING
+from rocmlock.mirror.leases import COLLECTORS, WRITERS, Lease
+from rocmlock.mirror.records import BuildCacheEntry, Claim, FileId, Marker, Pin, Record
+
+if TYPE_CHECKING:
+    from rocmlock.mirror.mirror import Mirror
+
+_POLL_SECONDS = 0.5
+
+
+class Transaction:
+    """A writer's hold on a mirror. While it lasts, gc deletes nothing.
+
+    There is no rollback. A writer that dies leaves only files that no lock names, for gc to take.
+    """
+
+    def __init__(self, mirror: "Mirror") -> None:
+        """Take a lease, wait for any gc to end, and create the mirror if it does not exist."""
+        self._mirror, self._backend = mirror, mirror.backend
+        self._lease = Lease(self._backend, WRITERS)
+        try:
+            self._wait_for_gc()
+            if not mirror.exists:
+                marker = msgspec.json.encode(Marker(layout.FORMAT))
+                self._backend.write(layout.MARKER, marker, replace=False)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._lease.release()
+
+    @property
+    def may_have_lapsed(self) -> bool:
+        """Whether the lease went unrenewed for so long that a gc may have run."""
+        return self._lease.may_have_lapsed
+
+    @property
+    def incoming(self) -> Path:
+        """The folder for a file that `add_file` will take, so that it need not be copied."""
+        root = self._backend.folder
+        folder = root / INCOMING if root else self._mirror.cache.incoming
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def add_file(self, path: Path, file: FileId, *, repair: bool = False) -> Path:
+        """Take over a file in `incoming` whose hash the caller has checked. Return a local copy.
+
+        With `repair`, it is uploaded even if a file of the right size is there.
+        """
+        key = layout.file_key(file)
+        if self._backend.folder:
+            self._backend.upload(key, path, lambda _: None)
+            path.unlink()
+            return self._backend.folder / key
+        size = path.stat().st_size
+        if repair or self._mirror.size_of(file) != size:
+            with self._mirror.reporter.transfer("uploading", file.filename, size) as advance:
+                self._backend.upload(key, path, advance)
+        return self._mirror.cache.keep(path, file)
+
+    def add_record(self, record: Record) -> None:
+        """Write the record of a file that is already in the mirror."""
+        self._write(layout.record_key_of(record.file), record)
+        self._mirror.remember(record)
+
+    def add_build(self, key: str, entry: BuildCacheEntry) -> BuildCacheEntry:
+        """Map a build key to a wheel, and return the mapping that counts.
+
+        That is the first one whose wheel is still here, so that everyone locks the same bytes.
+        """
+        if not self._backend.write(
+            layout.build_key(key), msgspec.json.encode(entry), replace=False
+        ):
+            if first := self._mirror.cached_build(key):
+                return first
+            self._write(layout.build_key(key), entry)
+        return entry
+
+    def publish(self, lock: Lock, project: str, *, replaces: Lock | None = None) -> None:
+        """Make a lock one of a project's current ones, and retire the one that it replaces.
+
+        Raises Error unless every file of the lock is in the mirror.
+        """
+        if lacking := self._mirror.lacks(lock.files):
+            cause = f"{lacking[0].filename} is not in the mirror {self._mirror.location}"
+            raise Error(cause, hint="run this command again")
+        text = formats.render(lock)
+        lock_id = formats.id_of_text(text)
+        self._backend.write(layout.page_key(lock_id), layout.lock_page(lock.wheels))
+        self._backend.write(layout.lock_key(lock_id), text.encode())
+        self._write(layout.claim_key(lock_id, project), Claim.now(project, lock.target))
+        if replaces and replaces != lock:
+            old_id = formats.id_of(replaces)
+            if self._backend.stat(layout.lock_key(old_id)):
+                claim = Claim.now(project, replaces.target, retired=True)
+                self._write(layout.claim_key(old_id, project), claim)
+
+    def pin(self, lock_id: str, note: str) -> None:
+        """Put a lock out of gc's reach."""
+        self._write(layout.pin_key(lock_id), Pin(note))
+
+    def unpin(self, lock_id: str) -> None:
+        self._backend.delete(layout.pin_key(lock_id))
+
+    def _write(self, key: str, document: msgspec.Struct) -> None:
+        self._backend.write(key, msgspec.json.encode(document))
+
+    def _wait_for_gc(self) -> None:
+        if self._lease.live_under(COLLECTORS):
+            self._mirror.reporter.say("waiting for `rocmlock mirror gc` to finish")
+            while self._lease.live_under(COLLECTORS):
+                time.sleep(_POLL_SECONDS)

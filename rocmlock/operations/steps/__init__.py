@@ -1,1 +1,0 @@
-"""The steps that several verbs share, each joining two or three parts."""

@@ -1,0 +1,131 @@
+"""A project: its folder, its targets and the paths of their files."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from rocmlock import limits
+from rocmlock.errors import UsageError, suggest
+from rocmlock.git import GitError, git
+from rocmlock.project.document import Table
+from rocmlock.project.matrix import TARGET_KEYS, Matrix
+from rocmlock.project.target import Target
+from rocmlock.rocm import gpus
+
+LOCKS = "locks"
+WORK = ".rocmlock"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Project:
+    """A settings file and the targets that it describes."""
+
+    settings: Path
+    targets: tuple[Target, ...]
+    mirror: str | None
+    #: The `project` key.
+    given_name: str | None
+    #: Warnings about lines in its files that have no effect.
+    notices: tuple[str, ...]
+
+    @classmethod
+    def of(cls, top: Table) -> "Project":
+        """Validate a settings table and expand its target matrix."""
+        top.check_keys((*TARGET_KEYS, "mirror", "project", "target"))
+        matrices = []
+        for table in top.tables("target"):
+            table.check_keys(TARGET_KEYS)
+            matrices.append(Matrix(table, top))
+        if not (own := Matrix(top, top)).missing_keys or not matrices:
+            matrices.insert(0, own)
+        limits.TARGETS.check(sum(m.size for m in matrices), "the target matrix", UsageError)
+        targets = tuple(target for matrix in matrices for target in matrix.targets())
+        # Two names that differ only in case are one folder on macOS.
+        [(commonest, count)] = Counter(target.name.lower() for target in targets).most_common(1)
+        if count > 1:
+            raise UsageError(
+                f"{top.path.name}: {count} targets are called {commonest}",
+                hint="give each its own `name` in a [[target]] table",
+            )
+        mirror, name = top.one("mirror"), top.one("project")
+        return cls(
+            settings=top.path,
+            targets=targets,
+            mirror=mirror[0] if mirror else None,
+            given_name=name[0] if name else None,
+            notices=tuple(dict.fromkeys(n for matrix in matrices for n in matrix.notices)),
+        )
+
+    @property
+    def root(self) -> Path:
+        return self.settings.parent
+
+    @cached_property
+    def name(self) -> str:
+        """What this project is called in a shared mirror.
+
+        It is the same in every clone. When in doubt it differs, and gc then keeps more.
+        """
+        if self.given_name:
+            return self.given_name
+        try:
+            remote = git(self.root, "config", "--get", "remote.origin.url")
+            inside = git(self.root, "rev-parse", "--show-prefix")
+        except GitError:
+            return f"{os.uname().nodename}:{self.root}"
+        host_and_path = re.sub(r"^(\w+://)?([^/]*@)?|(\.git)?/?$", "", remote).replace(":", "/")
+        return f"{host_and_path.lower()}/{inside}".rstrip("/")
+
+    @property
+    def locks(self) -> Path:
+        return self.root / LOCKS
+
+    @property
+    def locks_guard(self) -> Path:
+        """The file that a command locks while it writes `locks/`."""
+        return self.root / WORK / "locking"
+
+    def work_folder(self, target: Target) -> Path:
+        """Return the uncommitted folder that holds a target's wheels and environment."""
+        return self.root / WORK / target.name
+
+    def select(self, words: Sequence[str]) -> list[Target]:
+        """Return the targets that any of the words names, or all if there are no words."""
+        chosen = {target.name for word in words for target in self._named(word)}
+        return [target for target in self.targets if target.name in chosen or not words]
+
+    def select_one(self, word: str | None) -> Target:
+        """Return the one target that a word names, or the only one that there is."""
+        targets = self.select([word] if word else [])
+        if len(targets) > 1:
+            raise UsageError(
+                f"this command takes one target, and {len(targets)} fit",
+                *(target.name for target in targets),
+                hint="name one of them, or a part that only it has",
+            )
+        return targets[0]
+
+    def _named(self, word: str) -> list[Target]:
+        word = re.sub(rf"^{LOCKS}/|/$", "", word)
+        if exact := [target for target in self.targets if target.name == word]:
+            return exact
+        try:
+            parts = set(gpus.parse_archs(word))
+        except gpus.UnknownGpu:
+            parts = _parts(word)
+        found = [t for t in self.targets if parts <= _parts(t.name) | set(t.archs)]
+        if not found:
+            names = [target.name for target in self.targets]
+            choices = {part for name in names for part in (name, *_parts(name))}
+            raise UsageError(
+                f"no target fits `{word}`", *names, hint=suggest(word, sorted(choices))
+            )
+        return found
+
+
+def _parts(name: str) -> set[str]:
+    return set(re.split(r"[-+]", name.lower()))

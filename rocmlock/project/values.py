@@ -1,0 +1,128 @@
+"""Setting values as people type them."""
+
+import os
+import re
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+from packaging.utils import canonicalize_name
+
+from rocmlock import urls
+from rocmlock.errors import UsageError, suggest
+from rocmlock.index.source import Source
+from rocmlock.project.target import LEGACY_MANYLINUX
+from rocmlock.rocm import gpus, presets
+
+
+def invalid(place: str, cause: str, hint: str) -> UsageError:
+    return UsageError(f"{place}: {cause}", hint=hint)
+
+
+def rocm_version(text: str, place: str) -> str:
+    match = re.fullmatch(r"(?:rocm[\s_-]*)?v?(\d{1,3})((?:\.\d{1,3}){0,2})", text.strip(), re.I)
+    if not match:
+        raise invalid(place, f"`{text}` is not a ROCm version", 'write it like "7.2" or "6.2.4"')
+    return match[1] + (match[2] or ".0")
+
+
+def python_version(text: str, place: str) -> str:
+    match = re.fullmatch(
+        r"(?:c?python|py|cp)?\s*3\.?([89]|[1-9]\d)(\.\d{1,3})?", text.strip(), re.I
+    )
+    if not match:
+        raise invalid(
+            place, f"`{text}` is not a Python version of 3.8 or later", 'write it like "3.12"'
+        )
+    return f"3.{match[1]}{match[2] or ''}"
+
+
+def archs(text: str, place: str) -> tuple[str, ...]:
+    try:
+        return gpus.parse_archs(text)
+    except gpus.UnknownGpu as failure:
+        raise invalid(place, str(failure), failure.hint) from None
+
+
+def platform(text: str, place: str) -> str:
+    tag = text.strip().lower()
+    for minor, legacy in LEGACY_MANYLINUX.items():
+        tag = tag.replace(f"{legacy}_", f"manylinux_2_{minor}_")
+    if not re.fullmatch(r"manylinux_2_\d\d?_(x86_64|aarch64|ppc64le)", tag):
+        hint = 'give the image\'s glibc and CPU, like "manylinux_2_35_x86_64"'
+        raise invalid(place, f"`{text}` is not a manylinux platform tag", hint)
+    return tag
+
+
+def target_name(text: str, place: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,199}", text.strip()):
+        raise invalid(place, f"{text!r} cannot name a target", "use letters, digits and _ . + -")
+    return text.strip()
+
+
+def package_name(text: str, place: str) -> str:
+    try:
+        return canonicalize_name(text.strip(), validate=True)
+    except ValueError:
+        raise invalid(place, f"`{text}` is not a package name", "give the name alone") from None
+
+
+def web_address(text: str, place: str) -> str:
+    try:
+        parts = urlsplit(text)
+        if parts.hostname and parts.port != 0 and not re.search(r"\s", text):
+            return text
+    except ValueError:
+        pass
+    raise invalid(place, "this is not a valid URL", "check its host and port, and remove spaces")
+
+
+def source(
+    text: str, layout: Literal["simple", "flat", "file"], place: str, base: Path, root: Path
+) -> Source:
+    """A URL, or a path that starts at `base`."""
+    text = text.strip()
+    if urls.is_web(text):
+        url = web_address(text, place)
+        if layout == "simple":
+            url = url.rstrip("/") + "/"
+        return Source(label=urls.public(url), url=url, layout=layout)
+    if "://" in text and not text.startswith("file:"):
+        raise invalid(place, f"cannot read from `{urls.public(text)}`", "use http(s) or a path")
+    typed = urls.local_path(text) or Path(text.replace("\\", "/")).expanduser()
+    path = Path(os.path.normpath(base / typed))
+    if typed.is_absolute() and not path.is_relative_to(root):
+        label = f"local:{path.name}"
+    else:
+        label = f"path:{Path(os.path.relpath(path, root)).as_posix()}"
+    return Source(label=label, url=path.as_uri() + "/" * (layout == "simple"), layout=layout)
+
+
+def rocm_index(
+    text: str, flat: bool, rocm: str, target_archs: tuple[str, ...], place: str, root: Path
+) -> Source | None:
+    """The value of `index`, or of `find-links` if `flat`."""
+    template = text.strip()
+    if not flat and "/" not in template:
+        if template.lower() == presets.NONE:
+            return None
+        if not (preset := presets.PRESETS.get(template.lower())):
+            hint = suggest(template, [*presets.PRESETS, presets.NONE])
+            raise invalid(place, f"`{template}` is neither an index preset nor a URL", hint)
+        template, flat = preset.url, preset.flat
+    families = sorted(set(map(gpus.family_of, target_archs)))
+    if "{family}" in template and len(families) > 1:
+        cause = f"this index serves one GPU family, and the target has {' and '.join(families)}"
+        raise invalid(place, cause, 'make a target of each, as in arch = ["gfx942", "gfx950"]')
+    address = presets.expand(template, rocm, families[0])
+    if unknown := re.search(r"\{\w*\}", address):
+        raise invalid(place, f"unknown placeholder {unknown[0]}", "use {rocm} or {family}")
+    found = source(address, "flat" if flat else "simple", place, root, root)
+    family = re.search(r"/(gfx[0-9a-zA-Z-]+)(?:/|$)", found.label)
+    return Source(
+        label=found.label,
+        url=found.url,
+        layout=found.layout,
+        rocm=rocm if "{rocm}" in template else presets.version_in(found.label),
+        family=family[1] if family else None,
+    )

@@ -1,1 +1,0 @@
-"""Choosing one file per package, on metadata alone. All I/O is behind `Catalogue`."""

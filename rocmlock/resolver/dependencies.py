@@ -1,0 +1,116 @@
+"""What a package depends on for a target, once markers and the settings are applied."""
+
+from dataclasses import dataclass
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from rocmlock.index.candidate import Candidate
+from rocmlock.project.target import RootRequirement, Target
+from rocmlock.rocm.policy import StackPolicy
+from rocmlock.wheel.metadata import Metadata, name_of
+
+
+@dataclass(frozen=True)
+class Dependency:
+    """A requirement, and who has it."""
+
+    requirement: Requirement
+    #: The package that requires it, or the place in the settings.
+    parent: Candidate | str
+
+    @classmethod
+    def of(cls, root: RootRequirement) -> "Dependency":
+        return cls(root.requirement, root.place)
+
+    def __str__(self) -> str:
+        return f"{self.parent} {'asks for' if self.is_root else 'requires'} {self.text}"
+
+    @property
+    def is_root(self) -> bool:
+        """Whether the user wrote it."""
+        return isinstance(self.parent, str)
+
+    @property
+    def parent_name(self) -> str | None:
+        return None if isinstance(self.parent, str) else self.parent.name
+
+    @property
+    def name(self) -> str:
+        return name_of(self.requirement)
+
+    @property
+    def extras(self) -> list[str]:
+        return sorted(map(canonicalize_name, self.requirement.extras))
+
+    @property
+    def text(self) -> str:
+        """The requirement without its marker."""
+        return str(self.requirement).partition(";")[0].strip()
+
+    def admits(self, candidate: Candidate, stack: StackPolicy) -> bool:
+        """Whether a candidate satisfies the requirement."""
+        if candidate.origin == "git":
+            return True  # its version is unknown until it is built
+        version = stack.version_as(candidate, self.name, self.parent_name)
+        if version is None:
+            return False
+        return self.requirement.specifier.contains(version, prereleases=True)
+
+
+def root_dependencies(target: Target) -> list[Dependency]:
+    """Return the target's requirements, with its overrides applied."""
+    roots = map(Dependency.of, target.requirements)
+    return [dependency for root in roots for dependency in _overridden(target, root)]
+
+
+def declared_dependencies(
+    target: Target, candidate: Candidate, metadata: Metadata, extra: str
+) -> list[Dependency]:
+    """Return what a file's metadata requires for one extra, or for none if that is empty.
+
+    The device extras that the target's GPUs select count as part of it.
+    """
+    extras = [extra, *target.stack.device_extras(candidate, metadata, extra)]
+    return [
+        Dependency(requirement, candidate)
+        for requirement in metadata.requires
+        if any(_applies(target, requirement, one) for one in extras)
+        if not (extra and _applies(target, requirement, ""))
+    ]
+
+
+def dependencies_of(
+    target: Target, candidate: Candidate, metadata: Metadata, extra: str
+) -> list[Dependency]:
+    """Return the declared dependencies after `exclude`, `provided` and `overrides`."""
+    dependencies = []
+    for declared in declared_dependencies(target, candidate, metadata, extra):
+        if not is_left_out(target, declared.name):
+            dependencies += _overridden(target, declared)
+    return dependencies
+
+
+def is_left_out(target: Target, name: str) -> bool:
+    """Whether requirements on a package are dropped: it is excluded, or provided at any version."""
+    is_provided = name in target.provided and target.provided[name] is None
+    return is_provided or name in target.exclude or target.stack.comes_with_image(name)
+
+
+def _applies(target: Target, requirement: Requirement, extra: str) -> bool:
+    try:
+        return target.applies(requirement, extra)
+    except (UndefinedComparison, UndefinedEnvironmentName):
+        return False
+
+
+def _overridden(target: Target, dependency: Dependency) -> list[Dependency]:
+    """Return the overrides of a dependency, which keep its extras, or else the dependency."""
+    replacements = []
+    for override in target.overrides:
+        if override.name == dependency.name:
+            requirement = Requirement(str(override.requirement))
+            requirement.extras |= dependency.requirement.extras
+            replacements.append(Dependency(requirement, dependency.parent))
+    return replacements or [dependency]

@@ -1,0 +1,112 @@
+"""Turning the solver's proof of a conflict into the few lines that matter."""
+
+from collections import defaultdict
+
+from rocmlock.errors import Error
+from rocmlock.index.candidate import Candidate
+from rocmlock.resolver.dependencies import Dependency
+from rocmlock.resolver.finder import CandidateFinder
+from rocmlock.resolver.graph import Conflict, Graph
+from rocmlock.resolver.night_table import night_table, nights_by_package
+from rocmlock.resolver.unmet import unmet_error
+
+_MOST_LINES = 8
+
+
+class Unsatisfiable(Error):
+    """No set of files meets the requirements."""
+
+
+def conflict_error(conflict: Conflict) -> Unsatisfiable:
+    """Return the error that best explains a conflict."""
+    error = _explain(conflict)
+    return Unsatisfiable(error.cause, *error.facts, hint=error.hint)
+
+
+def _explain(conflict: Conflict) -> Error:
+    graph, finder, involved = conflict.graph, conflict.graph.finder, conflict.involved
+    identifiers = list(dict.fromkeys(map(graph.identifier, involved)))
+    unmet = [d for d in involved if all(match in graph.rejected for match in graph.matches(d))]
+    unmet.sort(key=lambda dependency: _parents_rank(finder, dependency))
+    if unmet and (unmet[0].is_root or _is_hopeless(graph, unmet[0])):
+        return unmet_error(graph, unmet[0])
+
+    held_core = finder.request.held.get(finder.stack.core)
+    for identifier in identifiers:
+        for candidate in finder.candidates(identifier):
+            if candidate.origin == "provided" or candidate is held_core:
+                return _clash_with_fixed(conflict, candidate)
+
+    dated = nights_by_package(finder, identifiers)
+    if len(dated) > 1 and len(dated) == len(identifiers):
+        return Error(
+            f"no night has a matching set of {', '.join(dated)}",
+            *night_table(dated),
+            *_chains(conflict)[:3],
+            hint="drop a package or a pin, or try another ROCm version or Python",
+        )
+
+    # Every version of one package needs something that is not there.
+    if len(set(map(graph.identifier, unmet))) == 1 and len(involved) <= len(unmet) + 1:
+        return unmet_error(graph, unmet[0])
+    return Error(
+        "the requirements conflict",
+        *_chains(conflict),
+        hint="loosen one of these, or replace what a package asks for with `overrides`",
+    )
+
+
+def _parents_rank(finder: CandidateFinder, dependency: Dependency) -> int:
+    """Return a key that sorts the user's requirements first, then those of the best versions."""
+    parent = dependency.parent
+    if isinstance(parent, str):
+        return -1
+    return finder.candidates(finder.stack.identifier(parent.name)).index(parent)
+
+
+def _is_hopeless(graph: Graph, dependency: Dependency) -> bool:
+    """Whether the fault lies with the required package's own files, not with the range."""
+    candidates = graph.finder.candidates(graph.identifier(dependency))
+    return all(candidate in graph.rejected for candidate in candidates) or any(
+        match in graph.rejected for match in graph.matches(dependency)
+    )
+
+
+def _clash_with_fixed(conflict: Conflict, fixed: Candidate) -> Error:
+    if fixed.origin == "provided":
+        return Error(
+            f"the lock would conflict with {fixed}, which is listed under `provided`",
+            *_chains(conflict),
+            hint=f"loosen these, or name {fixed.name} in `requirements` to replace the image's",
+        )
+    return Error(
+        f"the requirements cannot be met with the locked {fixed}",
+        *_chains(conflict),
+        hint=f"let it move with `rocmlock lock --upgrade-package {fixed.name}`",
+    )
+
+
+def _chains(conflict: Conflict) -> list[str]:
+    """Return one line for each pair of packages, with the newest version that has a say."""
+    graph, finder = conflict.graph, conflict.graph.finder
+    pairs = defaultdict(list)
+    for dependency in sorted(conflict.involved, key=lambda d: (_parents_rank(finder, d), str(d))):
+        # That the user asks for a package at any version is no news.
+        if not dependency.is_root or dependency.requirement.specifier:
+            pairs[dependency.parent_name or dependency, dependency.name].append(dependency)
+    lines = []
+    for newest, *older in pairs.values():
+        line = str(newest)
+        if not graph.matches(newest) and newest.name not in finder.request.held:
+            line += ", which is not available"
+        lines.append(f"{line} (and {len(older)} older)" if older else line)
+    identifiers = set(map(graph.identifier, conflict.involved))
+    for root in finder.target.constraints + finder.target.overrides:
+        if finder.stack.identifier(root.name) in identifiers:
+            lines.append(f"{root.place} sets {root.requirement}")
+    lines += [f"{file} {reason}" for file, reason in list(graph.rejected.items())[:1]]
+    if conflict.mixes_builds:
+        lines.append("ROCm packages must all come from one build")
+    if len(lines) > _MOST_LINES:
+        return [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES} more"]
+    return lines

@@ -1,0 +1,185 @@
+"""The candidates for each package: from which source, which files, and in what order."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import date
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
+
+from rocmlock.index.candidate import Candidate
+from rocmlock.index.source import PYPI, Source
+from rocmlock.resolver.provider import Provider
+from rocmlock.resolver.request import Request
+from rocmlock.threads import Once, gather
+from rocmlock.wheel.artifact import BUILT
+from rocmlock.wheel.metadata import Metadata, exact_pin
+
+# The rejection reasons that `explain` tells apart.
+OTHER_STACK = "is built for another ROCm version or accelerator"
+OTHER_TAGS = "has no wheel for this Python and platform"
+SOURCE_ONLY = "has no wheel, only an sdist"
+YANKED = "is yanked"
+TOO_NEW = "is newer than the night asked for"
+
+
+class CandidateFinder:
+    """Lists each package's usable versions in the order in which the solver should try them."""
+
+    def __init__(
+        self, request: Request, provider: Provider, rescued: Sequence[Candidate] = ()
+    ) -> None:
+        self.request, self.provider = request, provider
+        self.target, self.stack = request.target, request.target.stack
+        self._rescued = rescued
+        names = {root.name for root in self.target.requirements} | request.locked.keys()
+        self._has_framework = self.stack.has_framework(names)
+        self._candidates: Once[list[Candidate]] = Once()
+
+    def source(self, name: str) -> Source | None:
+        """Return a package's source, or None if it needs a ROCm index and the target has none."""
+        return self.stack.source_of(name, self.request.locked.get(name), self.provider.listed)
+
+    def in_stack(self, candidate: Candidate) -> bool:
+        return self.stack.includes(candidate.name, candidate.source)
+
+    def night(self, candidate: Candidate) -> date | None:
+        """Return the night of a nightly build in the stack, and None for anything else."""
+        if not self.in_stack(candidate):
+            return None
+        return self.stack.night(candidate.name, candidate.version)
+
+    def candidates(self, identifier: str) -> list[Candidate]:
+        """Return one usable file for each version, best first."""
+        return self._candidates.get(identifier, lambda: self._find(identifier))
+
+    def files(self, name: str) -> list[Candidate]:
+        """Return every file on offer, usable or not. Of two with one name, the first counts."""
+        request, source = self.request, self.source(name)
+        if source is None:
+            return []
+        files = list(self.provider.listed(source, name))
+        if source.label == PYPI:
+            files = _without_forgotten_dev_wheels(files)
+        if request.use_mirror:
+            if self.stack.includes(name, source.label) or source.layout == "file":
+                files += self.provider.mirrored(source, name)
+        files += [file for file in self._rescued if file.name == name]
+        if (locked := request.locked.get(name)) and locked.source == source.label:
+            files.insert(0 if name in request.preferred else len(files), locked)
+        return files
+
+    def rejection(self, file: Candidate) -> str | None:
+        """Say why a file cannot be used, as far as that shows without its metadata."""
+        target = self.target
+        if self.in_stack(file) and not self.stack.is_for_target(file):
+            return OTHER_STACK
+        if self._is_too_new(file):
+            return TOO_NEW
+        if file.is_wheel and file.tags.isdisjoint(target.tag_ranks):
+            return OTHER_TAGS
+        if file.is_wheel and file.name in target.builds:
+            return "has no sdist for its [[build]] entry"
+        if not (file.is_wheel or file.name in target.builds):
+            if not self.stack.is_always_built(file.name):
+                return SOURCE_ONLY
+        if file.yanked and not self._is_pinned(file):
+            return YANKED
+        try:
+            return self._python_rejection(SpecifierSet(file.requires_python or ""))
+        except InvalidSpecifier:
+            return None
+
+    def metadata(self, candidate: Candidate) -> Metadata:
+        """Return a candidate's metadata. The image's own packages count as needing nothing."""
+        return Metadata() if candidate.origin == "provided" else self.provider.metadata(candidate)
+
+    def metadata_rejection(self, candidate: Candidate) -> str | None:
+        """Read a candidate's metadata, and say why that rules it out, if it does."""
+        metadata = self.metadata(candidate)
+        if candidate.name not in self.target.allow_missing_arch:
+            if missing := self.stack.missing_device(candidate, metadata):
+                return missing
+        return metadata.error or self._python_rejection(metadata.requires_python)
+
+    def _is_too_new(self, file: Candidate) -> bool:
+        if not self.request.night or (self.night(file) or date.min) <= self.request.night:
+            return False
+        # Under a framework, the SDK is whichever build lies nearest to that framework's.
+        return not (self.stack.is_runtime(file.name) and self._has_framework)
+
+    def _is_pinned(self, file: Candidate) -> bool:
+        return any(
+            exact_pin(root.requirement)
+            and root.requirement.specifier.contains(file.version, prereleases=True)
+            for root in self.target.all_roots
+            if root.name == file.name
+        )
+
+    def _python_rejection(self, needed: SpecifierSet | None) -> str | None:
+        if needed and not needed.contains(self.target.python_version, prereleases=True):
+            return f"requires Python {needed}"
+        return None
+
+    def _find(self, identifier: str) -> list[Candidate]:
+        names = self.stack.names_for(identifier)
+        for name in names:
+            if fixed := self._only_choice(name):
+                return [fixed]
+        names = [name for name in names if name not in self.target.exclude]
+        ranked = gather(self._ranked, names) if len(names) > 1 else map(self._ranked, names)
+        candidates = [candidate for one_name in ranked for candidate in one_name]
+        # The sort is stable, so this only moves the old lock's version to the front.
+        return sorted(candidates, key=lambda c: self.request.preferred.get(c.name) != c.version)
+
+    def _only_choice(self, name: str) -> Candidate | None:
+        """Return the one candidate of a package that is provided, built from git, or held."""
+        if version := self.target.provided.get(name):
+            return Candidate(
+                name=name, version=version, filename=name, source="", origin="provided"
+            )
+        if name in self.target.builds and self.target.builds[name].git:
+            unknown = Version("0")
+            return Candidate(name=name, version=unknown, filename=name, source=BUILT, origin="git")
+        return self.request.held.get(name)
+
+    def _ranked(self, name: str) -> list[Candidate]:
+        by_version = defaultdict(list)
+        for file in self.files(name):
+            if self.rejection(file) is None:
+                by_version[file.version].append(file)
+        candidates = [self._best_file(files) for files in by_version.values()]
+        if candidates and self.in_stack(candidates[0]):
+            candidates.sort(key=self.stack.age, reverse=True)
+            if anchor := self.request.anchor:
+                candidates.sort(key=lambda c: abs((self.night(c) or date.min) - anchor))
+            return candidates
+        candidates.sort(key=lambda c: c.version, reverse=True)
+        asked = (root.requirement for root in self.target.all_roots if root.name == name)
+        if not any(requirement.specifier.prereleases for requirement in asked):
+            candidates.sort(key=lambda c: c.version.is_prerelease)
+        return candidates
+
+    def _best_file(self, files: list[Candidate]) -> Candidate:
+        """Choose among the files of one version: by origin, then by wheel tag and build tag."""
+        if files[0].origin == "lock":
+            return files[0]
+        ranks = self.target.tag_ranks
+        origins = (
+            {"index": 1, "mirror": 2, "lock": 3} if self.request.prefer_mirrored else {"index": 1}
+        )
+
+        def fitness(file: Candidate) -> tuple[object, ...]:
+            rank = min((ranks[tag] for tag in file.tags if tag in ranks), default=len(ranks))
+            return origins.get(file.origin, 0), -rank, file.build_tag
+
+        return max(files, key=fitness)
+
+
+def _without_forgotten_dev_wheels(files: list[Candidate]) -> list[Candidate]:
+    """Drop the old pre-release wheels of a project whose releases are all sdists."""
+    releases = [file for file in files if not file.version.is_prerelease]
+    if not releases or any(file.is_wheel for file in releases):
+        return files
+    newest = max(file.version for file in releases)
+    return [file for file in files if not (file.is_wheel and file.version < newest)]

@@ -1,0 +1,266 @@
+"""The dependency graph as the solver sees it.
+
+A version is a position in a package's list of candidates, and a range of versions is a bit mask
+over those positions. Position 0 is the best candidate, and the solver takes the lowest it may.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date
+from enum import IntEnum, auto
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+from rocmlock.index.candidate import Candidate
+from rocmlock.resolver import pubgrub
+from rocmlock.resolver.dependencies import Dependency, dependencies_of, root_dependencies
+from rocmlock.resolver.finder import CandidateFinder
+
+_ANY = -1
+_MOST_LOOKAHEAD = 24
+
+
+class Node(NamedTuple):
+    """A package, or one extra of it."""
+
+    identifier: str
+    extra: str = ""
+
+
+#: Every package with a build id depends on one version of this node, so all must agree.
+_BUILD = Node("<build>")
+
+
+class Turn(IntEnum):
+    """The order in which packages are decided. An earlier one gets its best version at the
+    expense of a later one."""
+
+    ONLY_CHOICE = auto()
+    UPGRADED_IN_STACK = auto()
+    #: Before the core, because a companion's pin names the core that it needs.
+    COMPANION = auto()
+    CORE = auto()
+    REST_OF_STACK = auto()
+    UPGRADED = auto()
+    LOCKED = auto()
+    NEW = auto()
+
+
+class Priority(NamedTuple):
+    """The solver decides the lowest first."""
+
+    turn: Turn
+    #: A companion's newest night. The one that lags most leads to the newest possible core.
+    night: date
+    first_seen: int
+    #: An extra goes before its package, which it then pins.
+    is_package: bool
+
+
+class Conflict(Exception):
+    """There is no solution. `involved` holds the dependencies that the proof rests on."""
+
+    def __init__(self, graph: "Graph", involved: list[Dependency], mixes_builds: bool) -> None:
+        self.graph, self.involved, self.mixes_builds = graph, involved, mixes_builds
+
+
+class Graph:
+    """Answers the solver's questions for one attempt, and remembers what stood in the way."""
+
+    def __init__(self, finder: CandidateFinder) -> None:
+        self.finder, self._target, self._stack = finder, finder.target, finder.stack
+        #: Dependencies that no candidate meets.
+        self.unmet: list[Dependency] = []
+        #: Candidates that their metadata ruled out, with the reason.
+        self.rejected: dict[Candidate, str] = {}
+        self._declared: dict[tuple[Node | None, int], list[Dependency]] = {}
+        self._ranges: dict[tuple[Node, int], dict[Node, int]] = {}
+        self._first_seen: dict[str, int] = {}
+        self._build_positions: dict[str, int] = {}
+        self._tries: Counter[str] = Counter()
+        self._prefetched: set[object] = set()
+
+    def solve(self) -> dict[str, Candidate]:
+        """Return the chosen candidate for each identifier, or raise Conflict."""
+        try:
+            chosen = pubgrub.solve(self, self._masks(None, 0, root_dependencies(self._target)))
+        except pubgrub.Unsolvable as proof:
+            raise self._conflict(proof.edges) from None
+        return {
+            node.identifier: self.finder.candidates(node.identifier)[position]
+            for node, position in chosen.items()
+            if node != _BUILD
+        }
+
+    def identifier(self, dependency: Dependency) -> str:
+        return self._stack.identifier(dependency.name)
+
+    def matches(self, dependency: Dependency) -> list[Candidate]:
+        """Return the candidates that meet a dependency and the constraints, best first."""
+        candidates = self.finder.candidates(self.identifier(dependency))
+        return [candidates[position] for position in _positions(self._mask(dependency))]
+
+    def choose(self, node: Node, allowed: int) -> int | None:
+        """Return the best allowed position that its metadata does not rule out."""
+        if node == _BUILD:
+            return next(_positions(allowed))
+        candidates = self.finder.candidates(node.identifier)
+        allowed &= (1 << len(candidates)) - 1
+        for position in _positions(allowed):
+            self._read_ahead(node, allowed, position)
+            if not (reason := self.finder.metadata_rejection(candidates[position])):
+                return position
+            self.rejected[candidates[position]] = reason
+        return None
+
+    def dependencies(self, node: Node, position: int) -> dict[Node, int]:
+        """Return the range of each node that this version depends on."""
+        if node == _BUILD:
+            return {}
+        if (node, position) not in self._ranges:
+            self._ranges[node, position] = self._find_ranges(node, position)
+        return self._ranges[node, position]
+
+    def priority(self, node: Node, allowed: int) -> Priority:
+        """Return a node's place in the order of decisions."""
+        is_package = not node.extra
+        if node == _BUILD or allowed.bit_count() == 1:
+            return Priority(Turn.ONLY_CHOICE, date.min, 0, is_package)
+        best = self.finder.candidates(node.identifier)[0]
+        turn, night = self._turn(best), date.min
+        if turn is Turn.COMPANION:
+            night = self.finder.night(best) or date.max
+        return Priority(turn, night, self._first_seen[node.identifier], is_package)
+
+    def _turn(self, candidate: Candidate) -> Turn:
+        request, name = self.finder.request, candidate.name
+        if not self.finder.in_stack(candidate):
+            if name in request.upgraded:
+                return Turn.UPGRADED
+            return Turn.LOCKED if name in request.preferred else Turn.NEW
+        if name in request.upgraded and self._stack.core not in request.upgraded:
+            return Turn.UPGRADED_IN_STACK
+        if self._stack.is_companion(name):
+            return Turn.COMPANION
+        return Turn.CORE if name == self._stack.core else Turn.REST_OF_STACK
+
+    def _find_ranges(self, node: Node, position: int) -> dict[Node, int]:
+        candidate = self.finder.candidates(node.identifier)[position]
+        metadata = self.finder.metadata(candidate)
+        declared = dependencies_of(self._target, candidate, metadata, node.extra)
+        masks = self._masks(node, position, declared)
+        if node.extra:
+            package = Node(node.identifier)
+            masks[package] = masks.get(package, _ANY) & (1 << position)
+        elif self.finder.in_stack(candidate) and (build := self._stack.build_id(candidate)):
+            masks[_BUILD] = 1 << self._build_positions.setdefault(build, len(self._build_positions))
+        if _holds(masks.get(node, 0), position):
+            del masks[node]  # it requires itself, as old sdists of AMD's SDK do
+        return masks
+
+    def _masks(
+        self, parent: Node | None, position: int, dependencies: Sequence[Dependency]
+    ) -> dict[Node, int]:
+        dependencies = [one for one in dependencies if self._is_solved_for(one)]
+        self._declared[parent, position] = dependencies
+        for dependency in dependencies:
+            self._prefetch_closure(dependency)
+        masks: dict[Node, int] = defaultdict(lambda: _ANY)
+        for dependency in dependencies:
+            identifier = self.identifier(dependency)
+            self._first_seen.setdefault(identifier, len(self._first_seen))
+            if not (mask := self._mask(dependency)):
+                self.unmet.append(dependency)
+            for extra in ("", *dependency.extras):
+                masks[Node(identifier, extra)] &= mask
+        # The solver leaves an empty range out of its proof, so a position past the last candidate
+        # stands in for it.
+        return {
+            node: mask or 1 << len(self.finder.candidates(node.identifier))
+            for node, mask in masks.items()
+        }
+
+    def _is_solved_for(self, dependency: Dependency) -> bool:
+        name, target, stack = dependency.name, self._target, self._stack
+        if self.finder.request.stack_only:
+            return stack.is_exclusive(name) or (
+                (stack.may_include(name) or name in target.sources)
+                and name not in target.builds
+                and self.finder.source(name) == target.index
+            )
+        # `check` refuses these two kinds. Solving for them would only backtrack to some ancient
+        # version of their parent.
+        is_unvetted_url = dependency.requirement.url and name not in (
+            *target.sources,
+            *target.builds,
+        )
+        return not (stack.is_foreign(name) or is_unvetted_url)
+
+    def _mask(self, dependency: Dependency) -> int:
+        identifier, parent = self.identifier(dependency), dependency.parent
+        constraints = [
+            Dependency.of(constraint)
+            for constraint in self._target.constraints
+            if self._stack.identifier(constraint.name) == identifier
+        ]
+
+        def is_allowed(candidate: Candidate) -> bool:
+            applying = [c for c in constraints if c.name in (candidate.name, identifier)]
+            if not all(one.admits(candidate, self._stack) for one in (dependency, *applying)):
+                return False
+            return isinstance(parent, str) or self._stack.pairs(
+                parent, dependency.requirement, candidate
+            )
+
+        candidates = enumerate(self.finder.candidates(identifier))
+        return sum(1 << position for position, candidate in candidates if is_allowed(candidate))
+
+    def _conflict(self, edges: list[tuple[Node | None, int, Node]]) -> Conflict:
+        involved = []
+        for parent, versions, child in edges:
+            for (node, position), declared in self._declared.items():
+                if node == parent and (parent is None or _holds(versions, position)):
+                    involved += [d for d in declared if self.identifier(d) == child.identifier]
+        mixes_builds = any(child == _BUILD for _, _, child in edges)
+        return Conflict(self, list(dict.fromkeys(involved)), mixes_builds)
+
+    def _read_ahead(self, node: Node, allowed: int, position: int) -> None:
+        """Prefetch the metadata of the next versions: the more have failed, the more of them."""
+        candidates = self.finder.candidates(node.identifier)
+        count = min(2 * self._tries[node.identifier], _MOST_LOOKAHEAD)
+        for later in islice((p for p in _positions(allowed) if p > position), count):
+            self._prefetch(candidates[later], partial(self.finder.provider.peek, candidates[later]))
+        if not node.extra and allowed.bit_count() > 1:
+            self._tries[node.identifier] += 1
+
+    def _prefetch_closure(self, dependency: Dependency) -> None:
+        """Follow the likeliest candidates ahead of the solver, so that their requests overlap."""
+        key = self.identifier(dependency), *dependency.extras
+        self._prefetch(key, partial(self._follow, dependency))
+
+    def _follow(self, dependency: Dependency) -> None:
+        if not self._is_solved_for(dependency) or not (matches := self.matches(dependency)):
+            return
+        best = matches[0]
+        if best.origin != "provided" and (metadata := self.finder.provider.peek(best)):
+            for extra in ("", *dependency.extras):
+                for further in dependencies_of(self._target, best, metadata, extra):
+                    self._prefetch_closure(further)
+
+    def _prefetch(self, key: object, work: Callable[[], object]) -> None:
+        if key not in self._prefetched:
+            self._prefetched.add(key)
+            self.finder.provider.prefetch(work)
+
+
+def _holds(mask: int, position: int) -> bool:
+    return bool(mask >> position & 1)
+
+
+def _positions(mask: int) -> Iterator[int]:
+    """Yield the positions in a mask, lowest first."""
+    while mask:
+        lowest = mask & -mask
+        yield lowest.bit_length() - 1
+        mask ^= lowest

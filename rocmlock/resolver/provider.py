@@ -1,0 +1,41 @@
+"""What the resolver may ask of indexes and the mirror."""
+
+from collections.abc import Callable, Sequence
+from datetime import date
+from typing import Protocol
+
+from packaging.version import Version
+
+from rocmlock.index.candidate import Candidate
+from rocmlock.index.source import Source
+from rocmlock.wheel.metadata import Metadata
+
+
+class Provider(Protocol):
+    """Supplies candidates and their metadata. It is thread-safe, and cheap to ask twice."""
+
+    offline: bool
+
+    def listed(self, source: Source, name: str) -> Sequence[Candidate]:
+        """Return the files that a source lists for a package."""
+
+    def mirrored(self, source: Source, name: str) -> Sequence[Candidate]:
+        """Return a package's files that were once mirrored from a source, newest first."""
+
+    def unlisted(self, listed: Sequence[Candidate], wanted: Version | date) -> Sequence[Candidate]:
+        """Look for files of a version or night that the index of `listed` no longer lists."""
+
+    def is_flat_listing(self, source: Source) -> bool:
+        """Whether the source's own page links to files rather than to projects."""
+
+    def sibling_versions(self, source: Source) -> list[str] | None:
+        """Return the ROCm versions that have an index beside this one, if its address has one."""
+
+    def metadata(self, candidate: Candidate) -> Metadata:
+        """Return a candidate's metadata, downloading the file if there is no other way."""
+
+    def peek(self, candidate: Candidate) -> Metadata | None:
+        """Return a candidate's metadata if it can be had without downloading the file."""
+
+    def prefetch(self, work: Callable[[], object]) -> None:
+        """Run `work` in the background to warm the answers above. Its failures are ignored."""

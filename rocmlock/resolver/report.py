@@ -1,0 +1,108 @@
+"""Telling the user why a resolution is not the one that they may have expected."""
+
+from collections.abc import Iterator
+from datetime import date
+
+from rocmlock.index.candidate import Candidate
+from rocmlock.index.source import PYPI
+from rocmlock.resolver.dependencies import Dependency, dependencies_of
+from rocmlock.resolver.finder import OTHER_TAGS, SOURCE_ONLY
+from rocmlock.resolver.night_table import nights_by_package
+from rocmlock.resolver.request import Request
+from rocmlock.resolver.resolve import Resolution
+
+_MOST_REASONS = 3
+
+
+def warnings(request: Request, resolution: Resolution) -> Iterator[str]:
+    """Yield warnings about the packages that were chosen just now."""
+    stack, dependencies = request.target.stack, _dependencies_in(resolution)
+    yield from stack.warnings(resolution.files)
+    for file in resolution.files:
+        if file.origin == "rescued":
+            yield f"rescued {file}, which the index no longer lists; its hash was first seen now"
+        if file.origin == "index" and file.source == PYPI and file.name not in request.preferred:
+            on_it = [dependency for dependency in dependencies if dependency.name == file.name]
+            yield from _passed_over(resolution, file, on_it)
+    kept, core = request.preferred.get(stack.core), resolution.chosen.get(stack.core)
+    if kept and core and core.version != kept and not request.upgraded:
+        yield f"took {core}: {kept} cannot be had for this target; see --night"
+
+
+def night_notes(request: Request, resolution: Resolution) -> list[str]:
+    """Say why a freely chosen night is not the newest, or not the one asked for."""
+    finder, night = resolution.graph.finder, resolution.night
+    was_pinned = any(finder.in_stack(f) and f.name in request.preferred for f in resolution.files)
+    if not night or was_pinned or finder.request.anchor:
+        return []
+    notes = _held_back(resolution, night)
+    if not notes and request.night not in (None, night, date.max):
+        return [f"neither index nor mirror has {request.night}; took {night}"]
+    return notes
+
+
+def _dependencies_in(resolution: Resolution) -> list[Dependency]:
+    """Return the dependencies of the settings, then of ordinary packages, then of the stack."""
+    finder = resolution.graph.finder
+    found = list(map(Dependency.of, finder.target.all_roots))
+    for file in sorted(resolution.chosen.values(), key=finder.in_stack):
+        found += dependencies_of(finder.target, file, finder.metadata(file), "")
+    return found
+
+
+def _held_back(resolution: Resolution, night: date) -> list[str]:
+    finder = resolution.graph.finder
+    dated = [identifier for identifier, file in resolution.chosen.items() if finder.night(file)]
+    dated = [one for one in dated if not finder.stack.is_runtime(one)] or dated
+    last_nights = {name: max(nights) for name, nights in nights_by_package(finder, dated).items()}
+    newest = max(last_nights.values(), default=night)
+    if newest <= night:
+        return []
+    reasons = _what_holds_back(resolution, last_nights)[:_MOST_REASONS]
+    return [f"held back from {newest} to {night} by {reason}" for reason in reasons]
+
+
+def _what_holds_back(resolution: Resolution, last_nights: dict[str, date]) -> list[str]:
+    """Return the likeliest reasons why the newest night was not taken."""
+    graph, finder = resolution.graph, resolution.graph.finder
+    caps = [
+        dependency
+        for dependency in _dependencies_in(resolution)
+        if (identifier := graph.identifier(dependency)) in last_nights
+        and not dependency.admits(finder.candidates(identifier)[0], finder.stack)
+    ]
+    if own := [f"{cap.text} ({cap.parent})" for cap in caps if cap.is_root]:
+        return own
+    newest = max(last_nights.values())
+    if lagging := {name: night for name, night in last_nights.items() if night < newest}:
+        return [f"{name}, whose newest build is of {night}" for name, night in lagging.items()]
+    if graph.rejected:
+        file, reason = next(iter(graph.rejected.items()))
+        return [f"{file}, which {reason}"]
+    if graph.unmet:
+        return [f"{graph.unmet[0].parent}, which needs the missing {graph.unmet[0].text}"]
+    if caps:
+        return [f"{caps[0].parent}, which requires {caps[0].text}"]
+    return ["packages that do not match on the later nights"]
+
+
+def _passed_over(resolution: Resolution, file: Candidate, on_it: list[Dependency]) -> Iterator[str]:
+    """Yield a warning if a newer version was allowed and had no usable wheel."""
+    finder = resolution.graph.finder
+    newer = [
+        other
+        for other in finder.files(file.name)
+        if other.version > file.version and not other.version.is_prerelease and not other.yanked
+        if all(dependency.admits(other, finder.stack) for dependency in on_it)
+    ]
+    newest = max((other.version for other in newer), default=None)
+    reasons = {finder.rejection(other) for other in newer if other.version == newest}
+    if reasons == {SOURCE_ONLY}:
+        yield f"took {file}, since {newest} {SOURCE_ONLY}; a [[build]] entry would build it"
+    elif OTHER_TAGS in reasons and reasons <= {OTHER_TAGS, SOURCE_ONLY}:
+        yield f"took {file}, since {newest} {OTHER_TAGS}; see the `platform` key"
+    for unmet in resolution.graph.unmet:
+        if str(unmet.parent) == f"{file.name} {newest}":
+            admitted = [f for f in finder.files(unmet.name) if unmet.admits(f, finder.stack)]
+            if set(map(finder.rejection, admitted)) == {SOURCE_ONLY}:
+                yield f"took {file}, since {unmet}, which needs a [[build]] entry"

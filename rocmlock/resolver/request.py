@@ -1,0 +1,39 @@
+"""What the resolver is asked to do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date
+
+from packaging.version import Version
+
+from rocmlock.index.candidate import Candidate
+from rocmlock.project.target import Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """A target, and how its old lock and the command's flags bear on the choice."""
+
+    target: Target
+    #: Files of the old lock. They stay on offer after their index drops them.
+    locked: Mapping[str, Candidate] = field(default_factory=dict)
+    #: Versions to try first. Where one is locked, the locked bytes beat the index's.
+    preferred: Mapping[str, Version] = field(default_factory=dict)
+    #: Packages that can only be this file.
+    held: Mapping[str, Candidate] = field(default_factory=dict)
+    #: Packages that are decided first, so that others give way to their newest version.
+    upgraded: frozenset[str] = frozenset()
+    #: Fail rather than move the locked core of the stack, which is torch.
+    keep_core: bool = False
+    #: The last night that the stack's packages may come from.
+    night: date | None = None
+    #: The stack's packages take the night nearest to this one instead of the newest.
+    anchor: date | None = None
+    #: Also offer the stack's files that only the mirror still has.
+    use_mirror: bool = False
+    #: Take the bytes that were seen before over a new upload under the same name.
+    prefer_mirrored: bool = False
+    #: Probe for files that the index has stopped listing.
+    rescue: bool = False
+    #: Ignore every package that is not part of the stack.
+    stack_only: bool = False

@@ -1,0 +1,211 @@
+"""From a request to a set of files, disturbing the old lock as little as possible."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+
+from packaging.version import Version
+
+from rocmlock.errors import UsageError
+from rocmlock.index.candidate import Candidate
+from rocmlock.project.target import RootRequirement, Target
+from rocmlock.resolver import explain
+from rocmlock.resolver.finder import TOO_NEW, CandidateFinder
+from rocmlock.resolver.graph import Conflict, Graph
+from rocmlock.resolver.provider import Provider
+from rocmlock.resolver.request import Request
+from rocmlock.threads import gather
+from rocmlock.wheel.metadata import exact_pin
+
+#: How much older than a companion the core that it pins may be, for a rescue to look for it.
+_RESCUE_REACH = timedelta(days=3)
+
+#: A package, and the version or night of it to look for at an unlisted address.
+_Probe = tuple[str, Version | date]
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """A set of candidates that meets every requirement, and the graph that explains it."""
+
+    graph: Graph
+    #: By identifier, with the provided packages that have a version.
+    chosen: dict[str, Candidate]
+
+    @property
+    def files(self) -> list[Candidate]:
+        """What is to be locked, by name."""
+        files = (file for file in self.chosen.values() if file.origin != "provided")
+        return sorted(files, key=lambda file: file.name)
+
+    @property
+    def night(self) -> date | None:
+        finder = self.graph.finder
+        return finder.stack.night_of_set({file.name: finder.night(file) for file in self.files})
+
+
+def resolve(request: Request, provider: Provider) -> Resolution:
+    """Choose a file for every package, or raise Unsatisfiable with the reason."""
+    pins = dated_pins(request.target)
+    for root, night in pins:
+        if request.night and request.night != night:
+            raise UsageError(
+                f"{root.place} pins {root.requirement}, so the night cannot move",
+                hint=f"write plain `{root.name}` there; the lock keeps the night",
+            )
+    request = replace(request, anchor=pins[0][1] if pins else None)
+    *earlier, last = _attempts(request, provider)
+    for attempt in earlier:
+        if resolution := try_to_resolve(attempt, provider):
+            return resolution
+    try:
+        return _align_with_core(_solve(last, provider), provider)
+    except Conflict as conflict:
+        raise explain.conflict_error(conflict) from None
+
+
+def try_to_resolve(request: Request, provider: Provider) -> Resolution | None:
+    """Make one attempt, and return None instead of explaining a failure."""
+    with suppress(Conflict):
+        return _align_with_core(_solve(request, provider), provider)
+    return None
+
+
+def dated_pins(target: Target) -> list[tuple[RootRequirement, date]]:
+    """Return the settings' exact pins of nightly builds, each with its night."""
+    return [
+        (root, night)
+        for root in target.all_roots
+        if target.stack.may_include(root.name)
+        if (pin := exact_pin(root.requirement)) and (night := target.stack.night(root.name, pin))
+    ]
+
+
+def _attempts(request: Request, provider: Provider) -> Iterator[Request]:
+    """Yield the requests to try in turn, from the least change to the most."""
+    finder = CandidateFinder(request, provider)
+    pins = _usable_pins(finder)
+    core = pins.get(finder.stack.core) if request.keep_core else None
+    if core:
+        request = replace(
+            request, anchor=finder.night(core), held={core.name: core, **request.held}
+        )
+
+    # First, hold the old pins. That needs no page of theirs, so it works with their index gone.
+    # An upgrade may have to move any ordinary package, so it holds only a stack that is to stay.
+    if request.upgraded:
+        pins = {name: pin for name, pin in pins.items() if core and finder.in_stack(pin)}
+    if pins and not request.night and not request.use_mirror:
+        yield replace(request, held={**pins, **request.held})
+
+    # Then let them move, among the files that the indexes list.
+    if not request.use_mirror:
+        yield request
+
+    # Last, add the files that only the mirror still has.
+    yield replace(request, use_mirror=True)
+
+
+def _usable_pins(finder: CandidateFinder) -> dict[str, Candidate]:
+    """Return the locked files that are to stay, still suit the target, and have the same source."""
+    request = finder.request
+    return {
+        name: pin
+        for name, pin in request.locked.items()
+        if name in request.preferred and finder.rejection(pin) is None
+        if (source := finder.source(name)) and source.label == pin.source
+    }
+
+
+def _solve(request: Request, provider: Provider) -> Resolution:
+    """Solve, and again for as long as probing turns up files that the index does not list."""
+    rescued: list[Candidate] = []
+    probed: set[_Probe] = set()
+    while True:
+        graph = Graph(CandidateFinder(request, provider, rescued))
+        outcome: Resolution | Conflict
+        try:
+            outcome = Resolution(graph, graph.solve())
+            names = {file.name for file in outcome.files}
+        except Conflict as conflict:
+            outcome = conflict
+            names = {dependency.name for dependency in conflict.involved}
+        if request.rescue and request.use_mirror:
+            probes = (_unlisted_pins(graph) | _unlisted_nights(graph.finder, names)) - probed
+            probed |= probes
+            if found := _probe(graph.finder, probes):
+                rescued = rescued + found
+                continue
+        if isinstance(outcome, Conflict):
+            raise outcome
+        return outcome
+
+
+def _unlisted_pins(graph: Graph) -> set[_Probe]:
+    """Return the exact pins that no listed file meets, and that are worth looking for.
+
+    A nightly's pin is worth it only near the night that was asked for. Otherwise every old
+    companion on the page would send for its pruned core.
+    """
+    finder = graph.finder
+    wanted_night = finder.request.night or finder.request.anchor
+    probes: set[_Probe] = set()
+    for dependency in graph.unmet:
+        parent, pin = dependency.parent, exact_pin(dependency.requirement)
+        parents_night = None if isinstance(parent, str) else finder.night(parent)
+        if parents_night is None:
+            is_worth_it = True
+        else:
+            is_worth_it = bool(wanted_night and abs(parents_night - wanted_night) <= _RESCUE_REACH)
+        if pin and is_worth_it:
+            probes.add((dependency.name, pin))
+    return probes
+
+
+def _unlisted_nights(finder: CandidateFinder, names: set[str]) -> set[_Probe]:
+    """Return those of these stack packages that have no usable file for the night asked for."""
+    night = finder.request.night or finder.request.anchor
+    if night is None or night == date.max:
+        return set()
+    probes: set[_Probe] = set()
+    for name in names - finder.request.held.keys():
+        source = finder.source(name)
+        if source and finder.stack.includes(name, source.label):
+            usable = [file for file in finder.files(name) if not finder.rejection(file)]
+            if night not in map(finder.night, usable):
+                probes.add((name, night))
+    return probes
+
+
+def _probe(finder: CandidateFinder, probes: set[_Probe]) -> list[Candidate]:
+    def look_for(probe: _Probe) -> list[Candidate]:
+        name, wanted = probe
+        listed = [
+            file
+            for file in finder.files(name)
+            if file.origin == "index" and finder.in_stack(file)
+            if finder.rejection(file) in (None, TOO_NEW)
+        ]
+        return list(finder.provider.unlisted(listed, wanted))
+
+    return [file for found in gather(look_for, sorted(probes, key=str)) for file in found]
+
+
+def _align_with_core(resolution: Resolution, provider: Provider) -> Resolution:
+    """Solve again, so that packages which do not pin the core take the night nearest to it."""
+    finder = resolution.graph.finder
+    request, core = finder.request, resolution.chosen.get(finder.stack.core)
+    night = finder.night(core) if core else None
+    if not core or night in (None, request.anchor):
+        return resolution
+    if all(finder.night(file) in (None, night) for file in resolution.files):
+        return resolution
+    preferred = dict(request.preferred)
+    if preferred.get(core.name) != core.version:  # the core moved, so the stack's pins are stale
+        for file in filter(finder.in_stack, resolution.files):
+            preferred.pop(file.name, None)
+    again = replace(
+        request, anchor=night, held={**request.held, core.name: core}, preferred=preferred
+    )
+    return replace(_solve(again, provider), graph=resolution.graph)

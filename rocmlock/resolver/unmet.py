@@ -1,0 +1,165 @@
+"""Explaining why no file meets one requirement."""
+
+from collections.abc import Sequence
+
+from rocmlock.errors import Error
+from rocmlock.index.candidate import Candidate
+from rocmlock.index.source import PYPI, Source
+from rocmlock.resolver.dependencies import Dependency
+from rocmlock.resolver.finder import (
+    OTHER_STACK,
+    OTHER_TAGS,
+    SOURCE_ONLY,
+    TOO_NEW,
+    YANKED,
+    CandidateFinder,
+)
+from rocmlock.resolver.graph import Graph
+from rocmlock.resolver.night_table import nights_on_offer
+from rocmlock.rocm.stamps import stamp_of
+from rocmlock.wheel.metadata import exact_pin
+
+_MOST_TAGS = 8
+_MOST_VERSIONS = 3
+_OTHER_VERSION = "change `python`, or ask for another version"
+
+
+def unmet_error(graph: Graph, dependency: Dependency) -> Error:
+    """Return an error that names the nearest miss, and what would make it fit."""
+    finder, name, asked = graph.finder, dependency.name, str(dependency)
+    source = finder.source(name)
+    if source is None:
+        cause = f'{name} comes only from a ROCm index, and `index` is "none"'
+        return Error(cause, asked, hint=f"choose an index, or list {name} under `provided`")
+    if matches := graph.matches(dependency):
+        reason = graph.rejected[matches[0]]
+        hint = "choose another arch or index" if "device" in reason else _OTHER_VERSION
+        return Error(f"{matches[0]} {reason}", asked, hint=hint)
+    files = sorted(finder.files(name), key=finder.stack.age, reverse=True)
+    if not files:
+        return _no_project(finder, dependency, source)
+    admitted = [file for file in files if dependency.admits(file, finder.stack)]
+    if any(finder.rejection(file) is None for file in admitted):
+        return _ruled_out_by_settings(graph, dependency)
+    if ours := [file for file in admitted if finder.rejection(file) != OTHER_STACK]:
+        return _unusable(finder, ours, asked)
+    usable = [file for file in files if finder.rejection(file) in (None, TOO_NEW)]
+    if admitted and (not usable or source.layout == "file"):
+        return _only_other_rocm_versions(finder, source, files)
+    return _no_version(finder, dependency, source, usable or files)
+
+
+def _shown(finder: CandidateFinder, source: Source) -> str:
+    if finder.provider.offline:
+        return "the mirror"
+    return "the general index" if source.label == PYPI else source.label
+
+
+def _no_project(finder: CandidateFinder, dependency: Dependency, source: Source) -> Error:
+    cause = f"{_shown(finder, source)} has no {dependency.name}"
+    if source.layout == "file":
+        cause = f"{source.label.removeprefix('path:')} does not exist and is not in the mirror"
+        hint = "check the path, or name the mirror with --mirror"
+    elif finder.provider.offline:
+        hint = "lock without --offline, or import a bundle that has it"
+    elif source.label == PYPI:
+        hint = "check its spelling, or name its index under `sources`"
+    elif source.layout == "simple" and finder.provider.is_flat_listing(source):
+        hint = "that page is a flat list of files: give it as `find-links`, not as `index`"
+    elif versions := finder.provider.sibling_versions(source):
+        hint = f"set `rocm` to a version that has an index: {', '.join(versions)}"
+    else:
+        hint = (
+            f"check that there is an index for ROCm {finder.target.rocm}, and that you may read it"
+        )
+    return Error(cause, str(dependency), hint=hint)
+
+
+def _ruled_out_by_settings(graph: Graph, dependency: Dependency) -> Error:
+    finder, identifier = graph.finder, graph.identifier(dependency)
+    facts = [
+        f"{constraint.place} sets {constraint.requirement}"
+        for constraint in finder.target.constraints
+        if finder.stack.identifier(constraint.name) == identifier
+    ]
+    cause = f"{dependency.text} conflicts with {'a constraint' if facts else 'what is fixed'}"
+    facts = facts or [f"{fixed} is fixed" for fixed in finder.candidates(identifier)[:1]]
+    return Error(cause, str(dependency), *facts, hint="loosen one of these")
+
+
+def _only_other_rocm_versions(
+    finder: CandidateFinder, source: Source, files: Sequence[Candidate]
+) -> Error:
+    versions = sorted({stamp_of(file.name, file.version).rocm for file in files} - {()})
+    has = ", ".join(".".join(map(str, version)) for version in versions) or "none"
+    cause = f"{_shown(finder, source)} has no {files[0].name} for ROCm {finder.target.rocm}"
+    return Error(cause, f"the ROCm versions that it has: {has}", hint="set `rocm` to one")
+
+
+def _unusable(finder: CandidateFinder, files: Sequence[Candidate], asked: str) -> Error:
+    """Say what is wrong with the newest version, through its file that comes nearest to fitting."""
+    in_time = [file for file in files if finder.rejection(file) != TOO_NEW]
+    if not in_time:
+        cause = f"there is no {files[0].name} on or before {finder.request.night}"
+        hint = "see `rocmlock nights` for the choices"
+        return Error(cause, nights_on_offer(finder, files), hint=hint)
+    newest = in_time[0]
+    same_version = [file for file in in_time if file.version == newest.version]
+    reasons = {finder.rejection(file) or "" for file in same_version}
+    if other := sorted(reasons - {OTHER_TAGS, SOURCE_ONLY}):
+        hint = "pin it exactly to take it anyway" if other[0] == YANKED else _OTHER_VERSION
+        return Error(f"{newest} {other[0]}", asked, hint=hint)
+    entry = ["[[tool.rocmlock.build]]", f'name = "{newest.name}"']
+    if OTHER_TAGS not in reasons:
+        hint = "a lock holds wheels only; add the entry above to build one"
+        return Error(f"{newest} {SOURCE_ONLY}", asked, *entry, hint=hint)
+    error = _no_wheel_for_target(finder, same_version, asked)
+    if SOURCE_ONLY in reasons:
+        hint = f"{error.hint}; or add the entry above to build its sdist"
+        return Error(error.cause, *error.facts, *entry, hint=hint)
+    return error
+
+
+def _no_wheel_for_target(finder: CandidateFinder, files: Sequence[Candidate], asked: str) -> Error:
+    target = finder.target
+    pythons = {(tag.interpreter, tag.abi) for tag in target.tag_ranks}
+    tags = {tag for file in files for tag in file.tags}
+    linux = {t for t in tags if t.platform.endswith(target.machine) and "musl" not in t.platform}
+    if near := sorted(t.platform for t in linux if (t.interpreter, t.abi) in pythons):
+        has = f"{', '.join(near)}, and the target is {target.platform}"
+        hint = f'if the image\'s glibc is that new, set platform = "{near[0]}"'
+    else:
+        others = sorted({t.interpreter for t in linux} or {t.platform for t in tags})
+        has = ", ".join(others[:_MOST_TAGS])
+        hint = "change `python` or `platform`, or choose another version"
+    cause = f"{files[0]} has no wheel for Python {target.python} on {target.platform}"
+    return Error(cause, asked, f"it has {has}", hint=hint)
+
+
+def _no_version(
+    finder: CandidateFinder, dependency: Dependency, source: Source, files: list[Candidate]
+) -> Error:
+    stack, name, asked = finder.stack, dependency.name, str(dependency)
+    pin, nights = exact_pin(dependency.requirement), sorted(filter(None, map(finder.night, files)))
+    if pin and nights:
+        if reason := stack.wrong_version(name, pin, source):
+            return Error(f"{name} {pin} {reason}", asked, hint="change `rocm`, or drop the pin")
+        pruned = stack.night(name, pin)
+        if pruned and pruned <= nights[-1] and pruned not in nights:
+            following = next(night for night in nights if night > pruned)
+            return Error(
+                f"{name} {pin} is no longer on the index and is not in the mirror",
+                nights_on_offer(finder, files),
+                hint="name the mirror that holds it with --mirror, or drop the pin "
+                f"({dependency.parent})\nand run `rocmlock lock --night {following}`",
+            )
+    versions = list(dict.fromkeys(str(file.version) for file in files))
+    facts = [asked, f"it has {', '.join(versions[:_MOST_VERSIONS])}"]
+    if len(versions) > _MOST_VERSIONS:
+        facts[-1] += f" and {len(versions) - _MOST_VERSIONS} more"
+    if nights:
+        facts.append(nights_on_offer(finder, files))
+    hint = "ask for one of those"
+    if stack.is_exclusive(name):
+        hint += f"; {name} is never taken from PyPI, whose build is not for ROCm"
+    return Error(f"{_shown(finder, source)} has no {dependency.text}", *facts, hint=hint)

@@ -1,0 +1,88 @@
+"""Which of an old lock's pins may move."""
+
+from dataclasses import dataclass
+from datetime import date
+
+from rocmlock.index.candidate import Candidate
+from rocmlock.lockfile.lock import Lock, Package
+from rocmlock.project.target import Target
+from rocmlock.resolver.request import Request
+from rocmlock.rocm.stamps import spell_night
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpgradePolicy:
+    """The flags of `lock` that allow a change. With none set, every pin stays if it can."""
+
+    upgrade_all: bool = False
+    upgraded: frozenset[str] = frozenset()
+    #: `date.max` stands for the latest.
+    night: date | None = None
+    may_compile: bool = False
+
+    @property
+    def flags(self) -> list[str]:
+        """The same, as `rocmlock lock` takes it."""
+        flags = ["--upgrade"] if self.upgrade_all else []
+        flags += [f"--upgrade-package {name}" for name in sorted(self.upgraded)]
+        if self.night:
+            flags.append(f"--night {spell_night(self.night)}")
+        if self.may_compile:
+            flags.append("--build")
+        return flags
+
+    def upgrades(self, name: str) -> bool:
+        """Whether the user asked for this package's newest version."""
+        return self.upgrade_all or name in self.upgraded
+
+    def request(self, target: Target, base: Lock | None) -> Request:
+        """Return the request that keeps those pins of `base` that this policy does not release."""
+        core = target.stack.core
+        reusable = _reusable_packages(target, base) if base else []
+        locked = {package.name: Candidate.locked(package.upstream_file) for package in reusable}
+        in_stack = {package.name for package in reusable if package.rocm}
+
+        upgraded = self.upgraded | _ruled_out_by_settings(target, locked)
+        released = set(locked) if self.upgrade_all else set(upgraded)
+        if self.upgrade_all or self.night or core in upgraded:
+            upgraded |= {core}
+            released |= in_stack
+
+        # The core never moves as a side effect, only when a package of the stack is asked to.
+        is_same_target = base is not None and base.target == target.name
+        return Request(
+            target=target,
+            locked=locked,
+            preferred={name: pin.version for name, pin in locked.items() if name not in released},
+            upgraded=upgraded,
+            keep_core=is_same_target and in_stack.isdisjoint(released),
+            night=self.night,
+            use_mirror=self.night is not None,
+            prefer_mirrored=self.night not in (None, date.max),
+            rescue=True,
+        )
+
+
+def _reusable_packages(target: Target, base: Lock) -> list[Package]:
+    """Return the packages of an old lock that are still candidates for this target."""
+    index = target.index.label if target.index else None
+    has_same_stack = (base.inputs.rocm, base.inputs.index) == (target.rocm, index)
+    reusable = []
+    for package in base.packages:
+        is_from_git = package.build is not None and package.build.commit is not None
+        if not package.alias_of and not is_from_git and (has_same_stack or not package.rocm):
+            reusable.append(package)
+    return reusable
+
+
+def _ruled_out_by_settings(target: Target, locked: dict[str, Candidate]) -> set[str]:
+    """Return the locked packages whose version the settings no longer allow.
+
+    Editing a requirement in that way asks for a move, just as `--upgrade-package` does.
+    """
+    return {
+        root.name
+        for root in target.all_roots
+        if root.name in locked
+        and not root.requirement.specifier.contains(locked[root.name].version, prereleases=True)
+    }

@@ -1,0 +1,1 @@
+"""Finding out which GPUs the binaries in a wheel have code for."""
