@@ -47,7 +47,7 @@ def scenarios():
 
 
 def test_the_suite_is_there_and_has_every_listed_difference():
-    tools.need(PATHS, "packse's scenarios in ROCMLOCK_TESTS_PACKSE", see="docs/architecture.md")
+    tools.need(PATHS, "packse's scenarios in ROCMLOCK_TESTS_PACKSE", see="docs/development.md")
     assert DIFFERENCES.keys() <= {path.stem for path in PATHS}
 
 
