@@ -47,7 +47,7 @@ class Upstream:
         url, download = self._download(candidate, path)
         file = candidate.artifact(download.sha256, path.stat().st_size, url)
         try:
-            return examine(path, file, download.validator, download.findings)
+            return examine(path, file, download.validator, download.scan_result)
         except Error:
             path.unlink()
             raise
@@ -57,13 +57,13 @@ class Upstream:
             with archive.open_zip(arriving, candidate.filename) as wheel:
                 return scan(wheel, path.parent)
 
-        study = scan_early if candidate.is_wheel else None
+        early_scan = scan_early if candidate.is_wheel else None
         other_hash, answers = None, []
         for url in self._addresses(candidate):
             size = candidate.size or self._index.remote(url).size
             try:
                 with self._reporter.transfer("downloading", candidate.filename, size) as advance:
-                    download = self._index.download(candidate, url, path, advance, study)
+                    download = self._index.download(candidate, url, path, advance, early_scan)
             except (Absent, FileNotFoundError) as absent:
                 answers.append(str(absent))
                 continue

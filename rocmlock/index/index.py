@@ -15,7 +15,7 @@ from rocmlock.index.candidate import Candidate
 from rocmlock.index.remote_zip import WINDOW, remote_file
 from rocmlock.index.source import Source
 from rocmlock.net.client import Absent, Client
-from rocmlock.net.download import Changed, Download, RangesRefused, Remote, Study, download
+from rocmlock.net.download import Changed, Download, RangesRefused, Remote, Scan, download
 from rocmlock.progress import Advance
 from rocmlock.threads import Once
 from rocmlock.wheel import archive
@@ -77,13 +77,13 @@ class Index:
         url: str,
         path: Path,
         advance: Advance,
-        study: Study | None = None,
+        scan: Scan | None = None,
     ) -> Download:
         """Download or copy a file to `path`."""
         remote, local = self.remote(url), urls.local_path(url)
         if not local and url not in self._small:
             known = candidate.sha256 is not None
-            return download(self._client, remote, path, advance, hash_is_known=known, study=study)
+            return download(self._client, remote, path, advance, hash_is_known=known, scan=scan)
         path.unlink(missing_ok=True)
         if local:
             shutil.copyfile(local, path)

@@ -18,13 +18,17 @@ _BASE = re.compile(r"""<base\s[^>]*href=["']([^"']+)""", re.I)
 # mousebender raises on a fragment that is not a hash, such as `#top`.
 _PLAIN_FRAGMENT = re.compile(r"""(href=["'][^"'#]*)#[^"'=]*(?=["'])""", re.I)
 
+#: Resolves a link against the address of its page, as `urljoin` does.
 Join = Callable[[str, str], str]
 
 
 def parse_links(
     body: bytes, content_type: str, url: str, source: str, join: Join
 ) -> list[Candidate]:
-    """Every safely named wheel and sdist on a page whose final address is `url`."""
+    """Parse an HTML or JSON index page into its wheels and sdists.
+
+    `url` is the page's address after redirects. Files with an unsafe name are left out.
+    """
     text = body.decode("utf-8-sig", "replace")
     try:
         if "json" in content_type:
@@ -32,9 +36,8 @@ def parse_links(
         else:
             if base := _BASE.search(text):
                 url = join(url, base[1])
-            entries = simple.from_project_details_html(_PLAIN_FRAGMENT.sub(r"\1", text), "")[
-                "files"
-            ]
+            html = _PLAIN_FRAGMENT.sub(r"\1", text)
+            entries = simple.from_project_details_html(html, "")["files"]
         return list(_links(entries, url, source, join))
     except (
         ValueError,
@@ -76,6 +79,6 @@ def _sha256(hashes: object) -> str | None:
 
 
 def parse_names(body: bytes) -> list[str]:
-    """The entries of an index's root page."""
+    """Parse an index's root page into the names that it lists."""
     page = simple.from_project_index_html(body.decode("utf-8", "replace"))
     return [project["name"].strip().rstrip("/") for project in page["projects"]]

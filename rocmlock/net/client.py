@@ -1,4 +1,4 @@
-"""Requests with retries. An answer is a success, an absence or an error, and never mistaken."""
+"""HTTP requests with retries. A missing file (Absent) is kept apart from every other failure."""
 
 import ssl
 import threading
@@ -27,7 +27,10 @@ _TIMEOUT = httpx.Timeout(60, connect=15, pool=None)
 
 
 class Absent(Error):
-    """403, 404 or 410. The buckets behind the ROCm indexes say 403 for what is not there."""
+    """The server answered 403, 404 or 410.
+
+    403 counts because the buckets behind the ROCm indexes answer it for a missing file.
+    """
 
     def __init__(self, url: str, status: int) -> None:
         super().__init__(
@@ -38,17 +41,21 @@ class Absent(Error):
 
 
 class Transient(Exception):
+    """A failure that is worth a retry, after at least `pause` seconds."""
+
     def __init__(self, why: str, pause: float = 0) -> None:
         super().__init__(why)
         self.pause = pause
 
 
 class Cancelled(Exception):
-    pass
+    """The request was stopped, because the client closed or its download failed elsewhere."""
 
 
 @dataclass(frozen=True)
 class Reply:
+    """An HTTP response. Its body can be read only while the request is open."""
+
     #: The address after redirects, as it would be without ROCMLOCK_URL_MAP.
     url: str
     status: int
@@ -56,6 +63,7 @@ class Reply:
     chunks: Iterator[bytes]
 
     def read(self, limit: Limit) -> bytes:
+        """Return the whole body, failing as soon as it is over the limit."""
         subject = urls.public(self.url)
         limit.check(self.size or 0, subject)
         body = bytearray()
@@ -66,24 +74,30 @@ class Reply:
 
     @property
     def size(self) -> int | None:
+        """Return the Content-Length, if the server sent a valid one."""
         length = self.headers.get("content-length", "")
         return int(length) if length.isdecimal() else None
 
     @property
     def validator(self) -> str | None:
-        """What changes when the file does. An ETag is no digest, but it is that."""
+        """Return the strong ETag, or else Last-Modified: a value that changes with the file.
+
+        It can show that a file has changed, but it is not a hash of the content.
+        """
         etag = self.headers.get("etag")
         return etag if etag and not etag.startswith("W/") else self.headers.get("last-modified")
 
 
 class Client:
+    """An HTTP client that threads share, with a bound on the requests in flight."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.routes = Routes(environ)
         self._environ = environ
         self._slots = threading.BoundedSemaphore(CONNECTIONS)
         self._closed = threading.Event()
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._trust: Once[None] = Once()
+        self._certificates: Once[None] = Once()
         self._http = httpx.Client(
             verify=self._tls,
             timeout=_TIMEOUT,
@@ -91,14 +105,18 @@ class Client:
         )
 
     def close(self) -> None:
-        """Requests in other threads end at their next chunk."""
+        """Close the connections. Requests in other threads end at their next chunk."""
         self._closed.set()
         self._http.close()
 
     def retrying(
         self, url: str, attempt: Callable[[], Value], progress: Callable[[], int] = lambda: 0
     ) -> Value:
-        """Repeat `attempt` through passing faults. Each gain in `progress` renews the patience."""
+        """Call `attempt` until it no longer raises Transient, or the retries run out.
+
+        The retries start afresh whenever `progress()` has grown, so a long download survives any
+        number of interruptions as long as it advances.
+        """
         pauses, reached = list(_PAUSES), progress()
         while True:
             try:
@@ -116,6 +134,8 @@ class Client:
                     raise Cancelled from None
 
     def get(self, url: str, limit: Limit, accept: str = "*/*") -> tuple[Reply, bytes]:
+        """Fetch a small document with retries, and return the reply and its body."""
+
         def attempt() -> tuple[Reply, bytes]:
             with self.request(url, {"Accept": accept, "Accept-Encoding": "gzip"}) as reply:
                 return reply, reply.read(limit)
@@ -123,6 +143,8 @@ class Client:
         return self.retrying(url, attempt)
 
     def head(self, url: str) -> Reply:
+        """Send a HEAD request, with retries."""
+
         def attempt() -> Reply:
             with self.request(url, method="HEAD") as reply:
                 list(reply.chunks)  # frees the connection for the next request
@@ -134,8 +156,11 @@ class Client:
     def request(
         self, url: str, headers: Mapping[str, str] | None = None, method: str = "GET"
     ) -> Iterator[Reply]:
-        """One try, following redirects by hand so that each hop gets its own route and login."""
-        with self._slots, self._translated(url):
+        """Send one request without retries, and yield the streaming reply.
+
+        Redirects are followed here, not by httpx, so that each hop gets its own route and login.
+        """
+        with self._slots, self._translate_errors(url):
             for _ in range(_MOST_REDIRECTS):
                 url = self.routes.admit(url)
                 actual = self._prepare(url)
@@ -143,7 +168,8 @@ class Client:
                 with self._http.stream(method, actual, headers=sent) as response:
                     if not response.has_redirect_location:
                         _check_status(response, actual)
-                        # Some servers call a .tar.gz "gzip-encoded". Its hash is of those bytes.
+                        # Decode only if compression was asked for. Some servers label a .tar.gz
+                        # as gzip-encoded, and its hash is that of the compressed bytes.
                         decode = "Accept-Encoding" in sent
                         body = response.iter_bytes() if decode else response.iter_raw()
                         chunks = self._until_closed(body)
@@ -153,11 +179,12 @@ class Client:
             raise Error(f"{urls.public(url)} redirects in a loop", hint="check the address")
 
     def _prepare(self, url: str) -> str:
+        """Return the address to send, and load the certificates on the first use of HTTPS."""
         if self._closed.is_set():
             raise Cancelled
         parts = urlsplit(self.routes.actual(url))
         if parts.scheme == "https":
-            self._trust.get(None, self._load_certificates)
+            self._certificates.get(None, self._load_certificates)
         # S3 reads a literal plus in a path as a space.
         return parts._replace(path=parts.path.replace("+", "%2B"), fragment="").geturl()
 
@@ -178,7 +205,8 @@ class Client:
             yield chunk
 
     @contextmanager
-    def _translated(self, url: str) -> Iterator[None]:
+    def _translate_errors(self, url: str) -> Iterator[None]:
+        """Turn httpx's exceptions into Transient, or into Error where a retry cannot help."""
         try:
             yield
         except (httpx.InvalidURL, httpx.UnsupportedProtocol) as failure:
@@ -195,13 +223,11 @@ class Client:
 
 
 def _check_status(response: httpx.Response, url: str) -> None:
+    """Raise Absent, Transient or Error for a status that the caller cannot use."""
     status = response.status_code
-    # 416 and a refused HEAD tell the caller to ask in another way.
-    if (
-        status < 300
-        or status == 416
-        or (response.request.method == "HEAD" and status in (405, 501))
-    ):
+    head_refused = response.request.method == "HEAD" and status in (405, 501)
+    # A bad range (416) and a refused HEAD are not errors: the caller can ask in another way.
+    if status < 300 or status == 416 or head_refused:
         return
     if status in (403, 404, 410):
         raise Absent(url, status)
@@ -209,9 +235,8 @@ def _check_status(response: httpx.Response, url: str) -> None:
         after = response.headers.get("retry-after", "")
         pause = min(int(after), _LONGEST_RETRY_AFTER) if after.isdecimal() else 0
         raise Transient(f"it answered {status} {response.reason_phrase}", pause)
-    raise Error(
-        f"{urls.public(url)} answered {status} {response.reason_phrase}",
-        hint=f"put a login for {urlsplit(url).hostname} in ~/.netrc, or correct it"
-        if status == 401
-        else "check the address and any proxy",
-    )
+    if status == 401:
+        hint = f"put a login for {urlsplit(url).hostname} in ~/.netrc, or correct it"
+    else:
+        hint = "check the address and any proxy"
+    raise Error(f"{urls.public(url)} answered {status} {response.reason_phrase}", hint=hint)

@@ -9,10 +9,10 @@ import json
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from rocmlock import disk
 from rocmlock.limits import MIB
@@ -22,14 +22,16 @@ from rocmlock.progress import Advance
 from rocmlock.threads import Once
 
 _RANGED_TRIES = 2
+#: How many pieces are fetched beyond the one that a scan is reading.
 _READ_AHEAD = 4
 
-Study = Callable[[RandomAccess], Any]
+#: A function that reads a file while it is still being downloaded.
+Scan = Callable[[RandomAccess], Any]
 
 
 @dataclass(frozen=True)
 class Remote:
-    """One state of a remote file."""
+    """What a HEAD request told about a remote file at one moment."""
 
     url: str
     size: int | None = None
@@ -38,9 +40,10 @@ class Remote:
 
     @classmethod
     def probe(cls, client: Client, url: str) -> "Remote":
+        """Ask the server about a file. If it refuses HEAD, only the address is filled in."""
         try:
             reply = client.head(url)
-        except Absent:  # A signed address may refuse HEAD alone; GET has the last word.
+        except Absent:  # A signed address may refuse HEAD and still answer GET.
             return cls(url)
         if reply.status != 200:
             return cls(url)
@@ -50,27 +53,33 @@ class Remote:
 
 @dataclass(frozen=True)
 class Download:
+    """The result of a finished download."""
+
     sha256: str
-    #: The validator of the very bytes that were hashed.
+    #: The ETag or Last-Modified that came with the bytes that were hashed.
     validator: str | None
-    #: What `study` returned for them, if it ran.
-    findings: Any = None
+    #: What the scan returned, or None if it did not run or failed.
+    scan_result: Any = None
 
 
 class Changed(Exception):
-    pass
+    """The remote file is no longer the one that was probed."""
 
 
 class RangesRefused(Exception):
-    pass
+    """The server ignored a Range header."""
 
 
 def range_headers(remote: Remote, start: int, end: int) -> dict[str, str]:
-    tie = {"If-Range": remote.validator} if remote.validator else {}
-    return {"Range": f"bytes={start}-{end - 1}", **tie}
+    """Return the headers that ask for bytes `start:end` of this version of the file."""
+    headers = {"Range": f"bytes={start}-{end - 1}"}
+    if remote.validator:
+        headers["If-Range"] = remote.validator
+    return headers
 
 
 def check_range(reply: Reply, remote: Remote, start: int, end: int) -> None:
+    """Raise Changed or RangesRefused unless the reply is bytes `start:end` of `remote`."""
     if reply.status == 416 or reply.validator != remote.validator:
         raise Changed
     if reply.status != 206:
@@ -86,18 +95,19 @@ def download(
     advance: Advance,
     *,
     hash_is_known: bool,
-    study: Study | None = None,
+    scan: Scan | None = None,
 ) -> Download:
-    """The caller has `path` to itself. What an interrupted call left there is resumed.
+    """Download a file to `path`, resuming what an interrupted call left there.
 
-    `study` reads the file while it arrives. The pieces that it asks for are fetched first.
+    The caller must have `path` to itself. In a ranged download, `scan` reads the file while it
+    arrives, and the pieces that it asks for are fetched first.
     """
     for _ in range(_RANGED_TRIES):
         if not (remote.has_ranges and (remote.validator or hash_is_known)):
             break
         transfer = _Transfer(client, remote, path, advance)
         try:
-            return transfer.in_ranges(study)
+            return transfer.in_ranges(scan)
         except Changed:
             remote = Remote.probe(client, remote.url)
         except RangesRefused:
@@ -106,20 +116,62 @@ def download(
     return _Transfer(client, remote, path, advance).whole()
 
 
+class _Pieces:
+    """A file's missing bytes, from offset `first` on, cut into pieces that are fetched once."""
+
+    def __init__(
+        self,
+        descriptor: int,
+        first: int,
+        size: int,
+        fetch_range: Callable[[int, int, int], None],
+        read_ahead_pool: Executor,
+    ) -> None:
+        self._descriptor, self._first, self._size = descriptor, first, size
+        self._fetch_range, self._read_ahead_pool = fetch_range, read_ahead_pool
+        # Several pieces per connection keep all connections busy until near the end.
+        self._piece_size = min(max((size - first) // (3 * CONNECTIONS), 2 * MIB), 8 * MIB)
+        self._fetched: Once[None] = Once()
+        self.starts = range(first, size, self._piece_size)
+
+    def fetch(self, start: int) -> int:
+        """Fetch a piece, or wait for the thread that is fetching it. Return where it ends."""
+        end = min(start + self._piece_size, self._size)
+        self._fetched.get(start, lambda: self._fetch_range(self._descriptor, start, end))
+        return end
+
+    def read_at(self, position: int, wanted: int) -> bytes:
+        """Read up to `wanted` bytes of the file, fetching their piece out of turn if need be."""
+        if position < self._first:
+            available_to = self._first
+        else:
+            index = (position - self._first) // self._piece_size
+            for start in self.starts[index + 1 : index + 1 + _READ_AHEAD]:
+                self._read_ahead_pool.submit(self.fetch, start)
+            available_to = self.fetch(self.starts[index])
+        return os.pread(self._descriptor, min(wanted, available_to - position), position)
+
+
 class _Transfer:
+    """The download of one version of a remote file, with its progress and checkpoint."""
+
     def __init__(self, client: Client, remote: Remote, path: Path, advance: Advance) -> None:
         self._client, self._remote, self._path, self._report = client, remote, path, advance
         self._checkpoint = path.with_suffix(".json")
         self._count_lock = threading.Lock()
         self._received = 0
+        #: The first failure in any thread. Later ones are mostly the Cancelled that it causes.
         self._failure: BaseException | None = None
 
     def discard(self) -> None:
+        """Delete the partial file and its checkpoint, and take back the reported progress."""
         self._checkpoint.unlink(missing_ok=True)
         self._path.unlink(missing_ok=True)
         self._advance(-self._received)
 
     def whole(self) -> Download:
+        """Download the file in a single request. A retry starts from the beginning."""
+
         def attempt() -> Download:
             self.discard()
             digest = hashlib.sha256()
@@ -134,55 +186,65 @@ class _Transfer:
 
         return self._client.retrying(self._remote.url, attempt)
 
-    def in_ranges(self, study: Study | None) -> Download:
-        """Workers fill pieces while this thread hashes and checkpoints the finished prefix."""
+    def in_ranges(self, scan: Scan | None) -> Download:
+        """Download the file in parallel pieces, resuming from the checkpoint if there is one."""
         size = self._remote.size or 0
-        if not (done := self._resumable_bytes()):
-            self.discard()
-        self._advance(done)
-        piece = min(max((size - done) // (3 * CONNECTIONS), 2 * MIB), 8 * MIB)
-        starts, digest = range(done, size, piece), hashlib.sha256()
-        filled: Once[None] = Once()
-
-        def fill(start: int) -> None:
-            filled.get(start, lambda: self._fill(file.fileno(), start, min(start + piece, size)))
-
-        def read_at(position: int, wanted: int) -> bytes:
-            index = (position - done) // piece
-            if index >= 0:
-                for start in starts[index + 1 : index + 1 + _READ_AHEAD]:
-                    urgent.submit(fill, start)
-                fill(starts[index])
-            return os.pread(
-                file.fileno(), min(wanted, done + (index + 1) * piece - position), position
-            )
-
-        self._path.touch()
+        resumed = self._resume()
+        # The scan and its read-ahead have their own pool, so they never queue behind other pieces.
         with (
             self._path.open("r+b", buffering=0) as file,
-            ThreadPoolExecutor(_READ_AHEAD + 1) as urgent,
-            ThreadPoolExecutor(CONNECTIONS) as pool,
+            ThreadPoolExecutor(1 + _READ_AHEAD) as scan_pool,
+            ThreadPoolExecutor(CONNECTIONS) as fetch_pool,
         ):
+            pieces = _Pieces(file.fileno(), resumed, size, self._fetch_range, scan_pool)
+            scanning, scan_result = None, None
             try:
-                studying = urgent.submit(study, RandomAccess(size, read_at)) if study else None
-                filling = [pool.submit(fill, start) for start in starts]
-                for end, future in [(done, None), *zip([*starts[1:], size], filling, strict=False)]:
-                    if future:
-                        future.result()
-                    while chunk := file.read(min(MIB, end - file.tell())):
-                        digest.update(chunk)
-                    if done < end < size:
-                        os.fsync(file.fileno())
-                        self._save_checkpoint(end)
-                # If the study failed, the caller's own reading of the file will say why.
-                findings = studying.result() if studying and not studying.exception() else None
+                if scan:
+                    scanning = scan_pool.submit(scan, RandomAccess(size, pieces.read_at))
+                fetches = [fetch_pool.submit(pieces.fetch, start) for start in pieces.starts]
+                sha256 = self._hash_and_checkpoint(file, resumed, size, fetches)
+                # A failed scan is ignored: the caller then reads the file itself and reports why.
+                if scanning and not scanning.exception():
+                    scan_result = scanning.result()
             except BaseException as failure:
+                # Leaving the pools waits for their workers, which stop once a failure is recorded.
                 self._failure = self._failure or failure
                 raise self._failure from None
         self._checkpoint.unlink(missing_ok=True)
-        return Download(digest.hexdigest(), self._remote.validator, findings)
+        return Download(sha256, self._remote.validator, scan_result)
 
-    def _fill(self, descriptor: int, position: int, end: int) -> None:
+    def _resume(self) -> int:
+        """Keep what an interrupted download left, or start an empty file. Return the bytes kept."""
+        resumed = self._resumable_bytes()
+        if not resumed:
+            self.discard()
+        self._advance(resumed)
+        self._path.touch()
+        return resumed
+
+    def _hash_and_checkpoint(
+        self, file: IO[bytes], resumed: int, size: int, fetches: list[Future[int]]
+    ) -> str:
+        """Hash the pieces in order as they arrive, saving a checkpoint after each but the last."""
+        digest = hashlib.sha256()
+
+        def hash_up_to(end: int) -> None:
+            while chunk := file.read(min(MIB, end - file.tell())):
+                digest.update(chunk)
+
+        hash_up_to(resumed)
+        for fetch in fetches:
+            end = fetch.result()
+            hash_up_to(end)
+            if end < size:
+                # A checkpoint must never cover bytes that a crash could still lose.
+                os.fsync(file.fileno())
+                self._save_checkpoint(end)
+        return digest.hexdigest()
+
+    def _fetch_range(self, descriptor: int, position: int, end: int) -> None:
+        """Write bytes `position:end` into the file. A retry continues where the last try ended."""
+
         def attempt() -> None:
             nonlocal position
             if self._failure:
@@ -217,6 +279,7 @@ class _Transfer:
         disk.write_atomically(self._checkpoint, json.dumps(state).encode(), durable=False)
 
     def _resumable_bytes(self) -> int:
+        """Return how many bytes the checkpoint covers, or 0 if it does not match the file."""
         try:
             validator, size, done = json.loads(self._checkpoint.read_bytes())
             same = (validator, size) == (self._remote.validator, self._remote.size)

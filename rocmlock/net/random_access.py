@@ -6,8 +6,12 @@ from typing import Any
 
 
 class RandomAccess(io.RawIOBase):
+    """A read-only, seekable file whose bytes come from a function.
+
+    `read_at(position, wanted)` must return at least one byte and at most `wanted`.
+    """
+
     def __init__(self, size: int, read_at: Callable[[int, int], bytes]) -> None:
-        """`read_at(position, wanted)` returns at least one byte and at most `wanted`."""
         self._size, self._read_at, self._position = size, read_at, 0
 
     def readable(self) -> bool:
@@ -20,7 +24,8 @@ class RandomAccess(io.RawIOBase):
         return self._position
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        self._position = max(0, origins[whence] + offset)
         return self._position
 
     def readinto(self, buffer: Any) -> int:

@@ -1,4 +1,4 @@
-"""Where a request really goes, and what it may carry there."""
+"""Address rewriting (ROCMLOCK_URL_MAP), logins and CA files for HTTP requests."""
 
 import base64
 import netrc
@@ -36,7 +36,7 @@ class Routes:
             self._map.append((prefix.rstrip("/"), self.admit(replacement).rstrip("/")))
 
     def admit(self, url: str) -> str:
-        """Take the login out of an address and remember it."""
+        """Return the address without its login, and remember the login for that origin."""
         parts = urlsplit(url)
         login, _, host = parts.netloc.rpartition("@")
         if not login:
@@ -46,6 +46,7 @@ class Routes:
         return parts._replace(netloc=host).geturl()
 
     def actual(self, url: str) -> str:
+        """Return the address that is really requested, after ROCMLOCK_URL_MAP."""
         return _swap_prefix(url, self._map)
 
     def join(self, base: str, reference: str) -> str:
@@ -60,6 +61,7 @@ class Routes:
         return urljoin(base, reference)
 
     def authorization(self, actual: str) -> dict[str, str]:
+        """Return the Authorization header for an address, from a remembered login or netrc."""
         parts = urlsplit(actual)
         login = self._logins.get((parts.scheme, parts.netloc.lower()))
         # netrc's `default` entry is left out: it would go to every host that a page links to.
@@ -84,6 +86,7 @@ class Routes:
 
 
 def _swap_prefix(url: str, pairs: list[tuple[str, str]]) -> str:
+    """Replace the longest prefix of `url` that one of the (old, new) pairs names."""
     for old, new in sorted(pairs, key=lambda pair: -len(pair[0])):
         if url == old or url.startswith(old + "/"):
             return new + url[len(old) :]
