@@ -71,8 +71,11 @@ def _block(target: str, style: Style, constraint_variables: tuple[str, ...]) -> 
 
 
 def _how_to_build(target: str, style: Style) -> list[str]:
-    options = [f"--build-arg ROCMLOCK_TARGET={target}"] * style.matrix
-    options += ["--secret id=netrc,src=$HOME/.netrc"] * style.netrc
+    options = []
+    if style.matrix:
+        options.append(f"--build-arg ROCMLOCK_TARGET={target}")
+    if style.netrc:
+        options.append("--secret id=netrc,src=$HOME/.netrc")
     if not style.mirror_url:
         options.append(f"--build-context {_CONTEXT}=.rocmlock/{target}/wheels")
     fetch = [] if style.mirror_url else [f"#   rocmlock fetch {target}"]

@@ -13,7 +13,10 @@ def _marker(text: str) -> re.Pattern[bytes]:
 
 
 def replace_block(dockerfile: bytes, lines: Sequence[str], shown: str) -> bytes | None:
-    """`lines` begin and end with the markers. None if the file has no marker."""
+    """Return the Dockerfile with `lines` between its markers, or None if it has none.
+
+    `lines` must begin and end with the markers. `shown` is the file's name in messages.
+    """
     begins, ends = (list(_marker(text).finditer(dockerfile)) for text in (BEGIN, END))
     if not begins and not ends:
         return None

@@ -14,8 +14,8 @@ from rocmlock import disk
 from rocmlock.docker.importer import shell
 from rocmlock.docker.importer.instructions import Instruction, parse_instructions
 from rocmlock.docker.importer.pip_commands import read_pip_install
-from rocmlock.docker.importer.result import CERTAIN, HINTED, LIKELY, ImportResult
-from rocmlock.docker.importer.shell import Assignment, Remark, Shell, Variables, Word
+from rocmlock.docker.importer.result import Confidence, ImportResult
+from rocmlock.docker.importer.shell import Assignment, Shell, ShellWarning, Variables, Word
 from rocmlock.errors import UsageError, suggest
 from rocmlock.project.requirements import IndexOption
 from rocmlock.rocm import gpus, packages
@@ -35,6 +35,10 @@ class _Stage:
 def analyze_dockerfile(
     path: Path, root: Path, arguments: Mapping[str, str], stage: str | None, rocm: str | None
 ) -> ImportResult:
+    """Collect what one stage of a Dockerfile installs, by default the last stage.
+
+    `arguments` are the build arguments. `rocm` picks among branches that test the ROCm version.
+    """
     analyzer = DockerfileAnalyzer(path, root, arguments, rocm)
     instructions = list(parse_instructions(disk.read_text(path)))
     stages = analyzer.split_stages(instructions)
@@ -44,6 +48,7 @@ def analyze_dockerfile(
     names = [s.name for s in stages]
     if stage and stage.lower() not in names:
         raise UsageError(f"{path} has no stage `{stage}`", hint=suggest(stage, names))
+    # The chosen stage comes last, after the earlier stages that it is built FROM.
     chain = [stages[names.index(stage.lower()) if stage else -1]]
     for earlier in reversed(stages[: stages.index(chain[0])]):
         if earlier.name == (chain[0].image or "").lower():
@@ -61,6 +66,8 @@ def analyze_dockerfile(
 
 
 class DockerfileAnalyzer:
+    """Tracks a build's variables, WORKDIR and copied files, and fills in `result`."""
+
     def __init__(
         self, path: Path, root: Path, arguments: Mapping[str, str], rocm: str | None
     ) -> None:
@@ -74,9 +81,11 @@ class DockerfileAnalyzer:
         self._copies: list[tuple[str, str]] = []
 
     def place(self, line: int) -> str:
+        """Return the file's name and a line number, for messages."""
         return f"{os.path.relpath(self._path, self._root)}, line {line}"
 
     def split_stages(self, instructions: list[Instruction]) -> list[_Stage]:
+        """Group the instructions by FROM, and declare the ARGs that come before the first."""
         stages: list[_Stage] = []
         for instruction in instructions:
             if instruction.keyword == "FROM":
@@ -90,6 +99,7 @@ class DockerfileAnalyzer:
         return stages
 
     def follow(self, chain: list[_Stage]) -> None:
+        """Read a chain of stages in order, each of which is built FROM the one before."""
         self._read_image(chain[0].image, self.place(chain[0].instructions[0].line))
         for instruction in (i for stage in chain for i in stage.instructions):
             match instruction.keyword:
@@ -100,36 +110,39 @@ class DockerfileAnalyzer:
                 case "COPY" | "ADD" if "--from" not in instruction.text:
                     *sources, destination = self._words(_FLAGS.sub("", instruction.text, 1)) or [""]
                     for source in sources:
-                        self._copied(source, destination)
+                        self._record_copy(source, destination)
                 case "RUN":
-                    self._run(instruction)
+                    self._read_run(instruction)
                 case "":
                     self.result.skip(
                         "this is not a Dockerfile instruction", self.place(instruction.line)
                     )
 
     def _words(self, text: str) -> list[str]:
+        """Split an instruction's arguments, whether they are a JSON array or plain words."""
         with suppress(ValueError):
             if isinstance(words := json.loads(text), list):
                 return list(map(str, words))
         return [shell.expand(word, self._variables) or word for word in _WORD.findall(text)]
 
     def _read_image(self, image: str | None, place: str) -> None:
+        """Record the ROCm version, Python and packages that the base image's name implies."""
         if not image:
             self.result.skip("the base image cannot be known; pass --build-arg", place)
             return
         if rocm := re.search(
             r"rocm[-_]?(\d+(?:\.\d+){1,2})|^(?:.*/)?rocm/dev[^:]*:(\d+(?:\.\d+){1,2})", image
         ):
-            self.result.note("rocm", rocm[1] or rocm[2], place, HINTED)
+            self.result.add_fact("rocm", rocm[1] or rocm[2], place, Confidence.HINTED)
             self._rocm = self._rocm or rocm[1] or rocm[2]
         if python := re.search(r"(?:python:|py(?:thon)?_?)(3\.\d+)", image):
-            self.result.note("python", python[1], place, LIKELY)
+            self.result.add_fact("python", python[1], place, Confidence.LIKELY)
         if re.search("pytorch|vllm", image):
             for name in (packages.TORCH, "torchvision"):
-                self.result.note("provided", name, place)
+                self.result.add_fact("provided", name, place)
 
     def _declare(self, instruction: Instruction, variables: Variables) -> None:
+        """Apply an ARG or ENV instruction to `variables`. As in Docker, ENV wins over ARG."""
         words = list(_WORD.finditer(instruction.text))
         pairs = [(*word[0].partition("="), word.start()) for word in words]
         if instruction.keyword == "ENV" and len(words) > 1 and not pairs[0][1]:
@@ -137,7 +150,7 @@ class DockerfileAnalyzer:
             pairs = [(words[0][0], "=", rest if rest[0] in "\"'" else f'"{rest}"', 0)]
         before = dict(variables)
         for name, equals, text, offset in pairs:
-            # Docker gives these no meaning, so the shell's grammar must not see them bare.
+            # `;`, `|` and the like are plain text to Docker, so escape them for the shell parser.
             text = text if re.search("[\"']", text) else re.sub(r"([;&|<>()])", r"\\\1", text)
             value = shell.expand(text, before) if equals else self._global.get(name, "")
             if instruction.keyword == "ENV":
@@ -151,6 +164,7 @@ class DockerfileAnalyzer:
                 self._read_variable(name, value, self.place(instruction.line_at(offset)))
 
     def _read_variable(self, name: str, value: str | None, place: str) -> None:
+        """Record the index, archs, Python or ROCm version that a variable implies."""
         result, name = self.result, name.upper()
         if not value:
             return
@@ -159,16 +173,19 @@ class DockerfileAnalyzer:
             result.index_options += [IndexOption(flag, url, place) for url in value.split()]
         elif re.search("ARCH|TARGET|GFX", name) and "gfx" in value.lower():
             with suppress(gpus.UnknownGpu):
-                trust = CERTAIN if name == "PYTORCH_ROCM_ARCH" else LIKELY
-                result.note("arch", "+".join(gpus.parse_archs(value)), place, trust)
+                confidence = (
+                    Confidence.CERTAIN if name == "PYTORCH_ROCM_ARCH" else Confidence.LIKELY
+                )
+                result.add_fact("arch", "+".join(gpus.parse_archs(value)), place, confidence)
         elif re.fullmatch(r"PY(THON)?_?(VER(SION)?)?", name) and re.fullmatch(
             r"3\.\d+(\.\d+)?", value
         ):
-            result.note("python", value, place, HINTED)
+            result.add_fact("python", value, place, Confidence.HINTED)
         elif re.fullmatch(r"ROCM(_VER(SION)?)?", name) and re.fullmatch(r"\d+(\.\d+){1,2}", value):
-            result.note("rocm", value, place, HINTED)
+            result.add_fact("rocm", value, place, Confidence.HINTED)
 
-    def _copied(self, source: str, destination: str) -> None:
+    def _record_copy(self, source: str, destination: str) -> None:
+        """Remember where a COPY, ADD or bind mount puts files of the build context."""
         inside = posixpath.join(self._workdir, destination)
         for context in (self._root, self._path.parent):
             pattern = source.strip("/")
@@ -180,7 +197,7 @@ class DockerfileAnalyzer:
                 )
 
     def _in_context(self, path: str, workdir: str) -> Path | None:
-        """The file of the build context that this path in the image was copied from."""
+        """Return the file of the build context that a path in the image was copied from."""
         inside = posixpath.normpath(posixpath.join(workdir, path))
         for destination, source in reversed(self._copies):
             relative = posixpath.relpath(inside, destination)
@@ -188,13 +205,14 @@ class DockerfileAnalyzer:
                 return Path(source, relative)
         return None
 
-    def _run(self, instruction: Instruction) -> None:
+    def _read_run(self, instruction: Instruction) -> None:
+        """Read a RUN's mounts and script, and remember its place if it installs ROCm packages."""
         flags = _FLAGS.findall(instruction.text)[0]
         for mount in re.findall(r"--mount=(\S+)", flags):
             options = dict(option.partition("=")[::2] for option in mount.split(","))
             if options.get("type", "bind") == "bind" and "from" not in options:
                 destination = options.get("target") or options.get("dst") or "."
-                self._copied(options.get("source") or options.get("src") or ".", destination)
+                self._record_copy(options.get("source") or options.get("src") or ".", destination)
         script = instruction.text[len(flags) :]
         if re.match(r'\[\s*"[^"]*"\s*[,\]]', script) and script.rstrip().endswith("]"):
             script = shlex.join(self._words(script))
@@ -204,33 +222,36 @@ class DockerfileAnalyzer:
         ):
             text, first = instruction.heredocs[0]
             if not re.match(r"\s*#!.*python", text):
-                self._script(text, lambda offset: first + text.encode()[:offset].count(b"\n"))
+                self._read_script(text, lambda offset: first + text.encode()[:offset].count(b"\n"))
         else:
             script = re.sub(r"<<-?\S+", "", script) if instruction.heredocs else script
-            self._script(script, lambda offset: instruction.line_at(offset + len(flags)))
+            self._read_script(script, lambda offset: instruction.line_at(offset + len(flags)))
         if any(packages.is_rocm_only(line.root.name) for line in self.result.lines[known:]):
-            span = f"s {instruction.line} to {instruction.last_line}"
-            where = self.place(instruction.line)
-            is_long = instruction.last_line > instruction.line
-            self.result.replaced_runs.append(where.rpartition(" ")[0] + span if is_long else where)
+            place = self.place(instruction.line)
+            if instruction.last_line > instruction.line:
+                file = os.path.relpath(self._path, self._root)
+                place = f"{file}, lines {instruction.line} to {instruction.last_line}"
+            self.result.replaced_runs.append(place)
 
-    def _script(self, script: str, line_at: Callable[[int], int]) -> None:
+    def _read_script(self, script: str, line_at: Callable[[int], int]) -> None:
+        """Read a shell script. `line_at` maps an offset in it to a line of the Dockerfile."""
         workdir = self._workdir
         for event in Shell(self._variables, self._rocm).read(script):
-            if isinstance(event, Remark):
+            if isinstance(event, ShellWarning):
                 self.result.skip(event.text, self.place(line_at(event.offset)))
             elif isinstance(event, Assignment):
                 self._read_variable(event.name, event.value, self.place(line_at(event.offset)))
             elif event[0].text == "cd" and event[1:]:
                 workdir = posixpath.join(workdir, event[1].text)
             else:
-                self._command(event, workdir, line_at)
+                self._read_command(event, workdir, line_at)
 
-    def _command(self, words: list[Word], workdir: str, line_at: Callable[[int], int]) -> None:
+    def _read_command(self, words: list[Word], workdir: str, line_at: Callable[[int], int]) -> None:
+        """Read one command: a pip install, a nested shell, or another way to install."""
         texts, line = [word.text for word in words], line_at(words[0].offset)
         place, command = self.place(line), " ".join(texts)
         if re.match(r"(\S*/)?(ba)?sh( [\w-]+)*? -\w*c ", command):
-            self._script(texts[-1], lambda _: line)
+            self._read_script(texts[-1], lambda _: line)
         elif re.match(r"git clone .*/pytorch(\.git)?( |$)", command):
             self.result.skip("torch is built from source; list it under `provided`", place)
         elif re.match(r"\S*python\S* setup\.py", command):
@@ -246,7 +267,7 @@ class DockerfileAnalyzer:
             r"|\S*(?:python|pip)(3\.\d+) (?:-m (?:venv|pip)|install)",
             command,
         ):
-            self.result.note("python", python[1] or python[2] or python[3], place)
+            self.result.add_fact("python", python[1] or python[2] or python[3], place)
         read_pip_install(
             words,
             self.result,

@@ -15,11 +15,15 @@ from rocmlock.wheel.metadata import exact_pin
 
 
 @dataclass(frozen=True, kw_only=True)
-class Adoption:
+class ImportedSettings:
+    """The settings found in a file, and what to tell the user about them."""
+
+    #: The values for each settings key.
     found: dict[str, list[Fact]]
     skipped: list[Fact]
     warnings: list[str]
     advice: list[str]
+    #: Whether ROCm packages are required but no index for them was found.
     needs_index: bool
 
 
@@ -29,7 +33,11 @@ def adopt(
     arguments: Mapping[str, str],
     stage: str | None,
     rocm: str | None,
-) -> Adoption:
+) -> ImportedSettings:
+    """Read settings from a Dockerfile or, if it has no FROM, a requirements file.
+
+    `arguments`, `stage` and `rocm` are the values of --build-arg, --stage and --rocm.
+    """
     if re.search(r"^\s*FROM\s+[^\s=<>]", disk.read_text(path), re.I | re.M):
         result = analyze_dockerfile(project_root / path, project_root, arguments, stage, rocm)
     elif arguments or stage:
@@ -38,7 +46,7 @@ def adopt(
     else:
         result = ImportResult(project_root)
         result.add_file(project_root / path, "--from")
-    found = result.conclude()
+    found = result.choose_settings()
     rocm_roots = [line.root for line in result.lines if packages.is_rocm_only(line.root.name)]
     advice = [
         f"the lines of `rocmlock dockerfile` replace the RUN at {run}"
@@ -48,15 +56,16 @@ def adopt(
         advice.append(
             "the nightly pins can go after the first `rocmlock lock`: the lock keeps them"
         )
-    for fact in found.get("provided", [])[:1]:
+    if provided := found.get("provided"):
+        place = provided[0].place
         advice.append(
-            f"torch comes from the base image ({fact.place}), so it is `provided`, not locked; "
+            f"torch comes from the base image ({place}), so it is `provided`, not locked; "
             "list the image's other packages there too"
         )
-    return Adoption(
+    return ImportedSettings(
         found=found,
         skipped=list(dict.fromkeys(result.skipped)),
-        warnings=result.disagreements(),
+        warnings=result.rocm_conflicts(),
         advice=advice,
         needs_index=bool(rocm_roots) and found.keys().isdisjoint({"index", "find-links"}),
     )

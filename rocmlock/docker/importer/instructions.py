@@ -11,6 +11,8 @@ import tree_sitter_containerfile
 
 @dataclass(frozen=True)
 class Instruction:
+    """One Dockerfile instruction, with its continuation lines joined into `text`."""
+
     #: In capitals. Empty for text that the parser could not read.
     keyword: str
     text: str
@@ -22,11 +24,13 @@ class Instruction:
     heredocs: tuple[tuple[str, int], ...] = ()
 
     def line_at(self, offset: int) -> int:
+        """Return the Dockerfile's line number for a byte offset into `text`."""
         index = bisect.bisect_right(self.starts, offset, key=lambda start: start[0])
         return self.starts[max(index - 1, 0)][1]
 
 
 def parse_instructions(dockerfile: str) -> Iterator[Instruction]:
+    """Parse a Dockerfile into its instructions, leaving out comments."""
     lines = [line.rstrip() for line in dockerfile.split("\n")]
     parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_containerfile.language()))
     read_to = 0

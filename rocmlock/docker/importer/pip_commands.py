@@ -10,6 +10,7 @@ from rocmlock.project.requirements import INDEX_OPTIONS, LONG_NAMES, IndexOption
 
 _NAMES = {**LONG_NAMES, "--index": "--extra-index-url", "--default-index": "--index-url"}
 _NAMES |= {"--requirements": "--requirement", "--constraints": "--constraint"}
+# Options that are ignored, but whose value must not be taken for a requirement.
 _OTHERS_WITH_A_VALUE = re.compile(
     r"-[Cpt]|--(abi|build-constraints?|cache-dir|cert|client-cert|config-settings?|default-timeout"
     r"|exclude-newer|exists-action|extra|global-option|group|implementation|index-strategy"
@@ -31,6 +32,11 @@ def read_pip_install(
     place: Callable[[Word], str],
     in_context: Callable[[str], Path | None],
 ) -> None:
+    """Add a pip install's requirements and indexes to `result`. Ignore any other command.
+
+    `place` names a word's file and line. `in_context` maps a path in the image to the file in the
+    build context that it was copied from.
+    """
     for option, word in _install_arguments(words):
         text, where = word.text, place(word)
         if isinstance(text, Unknown):
@@ -50,7 +56,7 @@ def read_pip_install(
 
 
 def _install_arguments(words: list[Word]) -> Iterator[tuple[str, Word]]:
-    """Each value with its option's long name, which is empty for a requirement."""
+    """Yield each argument with its option's long name, which is empty for a requirement."""
     texts = [word.text for word in words]
     pip = next((i for i, text in enumerate(texts) if re.fullmatch(r"(\S*/)?pip[\d.]*", text)), None)
     if pip is None or not _LAUNCHER.fullmatch("".join(f"{text} " for text in texts[:pip])):
@@ -61,9 +67,12 @@ def _install_arguments(words: list[Word]) -> Iterator[tuple[str, Word]]:
             name, attached = parts[1] or f"-{parts[3]}", parts[2] or parts[4]
             name = _NAMES.get(name, name)
             if name in _NAMES.values() or _OTHERS_WITH_A_VALUE.fullmatch(name):
-                value = (
-                    Word(type(word.text)(attached), word.offset) if attached else next(rest, None)
-                )
+                value: Word | None
+                if attached:
+                    # Using the word's own type keeps the value of an Unknown word unknown.
+                    value = Word(type(word.text)(attached), word.offset)
+                else:
+                    value = next(rest, None)
                 if value and name in _NAMES.values():
                     yield name, value
         elif installing:

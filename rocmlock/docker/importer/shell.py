@@ -11,7 +11,8 @@ from tree_sitter import Node
 
 from rocmlock.rocm.stamps import release
 
-#: None is a value that cannot be known. A name that is absent may come from the base image.
+#: Variables by name, with None for a value that cannot be known.
+#: A name that is absent may come from the base image.
 Variables = dict[str, str | None]
 
 
@@ -20,29 +21,39 @@ class Unknown(str):
 
 
 class _CannotKnow(Exception):
-    pass
+    """A value depends on something that only running the script would tell."""
 
 
 @dataclass(frozen=True)
 class Word:
+    """One word of a command after expansion, and its byte offset in the script."""
+
     text: str
     offset: int
 
 
 @dataclass(frozen=True)
 class Assignment:
+    """A variable assignment. `value` is None if it cannot be known."""
+
     name: str
     value: str | None
     offset: int
 
 
 @dataclass(frozen=True)
-class Remark:
+class ShellWarning:
+    """A message for the user about a part of the script that could not be followed for sure."""
+
     text: str
     offset: int
 
 
-Event = list[Word] | Assignment | Remark
+#: A list of words is a command.
+Event = list[Word] | Assignment | ShellWarning
+
+#: A branch's condition as text, whether it holds (None if that is unknown), and its statements.
+_Branch = tuple[str, bool | None, list[Node]]
 
 
 def _parse(text: str) -> Node:
@@ -55,11 +66,12 @@ def _text(node: Node) -> str:
 
 
 def _installs(node: Node) -> bool:
+    """Return whether the node's text looks as if it holds a pip install."""
     return re.search(r"pip.*\binstall", _text(node), re.S) is not None
 
 
 def expand(text: str, variables: Variables) -> str | None:
-    """One word as Docker or a shell would substitute it, or None if that cannot be known."""
+    """Expand one word as Docker or a shell would, or return None if that cannot be known."""
     assignment = _parse(f"X={text}").children[0]
     if assignment.type != "variable_assignment" or assignment.has_error:
         return None
@@ -67,17 +79,23 @@ def expand(text: str, variables: Variables) -> str | None:
 
 
 class Shell:
+    """Follows a script's variables and branches without running any command.
+
+    `rocm` picks among branches that test the ROCm version.
+    """
+
     def __init__(self, variables: Variables, rocm: str | None) -> None:
-        """`rocm` picks among branches that test the ROCm version."""
         self.variables, self._rocm = dict(variables), rocm
 
     def read(self, script: str) -> Iterator[Event]:
+        """Yield the commands and assignments that the script would run, and any warnings."""
         root = _parse(script)
         if root.has_error and "pip" in script:
-            yield Remark("part of this command is not valid shell syntax", 0)
+            yield ShellWarning("part of this command is not valid shell syntax", 0)
         yield from self._walk(root)
 
     def value(self, node: Node | None) -> str | None:
+        """Return the node's text after expansion, or None if that cannot be known."""
         try:
             return "".join(text for text, _ in self._pieces(node)) if node else ""
         except _CannotKnow:
@@ -91,17 +109,18 @@ class Shell:
         elif node.type == "command":
             yield from self._command(node)
         elif node.type == "case_statement":
-            yield from self._branches(node, self._cases(node))
+            yield from self._follow_branches(node, self._case_branches(node))
         elif node.type == "list" and len(node.children) == 3:
             left, operator, right = node.children
             yield from self._walk(left)
-            # After `pip install … ||` comes a fallback, and the first choice is taken to work.
+            # An install is assumed to succeed, so the fallback in `pip install … || …` is not read.
             holds = self._test(left)
-            holds = True if holds is None and _installs(left) else holds
+            if holds is None and _installs(left):
+                holds = True
             if holds is None or holds == (operator.type == "&&"):
                 yield from self._walk(right)
         elif node.type == "if_statement":
-            yield from self._branches(node, self._ifs(node))
+            yield from self._follow_branches(node, self._if_branches(node))
         else:
             if node.type == "for_statement":
                 self.variables[_text(node.children[1])] = None
@@ -110,7 +129,7 @@ class Shell:
 
     def _command(self, node: Node) -> Iterator[Event]:
         parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
-        # The grammar files the words after `2>&1` under the redirection.
+        # tree-sitter attaches any arguments after `2>&1` to the redirection, not to the command.
         outer = node.parent
         while outer and outer.type in ("list", "pipeline") and outer.end_byte == node.end_byte:
             outer = outer.parent
@@ -124,6 +143,7 @@ class Shell:
             yield words
 
     def _words(self, node: Node) -> list[Word]:
+        """Expand one argument and split it into words. An unknown one stays a single word."""
         try:
             pieces = list(self._pieces(node))
         except _CannotKnow:
@@ -132,7 +152,7 @@ class Shell:
         return [Word(text, node.start_byte) for text in joined.split("\0") if text]
 
     def _pieces(self, node: Node) -> Iterator[tuple[str, bool]]:
-        """Text, and whether the shell would split it at spaces."""
+        """Yield each expanded part of a word, and whether the shell would split it at spaces."""
         text = _text(node)
         if node.type == "raw_string":
             yield text[1:-1], False
@@ -157,22 +177,24 @@ class Shell:
             yield re.sub(r"\\(.)", r"\1", text), False
 
     def _expansion(self, node: Node) -> str:
+        """Return the value of `$NAME` or `${NAME…}`, or raise _CannotKnow."""
         parts = [part for part in node.children if part.type not in ("$", "${", "}")]
         if not parts:
             raise _CannotKnow
         name, operator, operands = _text(parts[0]), "".join(map(_text, parts[1:2])), parts[2:]
         value = self.variables.get(name)
-        if operator in (":-", "-", ":=", ":+", "+") and (
-            value is not None or name not in self.variables
-        ):
-            if bool(value) != operator.endswith("+"):
+        is_unknown = value is None and name in self.variables
+        if operator in (":-", "-", ":=", ":+", "+") and not is_unknown:
+            # `+` substitutes its operand for a value, and the others for the lack of one.
+            uses_operand = bool(value) if operator.endswith("+") else not value
+            if not uses_operand:
                 return value or ""
             return "".join(text for operand in operands for text, _ in self._pieces(operand))
         if value is None or operator not in ("", ":?", "%", "%%", "#", "##"):
             raise _CannotKnow
         return _trim(value, operator, "".join(map(_text, operands)))
 
-    def _cases(self, node: Node) -> Iterator[tuple[str, bool | None, list[Node]]]:
+    def _case_branches(self, node: Node) -> Iterator[_Branch]:
         subject = self.value(node.child_by_field_name("value"))
         for item in node.named_children:
             if item.type == "case_item":
@@ -184,52 +206,71 @@ class Shell:
                 body = [child for child in item.named_children if child not in values]
                 yield label, None if subject is None else holds, body
 
-    def _ifs(self, node: Node) -> Iterator[tuple[str, bool | None, list[Node]]]:
+    def _if_branches(self, node: Node) -> Iterator[_Branch]:
         clauses = [child for child in node.children if child.type in ("elif_clause", "else_clause")]
         for clause in (node, *clauses):
             children = [child for child in clause.children if child not in clauses]
             then = next((i for i, child in enumerate(children) if child.type == "then"), 0)
             tests = [child for child in children[:then] if child.is_named]
-            holds = self._test(tests[0]) if len(tests) == 1 else None if tests else True
+            holds: bool | None
+            if not tests:  # the `else` clause
+                holds = True
+            elif len(tests) == 1:
+                holds = self._test(tests[0])
+            else:
+                holds = None
             yield " ".join(map(_text, tests)), holds, [c for c in children[then:] if c.is_named]
 
     def _test(self, node: Node) -> bool | None:
-        """Whether a command succeeds, if it is a comparison of known values."""
+        """Return whether a comparison of known values succeeds, or None for any other command."""
         if node.type == "list" and len(node.children) == 3:
             both = {self._test(node.children[0]), self._test(node.children[2])}
+            # One true side settles `||`, and one false side settles `&&`.
             deciding = node.children[1].type == "||"
-            return deciding if deciding in both else None if None in both else not deciding
+            if deciding in both:
+                return deciding
+            if None in both:
+                return None
+            return not deciding
         if node.type == "test_command" and node.named_children:
             parts = node.named_children[0].children
         else:
             parts = node.children[1:] if _text(node).startswith("test ") else []
         match [self.value(part) for part in parts]:
             case [str(left), "=" | "==" | "!=" | "-eq" | "-ne" as operator, str(right)]:
-                return fnmatch.fnmatchcase(left, right) != (operator in ("!=", "-ne"))
+                equal = fnmatch.fnmatchcase(left, right)
+                return not equal if operator in ("!=", "-ne") else equal
             case ["-n" | "-z" as operator, str(value)]:
-                return bool(value) == (operator == "-n")
+                return bool(value) if operator == "-n" else not value
         return None
 
-    def _branches(
-        self, node: Node, branches: Iterator[tuple[str, bool | None, list[Node]]]
-    ) -> Iterator[Event]:
+    def _follow_branches(self, node: Node, branches: Iterator[_Branch]) -> Iterator[Event]:
+        """Yield the events of the branches of an `if` or `case` that may run.
+
+        A branch that installs is preferred. Among several, the one that names the ROCm version is
+        taken. If none installs, all are read and the variables they change become unknown.
+        """
         possible, certain = [], True
         for label, holds, body in branches:
-            possible += [(label, body)] if holds is not False else []
-            certain = certain and holds is not None
+            if holds is not False:
+                possible.append((label, body))
+            if holds is None:
+                certain = False
             if holds:
                 break
         installing = [branch for branch in possible if any(map(_installs, branch[1]))]
         if len(installing) > 1:
             installing = [branch for branch in installing if self._names_our_rocm(branch[0])][:1]
             if not installing:
-                yield Remark(
+                yield ShellWarning(
                     "cannot tell which branch runs; --rocm or --build-arg may settle it",
                     node.start_byte,
                 )
                 return
         if installing and not certain and node.type == "if_statement":
-            yield Remark("cannot tell whether this branch runs; it was taken", node.start_byte)
+            yield ShellWarning(
+                "cannot tell whether this branch runs; it was taken", node.start_byte
+            )
         before = dict(self.variables)
         for _, body in installing or possible:
             for statement in body:
@@ -238,21 +279,23 @@ class Shell:
             self.variables |= {k: None for k, v in self.variables.items() if before.get(k) != v}
 
     def _names_our_rocm(self, label: str) -> bool:
+        """Return whether a branch's condition mentions the ROCm version being imported."""
         ours = release(self._rocm) if self._rocm else ()
         named = map(release, re.findall(r"\d+(?:\.\d+)+", label))
         return any(ours[: len(version)] == version for version in named)
 
 
 def _trim(value: str, operator: str, pattern: str) -> str:
-    """`${value%pattern}` and its three relatives."""
+    """Remove a suffix (`%`, `%%`) or a prefix (`#`, `##`), as `${value%pattern}` does."""
     if operator[:1] not in ("%", "#"):
         return value
     lengths = range(len(value) + 1)
     for length in reversed(lengths) if len(operator) == 2 else lengths:
-        cut = len(value) - length if operator[0] == "%" else length
-        kept, dropped = (
-            (value[:cut], value[cut:]) if operator[0] == "%" else (value[cut:], value[:cut])
-        )
+        if operator[0] == "%":
+            cut = len(value) - length
+            kept, dropped = value[:cut], value[cut:]
+        else:
+            dropped, kept = value[:length], value[length:]
         if fnmatch.fnmatchcase(dropped, pattern):
             return kept
     return value
