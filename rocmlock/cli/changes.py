@@ -23,8 +23,10 @@ def _headline(diff: Diff) -> str:
     else:
         parts.append(plural(len(diff.changes), "change") if diff.changes else "unchanged")
     if new.night:
-        moved = old and old.night and old.night != new.night
-        parts.append(f"night {old.night} -> {new.night}" if old and moved else f"night {new.night}")
+        if old and old.night and old.night != new.night:
+            parts.append(f"night {old.night} -> {new.night}")
+        else:
+            parts.append(f"night {new.night}")
     return ", ".join(parts)
 
 
@@ -32,38 +34,61 @@ def _growth(change: Change) -> str:
     return ("+" if change.growth > 0 else "") + format_size(change.growth)
 
 
-def _remarks(change: Change) -> list[str]:
+def _details(change: Change) -> list[str]:
+    """Describe what changed besides the version: the source, then the hash."""
     old, new = change.old, change.new
     if not old or not new:
         return []
-    source = [f"source {old.source} -> {new.source}"] * change.source_changed
-    return source + [f"sha256 {old.sha256[:12]} -> {new.sha256[:12]}"] * (change.kind == "hash")
+    details = []
+    if change.source_changed:
+        details.append(f"source {old.source} -> {new.source}")
+    if change.kind == "hash":
+        details.append(f"sha256 {old.sha256[:12]} -> {new.sha256[:12]}")
+    return details
 
 
 def print_changes(diffs: Sequence[Diff]) -> None:
-    """A version gets a line to itself: two nightly versions do not fit side by side."""
+    """Print each target's headline and a table of its changes.
+
+    Each version gets a line to itself, because two nightly versions do not fit side by side.
+    """
     for diff in diffs:
         headline = f"{diff.target}: {_headline(diff)}"
-        click.echo(
-            headline if len(headline) <= WIDTH else headline.replace(", night", ",\n  night")
-        )
+        if len(headline) > WIDTH:
+            headline = headline.replace(", night", ",\n  night")
+        click.echo(headline)
         changes = diff.changes if diff.new else []
         print_table((row for change in changes for row in _rows(change)), right=[1], indent="  ")
-        moves = [(c.old.source, c.new.source, c.name) for c in diff.changes if c.old and c.new]
-        for old, new in dict.fromkeys((old, new) for old, new, _ in moves if old != new):
-            names = ", ".join(name for *pair, name in moves if pair == [old, new])
-            click.echo(f"  source of {names}:\n    - {old}\n    + {new}")
+        _print_source_changes(diff.changes)
+
+
+def _print_source_changes(changes: Sequence[Change]) -> None:
+    """Print each change of source once, with all the packages that it applies to."""
+    names: dict[tuple[str, str], list[str]] = {}
+    for change in changes:
+        if change.old and change.new and change.old.source != change.new.source:
+            names.setdefault((change.old.source, change.new.source), []).append(change.name)
+    for (old, new), moved in names.items():
+        click.echo(f"  source of {', '.join(moved)}:\n    - {old}\n    + {new}")
 
 
 def _rows(change: Change) -> list[list[str]]:
+    rows = []
     if change.kind in ("hash", "source"):
-        hashes = [[f"    {_remarks(change)[-1]}", ""]] * (change.kind == "hash")
-        return [[f"~ {change.new}", _growth(change)], *hashes]
-    old = [[f"- {change.old}", "" if change.new else _growth(change)]] * bool(change.old)
-    return old + [[f"+ {change.new}", _growth(change)]] * bool(change.new)
+        rows.append([f"~ {change.new}", _growth(change)])
+        if change.kind == "hash":
+            rows.append([f"    {_details(change)[-1]}", ""])
+        return rows
+    if change.old:
+        rows.append([f"- {change.old}", "" if change.new else _growth(change)])
+    if change.new:
+        rows.append([f"+ {change.new}", _growth(change)])
+    return rows
 
 
 def print_markdown(diffs: Sequence[Diff]) -> None:
+    """Print each target's changes as a Markdown section with a table."""
+
     def code(text: str) -> str:
         return "`" + re.sub(r"[`|\s]", " ", text) + "`"
 
@@ -73,7 +98,7 @@ def print_markdown(diffs: Sequence[Diff]) -> None:
             click.echo("| Package | Old | New | Size | Also |\n|---|---|---|--:|---|")
             for change in diff.changes:
                 old, new = (code(f.version) if f else "" for f in (change.old, change.new))
-                also = ", ".join(map(code, _remarks(change)))
+                also = ", ".join(map(code, _details(change)))
                 click.echo(f"| {change.name} | {old} | {new} | {_growth(change)} | {also} |")
             click.echo()
 
@@ -86,10 +111,15 @@ def print_changes_json(diffs: Sequence[Diff]) -> None:
     def night(lock: Lock | None) -> object:
         return lock.night if lock else None
 
+    def state(diff: Diff) -> str:
+        if not diff.new:
+            return "removed"
+        return "kept" if diff.old else "added"
+
     targets = [
         {
             "target": diff.target,
-            "state": "removed" if not diff.new else "kept" if diff.old else "added",
+            "state": state(diff),
             "renamed_from": diff.renamed_from,
             "old_night": night(diff.old),
             "new_night": night(diff.new),

@@ -1,3 +1,5 @@
+"""The `rocmlock dockerfile` command."""
+
 from pathlib import Path
 
 import click

@@ -1,3 +1,5 @@
+"""The `rocmlock inspect` command."""
+
 from pathlib import Path
 
 import click
@@ -40,4 +42,6 @@ def command(wheel: Path, arch: tuple[str, ...], as_json: bool) -> None:
 def _describe(library: Library) -> str:
     if library.problem:
         return f"unknown: {library.problem}"
-    return "its code is in device wheels" if library.split else " ".join(library.archs) or "empty"
+    if library.split:
+        return "its code is in device wheels"
+    return " ".join(library.archs) or "empty"

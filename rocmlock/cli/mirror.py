@@ -1,3 +1,5 @@
+"""The `rocmlock mirror` commands."""
+
 from dataclasses import asdict
 from datetime import UTC, datetime
 
@@ -20,11 +22,11 @@ def command() -> None:
     """Look after a mirror."""
 
 
-def _cells(mirrored: MirroredLock) -> list[str]:
+def _lock_cells(mirrored: MirroredLock) -> list[str]:
     return [mirrored.id[:8], mirrored.lock.target, str(mirrored.lock.night or "-")]
 
 
-def _facts(mirrored: MirroredLock) -> dict[str, object]:
+def _lock_as_json(mirrored: MirroredLock) -> dict[str, object]:
     return {
         "id": mirrored.id,
         "target": mirrored.lock.target,
@@ -42,10 +44,13 @@ def _facts(mirrored: MirroredLock) -> dict[str, object]:
 def list_(mirror: str | None, as_json: bool) -> None:
     """Show the locks, their sizes, and what each alone keeps alive."""
     held = inventory(options.open_app(mirror).mirror())
-    alone, total, loose = held.held_alone(), held.size_of(set(held.files)), held.size_of(held.loose)
+    alone = held.held_alone()
+    total = held.size_of(set(held.files))
+    loose = held.size_of(held.loose)
     if as_json:
         locks = [
-            _facts(m) | {"size": held.size_of(m.files), "alone": alone[m.id]} for m in held.locks
+            _lock_as_json(m) | {"size": held.size_of(m.files), "alone": alone[m.id]}
+            for m in held.locks
         ]
         print_json({"locks": locks, "files": len(held.files), "size": total, "in_no_lock": loose})
         return
@@ -54,15 +59,16 @@ def list_(mirror: str | None, as_json: bool) -> None:
         print_wrapped(f"project {project}")
         rows = [
             [
-                *_cells(m),
+                *_lock_cells(m),
                 format_size(held.size_of(m.files)),
                 format_size(alone[m.id]),
-                "pinned" * bool(m.pin),
+                "pinned" if m.pin else "",
             ]
             for m in held.locks
             if project in owners[m.id]
         ]
-        print_table([["lock", "target", "night", "size", "alone", ""], *rows], [3, 4], "  ")
+        header = ["lock", "target", "night", "size", "alone", ""]
+        print_table([header, *rows], right=[3, 4], indent="  ")
     click.echo(
         f"{plural(len(held.files), 'file')}, {format_size(total)}; {format_size(loose)} in no lock"
     )
@@ -85,7 +91,8 @@ def verify_(others: tuple[str, ...], offline: bool, mirror: str | None, as_json:
         print_json(asdict(report))
     else:
         for fault in report.faults:
-            click.echo(f"{fault.problem}{', repaired' * fault.repaired}: {fault.key}")
+            repaired = ", repaired" if fault.repaired else ""
+            click.echo(f"{fault.problem}{repaired}: {fault.key}")
         faults = plural(len(report.faults), "fault")
         click.echo(f"checked {plural(report.files, 'file')}, {format_size(report.size)}: {faults}")
     if left := [fault.key for fault in report.faults if not fault.repaired]:
@@ -157,19 +164,23 @@ def gc_(
     plan = gc(app.project(), app.mirror(), keep_days, projects, delete=delete)
     size = sum(plan.files.values())
     if as_json:
-        locks = [_facts(mirrored) | {"kept": why} for mirrored, why in plan.locks]
+        locks = [_lock_as_json(mirrored) | {"kept": why} for mirrored, why in plan.locks]
         print_json({"deleted": delete, "locks": locks, "files": list(plan.files), "size": size})
         return
     rows = [
-        [*_cells(mirrored), f"keep: {why}" if why else "delete"] for mirrored, why in plan.locks
+        [*_lock_cells(mirrored), f"keep: {why}" if why else "delete"]
+        for mirrored, why in plan.locks
     ]
     print_table([["lock", "target", "night", "plan"], *rows])
-    doomed = plural(sum(why is None for _, why in plan.locks), "lock")
-    what = f"{doomed} and {plural(len(plan.files), 'file')} ({format_size(size)})"
+    unneeded = [mirrored for mirrored, why in plan.locks if why is None]
+    files = plural(len(plan.files), "file")
+    what = f"{plural(len(unneeded), 'lock')} and {files} ({format_size(size)})"
     if not plan.keys:
         click.echo("nothing to delete")
+    elif delete:
+        click.echo(f"deleted {what}")
     else:
-        click.echo(f"deleted {what}" if delete else f"would delete {what}; add --delete to do it")
+        click.echo(f"would delete {what}; add --delete to do it")
 
 
 @command.command("serve")

@@ -1,3 +1,5 @@
+"""The `rocmlock nights` command."""
+
 from dataclasses import asdict
 
 import click
@@ -26,8 +28,15 @@ def command(target: str | None, offline: bool, mirror: str | None, as_json: bool
 
 
 def _row(night: Night) -> list[str]:
-    state = "complete" if night.complete else "incomplete"
-    if night.only_in_mirror or night.mirrored:
-        state = "only in mirror" if night.only_in_mirror else "complete, mirrored"
+    if night.only_in_mirror:
+        state = "only in mirror"
+    elif night.mirrored:
+        state = "complete, mirrored"
+    elif night.complete:
+        state = "complete"
+    else:
+        state = "incomplete"
+    if night.locked:
+        state += ", locked"
     places = (place or "-" for place in night.packages.values())
-    return [str(night.night), *places, state + ", locked" * night.locked]
+    return [str(night.night), *places, state]

@@ -18,6 +18,7 @@ def print_json(data: object) -> None:
 
 
 def print_wrapped(text: str, indent: str = "") -> None:
+    """Print text wrapped to WIDTH with a hanging indent, never breaking a word."""
     lines = textwrap.wrap(
         printable(text),
         WIDTH,
@@ -32,7 +33,10 @@ def print_wrapped(text: str, indent: str = "") -> None:
 def print_table(
     rows: Iterable[Sequence[str]], right: Collection[int] = (), indent: str = ""
 ) -> None:
-    """Plain columns, the same on a terminal and in a log. `right` lists the numeric ones."""
+    """Print aligned columns, the same on a terminal and in a log.
+
+    `right` holds the indexes of the columns to align right.
+    """
     table = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row in table:
@@ -43,4 +47,5 @@ def print_table(
 
 
 def shown(path: Path) -> str:
+    """Return a path for display: relative if it is under the working folder."""
     return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)

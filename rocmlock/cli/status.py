@@ -1,3 +1,5 @@
+"""The `rocmlock status` command."""
+
 from collections.abc import Iterator
 
 import click
@@ -22,47 +24,50 @@ def command(
 ) -> None:
     """Show how each lock stands with the settings, mirror and index."""
     app = options.open_app(mirror, offline)
-    project, provider_for = app.project(), None if offline else app.listing_provider
+    project = app.project()
+    provider_for = None if offline else app.listing_provider
     found = [
         status(project, target, app.mirror(), provider_for) for target in project.select(targets)
     ]
     if as_json:
         print_json({"targets": list(map(_as_json, found))})
     else:
-        print_table(
-            [["target", "night", "age", "lock", "mirrored", "listed"], *map(_row, found)], [2]
-        )
+        header = ["target", "night", "age", "lock", "mirrored", "listed"]
+        print_table([header, *map(_row, found)], right=[2])
         for one in found:
-            for remark in _remarks(one):
-                print_wrapped(f"{one.target.name}: {remark}")
-    if check and (ailing := [one.target.name for one in found if not one.is_healthy]):
-        raise Error("some targets need attention", *ailing, hint="`rocmlock status` says why")
+            for warning in _warnings(one):
+                print_wrapped(f"{one.target.name}: {warning}")
+    if check and (unhealthy := [one.target.name for one in found if not one.is_healthy]):
+        raise Error("some targets need attention", *unhealthy, hint="`rocmlock status` says why")
 
 
 def _row(found: Status) -> list[str]:
     if not found.lock:
         return [found.target.name, "-", "-", "none", "-", "-"]
+    listed = "-"
+    if found.unlisted is not None:
+        listed = "no" if found.unlisted else "yes"
     return [
         found.target.name,
         str(found.lock.night or "-"),
         "-" if found.age_days is None else f"{found.age_days}d",
         "stale" if found.stale else "current",
         "no" if found.unmirrored else "yes",
-        "-" if found.unlisted is None else "no" if found.unlisted else "yes",
+        listed,
     ]
 
 
-def _remarks(found: Status) -> Iterator[str]:
+def _warnings(found: Status) -> Iterator[str]:
     if found.stale:
         yield f"{found.stale}; run `rocmlock lock`"
     if missing := found.unmirrored:
         yield f"the mirror lacks {plural(len(missing), 'package')}; run `rocmlock lock` soon"
     if (index := found.index) and index.frozen:
         since = f"had no builds since {index.newest_night}" if index.newest_night else "no builds"
-        later = ", ".join(index.successors)
-        yield f"the index has {since}; " + (
-            f"it is followed by {later}" if later else "no successor is listed"
-        )
+        if index.successors:
+            yield f"the index has {since}; it is followed by {', '.join(index.successors)}"
+        else:
+            yield f"the index has {since}; no successor is listed"
 
 
 def _as_json(found: Status) -> dict[str, object]:
