@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 
 class Error(Exception):
+    """A failure that is shown without a traceback: its cause, lines of detail, and a hint."""
+
     exit_code = 1
 
     def __init__(self, cause: str, *facts: str, hint: str) -> None:
@@ -20,7 +22,7 @@ class UsageError(Error):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A hint that names the choice nearest to a mistyped word, or else all of them."""
+    """Return a hint that names the choice nearest to a mistyped word, or else all of them."""
     import difflib
 
     by_lower = {choice.lower(): choice for choice in choices}

@@ -9,17 +9,23 @@ MIB = 2**20
 
 @dataclass(frozen=True)
 class Limit:
+    """An upper bound on a size or a count."""
+
     most: int
     unit: str
 
     def check(self, amount: int, subject: str, error: type[Error] = Error) -> None:
-        if amount > self.most:
-            shown = f"{self.most // MIB:,} MiB" if self.unit == "bytes" else f"{self.most:,}"
-            unit = "" if self.unit == "bytes" else f" {self.unit}"
-            raise error(
-                f"{subject} is over the limit of {shown}{unit}",
-                hint="real input stays far below this; check that it is what you meant to use",
-            )
+        """Raise `error`, naming `subject`, if `amount` is over the limit."""
+        if amount <= self.most:
+            return
+        if self.unit == "bytes":
+            shown = f"{self.most // MIB:,} MiB"
+        else:
+            shown = f"{self.most:,} {self.unit}"
+        raise error(
+            f"{subject} is over the limit of {shown}",
+            hint="real input stays far below this; check that it is what you meant to use",
+        )
 
 
 PAGE = Limit(64 * MIB, "bytes")

@@ -1,4 +1,4 @@
-"""The two shapes of concurrency that rocmlock uses."""
+"""A parallel map, and a cache that threads share."""
 
 import threading
 from collections.abc import Callable, Hashable, Iterable
@@ -10,7 +10,10 @@ Value = TypeVar("Value")
 
 
 def gather(work: Callable[[Item], Value], items: Iterable[Item], workers: int = 8) -> list[Value]:
-    """Results in the order of the items. The first failure is raised without waiting."""
+    """Run `work` on each item in threads, and return the results in the items' order.
+
+    The first failure is raised at once, without waiting for the work that is still running.
+    """
     pool = ThreadPoolExecutor(workers)
     try:
         futures = [pool.submit(work, item) for item in items]
@@ -29,6 +32,7 @@ class Once(Generic[Value]):
         self._lock = threading.Lock()
 
     def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """Return the key's value, computing it or waiting for the thread that already does."""
         with self._lock:
             first = key not in self._futures
             if first:
@@ -42,5 +46,6 @@ class Once(Generic[Value]):
         return future.result()
 
     def forget(self, key: Hashable) -> None:
+        """Drop the key's value or failure, so that the next `get` computes it again."""
         with self._lock:
             self._futures.pop(key, None)

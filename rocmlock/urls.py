@@ -1,22 +1,25 @@
-"""Addresses as they may be shown and stored."""
+"""Taking URLs apart, and making them safe to show and store."""
 
 from pathlib import Path
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 
 def public(url: str) -> str:
-    """The address without the parts that can hold a credential: user, password and query."""
+    """Return the address without what can hold a credential: user, password and query."""
     parts = urlsplit(url)
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
 
 
 def is_web(text: str) -> bool:
+    """Return whether the text is an http(s) address."""
     return text.lower().startswith(("http://", "https://"))
 
 
 def local_path(url: str) -> Path | None:
+    """Return the path of a `file:` address, or None for any other."""
     return Path(unquote(urlsplit(url).path)) if url.startswith("file:") else None
 
 
 def last_part(url: str) -> str:
+    """Return the last segment of the address's path, unquoted."""
     return unquote(urlsplit(url).path.rpartition("/")[2])

@@ -22,9 +22,13 @@ from rocmlock.wheel.artifact import Sha256
 
 FORMAT = 1
 MANIFEST = "rocmlock-bundle.json"
+#: 1980-01-01. A fixed time keeps bundles reproducible, and GNU tar warns about a time of zero.
+_MTIME = 315532800
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    """The bundle's first member: what it holds, and the sha256 of each other member."""
+
     format: int = FORMAT
     project: str
     targets: tuple[str, ...]
@@ -32,6 +36,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Writer:
+    """Appends members to a bundle."""
+
     def __init__(self, tar: tarfile.TarFile) -> None:
         self._tar = tar
 
@@ -43,18 +49,20 @@ class Writer:
             self._tar.addfile(self._member(name, path.stat().st_size), file)
 
     def add_link(self, name: str, existing: str) -> None:
+        """Add `name` as a hard link to a member that was already written."""
         member = self._member(name, 0)
         member.type, member.linkname = tarfile.LNKTYPE, existing
         self._tar.addfile(member)
 
     def _member(self, name: str, size: int) -> tarfile.TarInfo:
         member = tarfile.TarInfo(name)
-        member.size, member.mtime = size, 315532800  # 1980: GNU tar finds zero implausible
+        member.size, member.mtime = size, _MTIME
         return member
 
 
 @contextmanager
 def writing(stream: IO[bytes], manifest: Manifest) -> Iterator[Writer]:
+    """Start a bundle on `stream` with its manifest, and yield a writer for the rest."""
     with tarfile.open(fileobj=stream, mode="w|") as tar:
         writer = Writer(tar)
         writer.add_bytes(MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)))
@@ -62,21 +70,26 @@ def writing(stream: IO[bytes], manifest: Manifest) -> Iterator[Writer]:
 
 
 def damaged(why: str) -> Error:
+    """Return the error for a damaged bundle."""
     return Error(f"the bundle is damaged: {why}", hint="copy it again, or create it again")
 
 
 class Member:
+    """A file in a bundle that is being read. Read it before moving on to the next one."""
+
     def __init__(self, name: str, size: int, content: IO[bytes], sha256: str | None) -> None:
         self.name, self.size = name, size
         self._content, self._sha256 = content, sha256
 
     def read(self) -> bytes:
+        """Return the content of a small member, after checking its hash."""
         limits.DOCUMENT.check(self.size, self.name)
         buffer = io.BytesIO()
         self.copy_to(buffer, lambda _: None)
         return buffer.getvalue()
 
     def copy_to(self, file: IO[bytes], advance: Advance) -> None:
+        """Write the content to `file`, then raise if it did not have the manifest's hash."""
         digest = hashlib.sha256()
         while chunk := self._content.read(limits.MIB):
             digest.update(chunk)
@@ -88,6 +101,7 @@ class Member:
 
 @contextmanager
 def reading(stream: IO[bytes]) -> Iterator[tuple[Manifest, Iterator[Member]]]:
+    """Open a bundle on `stream`, and yield its manifest and an iterator over its members."""
     try:
         with tarfile.open(fileobj=stream, mode="r|*") as tar:
             manifest = _manifest(tar)
@@ -109,10 +123,11 @@ def _manifest(tar: tarfile.TarFile) -> Manifest:
 
 
 def _members(tar: tarfile.TarFile, manifest: Manifest) -> Iterator[Member]:
+    """Yield the regular files, and fail unless they are exactly those of the manifest."""
     expected = dict(manifest.members)
     while member := tar.next():
         if member.islnk():
-            continue  # these serve people who have only tar and pip
+            continue  # links exist only for people who unpack the bundle with tar and use pip
         content = tar.extractfile(member) if member.isfile() else None
         if content is None or member.name not in expected:
             raise damaged(f"its manifest does not list {member.name!r}")

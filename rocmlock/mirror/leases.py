@@ -20,6 +20,8 @@ _RENEWAL = 30
 
 
 class Lease:
+    """A key under `prefix` that shows its owner is at work. A thread renews it until release."""
+
     def __init__(self, backend: Backend, prefix: str) -> None:
         self._backend = backend
         self._key = f"{prefix}{os.urandom(16).hex()}"
@@ -31,6 +33,7 @@ class Lease:
         self._renewer.start()
 
     def renew(self) -> None:
+        """Write the key again, which restarts its expiry."""
         started = time.time()
         self._backend.write(self._key, b"")
         self._lapsed = self.may_have_lapsed
@@ -38,19 +41,23 @@ class Lease:
 
     @property
     def may_have_lapsed(self) -> bool:
-        """True after a long stall, as on a laptop that slept."""
+        """Return whether others may ever have seen this lease as expired.
+
+        That takes a long stall, as on a laptop that slept.
+        """
         return self._lapsed or time.time() - self._renewed > EXPIRY / 2
 
     def live_under(self, prefix: str) -> list[str]:
-        """Other owners' notices that have not expired."""
+        """Return the keys of other owners' leases under `prefix` that have not expired."""
         entries = [entry for entry in self._backend.list(prefix) if entry.key != self._key]
         own = self._backend.stat(self._key) if entries else None
         return [e.key for e in entries if own is None or own.modified - e.modified < EXPIRY]
 
     def release(self) -> None:
+        """Stop renewing the lease and delete its key."""
         self._released.set()
         self._renewer.join()
-        with suppress(Error, OSError):  # it expires by itself
+        with suppress(Error, OSError):  # a lease that cannot be deleted expires by itself
             self._backend.delete(self._key)
 
     def _keep_alive(self) -> None:

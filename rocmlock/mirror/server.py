@@ -20,6 +20,8 @@ _PREFIXES = sorted({prefix for prefix, _ in layout.SECTIONS})
 
 
 class MirrorServer(ThreadingHTTPServer):
+    """Serves a mirror at `url`. It binds the port as soon as it is created."""
+
     request_queue_size = 128
 
     def __init__(self, mirror: Mirror, host: str, port: int, reporter: Reporter) -> None:
@@ -30,10 +32,12 @@ class MirrorServer(ThreadingHTTPServer):
         except OSError as failure:
             cause = f"cannot listen on {host}, port {port}: {failure.strerror}"
             raise Error(cause, hint="choose another with --host or --port") from None
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}/"
+        url_host = f"[{host}]" if ":" in host else host
+        self.url = f"http://{url_host}:{self.server_address[1]}/"
 
 
 def _is_public(key: str) -> bool:
+    """Return whether a key may be served. Leases and unfinished writes may not."""
     return key == layout.MARKER or any(pattern.fullmatch(key) for _, pattern in layout.SECTIONS)
 
 
@@ -76,6 +80,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def _send_entry(self, entry: Entry) -> None:
+        """Send a stored file, or the one range of it that the request asks for."""
         is_file = layout.FILE.fullmatch(entry.key)
         guessed = None if is_file else mimetypes.guess_type(entry.key)[0]
         headers = {
@@ -86,8 +91,13 @@ class _Handler(BaseHTTPRequestHandler):
         start, end = 0, entry.size
         span = re.fullmatch(r"bytes=(?=-?\d)(\d{0,19})-(\d{0,19})", self.headers.get("Range", ""))
         if span:
-            start = int(span[1]) if span[1] else max(end - int(span[2]), 0)
-            end = min(int(span[2]) + 1, end) if span[1] and span[2] else end
+            first, last = span.groups()
+            if first and last:
+                start, end = int(first), min(int(last) + 1, entry.size)
+            elif first:
+                start = int(first)
+            else:  # `bytes=-N` asks for the last N bytes
+                start = max(entry.size - int(last), 0)
             if start >= end:
                 return self._reply(416, 0, {"Content-Range": f"bytes */{entry.size}"})
             headers["Content-Range"] = f"bytes {start}-{end - 1}/{entry.size}"
@@ -97,6 +107,7 @@ class _Handler(BaseHTTPRequestHandler):
         return None
 
     def _page(self, path: str) -> bytes | None:
+        """Return the index page or folder listing at `path`, or None if there is none."""
         if index := re.fullmatch(r"simple/(?:([\w.-]+)/)?", path):
             return self._index_page(index[1])
         if not path:
@@ -109,6 +120,7 @@ class _Handler(BaseHTTPRequestHandler):
         return layout.page((quote(child), child) for child in children) if children else None
 
     def _index_page(self, project: str | None) -> bytes | None:
+        """Return a project's simple-index page, or the root page if `project` is None."""
         records = [match for match, _ in self.server.mirror.entries("records/", layout.RECORD)]
         wheels = [match for match in records if match["filename"].endswith(".whl")]
         if project is None:

@@ -46,6 +46,7 @@ _GENERIC = {
 
 
 def _product_key(text: str) -> str:
+    """Reduce a product name to its model, so that `Radeon RX 7900 XTX` matches `RX 7900`."""
     return re.sub(r"amd|instinct|radeon|pro|ai|rx|xtx?$|gre$|[\s_-]", "", text.lower())
 
 
@@ -53,6 +54,8 @@ _BY_PRODUCT = {_product_key(name): arch for arch, (_, names) in _GPUS.items() fo
 
 
 class UnknownGpu(ValueError):
+    """The text names no GPU arch or product. `hint` suggests what was meant."""
+
     def __init__(self, text: str) -> None:
         super().__init__(f"`{text}` is not a GPU arch or product")
         if members := archs_of_family(text):
@@ -63,7 +66,7 @@ class UnknownGpu(ValueError):
 
 
 def parse_archs(text: str) -> tuple[str, ...]:
-    """`MI300X`, `GFX942:xnack-` or `gfx942;gfx950` as sorted archs."""
+    """Parse text like `MI300X`, `GFX942:xnack-` or `gfx942;gfx950` into sorted archs."""
     plain = re.sub(r":(?:sramecc|xnack)(?:-|\+(?!gfx))?", "", text.strip(), flags=re.I)
     archs = set()
     for word in filter(None, re.split(r"\s*[+;,]\s*|\s+(?=gfx)", plain, flags=re.I)):
@@ -78,23 +81,26 @@ def parse_archs(text: str) -> tuple[str, ...]:
 
 
 def arch_order(arch: str) -> tuple[int, str]:
-    """Sorts gfx90a before gfx1030."""
+    """Return a sort key that puts gfx90a before gfx1030."""
     return len(arch), arch
 
 
 def is_listed(arch: str) -> bool:
+    """Return whether the arch is in the GPU table."""
     return arch in _GPUS
 
 
 def family_of(arch: str) -> str:
+    """Return the name of the arch's per-family index, or the arch itself if it is unlisted."""
     return _GPUS[arch][0] if arch in _GPUS else arch
 
 
 def archs_of_family(family: str) -> tuple[str, ...]:
+    """Return the archs of a family such as `gfx110X-all`, ignoring case and the suffix."""
     stem = family.lower().partition("-")[0]
     return tuple(arch for arch in _GPUS if family_of(arch).lower().partition("-")[0] == stem)
 
 
 def runs_on(code: str, arch: str) -> bool:
-    """Whether code compiled for the processor `code` runs on `arch`."""
+    """Return whether code compiled for the processor `code` runs on `arch`."""
     return code == arch or (code in _GENERIC and re.fullmatch(_GENERIC[code], arch) is not None)

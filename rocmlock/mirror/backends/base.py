@@ -14,6 +14,8 @@ Write = Callable[[bytes], object]
 
 @dataclass(frozen=True)
 class Entry:
+    """A stored key, with its size and modification time."""
+
     key: str
     size: int
     #: Seconds since the epoch, by the backend's clock.
@@ -21,13 +23,19 @@ class Entry:
 
 
 class Missing(Exception):
-    """`denied` if the backend said 403, as S3 does to a reader who may not list the bucket."""
+    """The key does not exist, or may not be read.
+
+    `denied` is set if the backend answered 403, as S3 does for a missing key when the reader may
+    not list the bucket.
+    """
 
     def __init__(self, *, denied: bool = False) -> None:
         self.denied = denied
 
 
 class ReadOnly(Error):
+    """A write was refused by the mirror's storage."""
+
     def __init__(self, location: str, why: str) -> None:
         super().__init__(
             f"the mirror {location} is read-only",
@@ -37,36 +45,47 @@ class ReadOnly(Error):
 
 
 class Unlistable(Error):
-    pass
+    """The backend cannot list its keys, as with a web server that has no folder listings."""
 
 
 class Backend(Protocol):
+    """Storage that maps keys, which look like relative paths, to bytes."""
+
     #: For messages; free of credentials.
     location: str
     #: Set if the keys are files under a folder of this machine.
     folder: Path | None
 
-    def stat(self, key: str) -> Entry | None: ...
+    def stat(self, key: str) -> Entry | None:
+        """Return the key's size and time, or None if it does not exist."""
 
     def stream(self, key: str, write: Write, start: int = 0, end: int | None = None) -> None:
-        """Pass on the bytes in `start:end`, or raise Missing."""
+        """Call `write` with the key's bytes in `start:end`, chunk by chunk, or raise Missing."""
 
     def list(self, prefix: str) -> list[Entry]:
-        """All entries at any depth under a prefix that ends in a slash, sorted by key."""
+        """Return all entries at any depth under a prefix that ends in a slash, sorted by key."""
 
     def write(self, key: str, data: bytes, *, replace: bool = True) -> bool:
-        """Atomic and durable. False if the key exists and `replace` is off."""
+        """Store `data` atomically and durably.
+
+        Returns False, and stores nothing, if the key exists and `replace` is off.
+        """
 
     def upload(self, key: str, path: Path, advance: Advance) -> None:
-        """Like `write`, for a file of any size. Nothing may change `path` afterwards."""
+        """Store a file of any size atomically and durably.
 
-    def delete(self, key: str) -> None: ...
+        Nothing may change `path` afterwards, because the stored file may be a hard link to it.
+        """
+
+    def delete(self, key: str) -> None:
+        """Delete the key. It is no error if it does not exist."""
 
     def close(self) -> None:
         """Abandon uploads that are under way."""
 
 
 def read(backend: Backend, key: str) -> bytes:
+    """Return the whole content of a small key, or raise Missing."""
     data = bytearray()
 
     def write(chunk: bytes) -> None:

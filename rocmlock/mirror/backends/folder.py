@@ -11,11 +11,13 @@ from rocmlock.limits import MIB
 from rocmlock.mirror.backends.base import Entry, Missing, ReadOnly, Write
 from rocmlock.progress import Advance
 
-#: Unfinished writes. Never listed with the rest.
+#: The folder for unfinished writes, which are moved to their key once they are complete.
 INCOMING = "incoming"
 
 
 class FolderBackend:
+    """A Backend whose keys are files under `root`."""
+
     def __init__(self, root: Path) -> None:
         self.location = str(root)
         self.folder: Path | None = root
@@ -40,7 +42,8 @@ class FolderBackend:
 
     def list(self, prefix: str) -> list[Entry]:
         def fail(failure: OSError) -> None:
-            if not isinstance(failure, FileNotFoundError):  # gc must never see less than is there
+            # os.walk would skip an unreadable folder, and gc would then delete what it refers to.
+            if not isinstance(failure, FileNotFoundError):
                 raise failure
 
         keys = sorted(
@@ -60,12 +63,13 @@ class FolderBackend:
             disk.link_or_copy(path, draft)
             draft.chmod(draft.stat().st_mode & 0o444)
             advance(draft.stat().st_size)
-            self._commit(draft, key, True)
+            self._commit(draft, key, replace=True)
 
     def delete(self, key: str) -> None:
         path = self._root / key
-        with self._writing():
+        with self._translate_errors():
             path.unlink(missing_ok=True)
+        # rmdir fails at the first parent that is not empty. The top-level folder always stays.
         with suppress(OSError):
             for _ in range(key.count("/") - 1):
                 path = path.parent
@@ -75,6 +79,7 @@ class FolderBackend:
         pass
 
     def _commit(self, draft: Path, key: str, replace: bool) -> bool:
+        """Put a finished draft at its key, durably. Return False if it may not replace one."""
         path = self._root / key
         disk.flush(draft)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -91,11 +96,12 @@ class FolderBackend:
 
     @contextmanager
     def _draft(self) -> Iterator[Path]:
-        with self._writing(), disk.draft_in(self._root / INCOMING) as draft:
+        with self._translate_errors(), disk.draft_in(self._root / INCOMING) as draft:
             yield draft
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
+        """Turn a permission error or a read-only file system into ReadOnly."""
         try:
             yield
         except OSError as failure:

@@ -39,6 +39,8 @@ class _Progress(BaseSubscriber):
 
 
 class S3Backend:
+    """A Backend whose keys are objects under `s3://bucket/prefix`."""
+
     folder: Path | None = None
 
     def __init__(self, url: str, environ: Mapping[str, str]) -> None:
@@ -48,21 +50,21 @@ class S3Backend:
         config = Config(retries={"mode": "standard"}, max_pool_connections=24, connect_timeout=15)
         # botocore reads AWS_CA_BUNDLE itself, but not the variables that other tools share.
         verify = None if environ.get("AWS_CA_BUNDLE") else next(iter(ca_files(environ)), None)
-        with self._translated():
+        with self._translate_errors():
             self._s3 = boto3.Session().client("s3", config=config, verify=verify)
         self._transfers = create_transfer_manager(self._s3, _TRANSFER)
         self._uploads: set[Any] = set()
 
     def stat(self, key: str) -> Entry | None:
         try:
-            with self._translated():
+            with self._translate_errors():
                 head = self._s3.head_object(Bucket=self._bucket, Key=self._prefix + key)
         except Missing:
             return None
         return Entry(key, head["ContentLength"], head["LastModified"].timestamp())
 
     def stream(self, key: str, write: Write, start: int = 0, end: int | None = None) -> None:
-        with self._translated():
+        with self._translate_errors():
             for tries_left in reversed(range(_TRIES)):
                 span = f"bytes={start}-{'' if end is None else end - 1}"
                 ranged: dict[str, Any] = {"Range": span} if start or end else {}
@@ -73,7 +75,7 @@ class S3Backend:
                         start += len(chunk)
                     return
                 except exceptions.FlexibleChecksumError:
-                    return  # the caller's sha256 reports this, with the file's name
+                    return  # the caller's own hash check reports the damage, and names the file
                 except (exceptions.HTTPClientError, exceptions.IncompleteReadError):
                     if not tries_left:
                         raise
@@ -83,7 +85,7 @@ class S3Backend:
     def list(self, prefix: str) -> list[Entry]:
         pages = self._s3.get_paginator("list_objects_v2")
         try:
-            with self._translated():
+            with self._translate_errors():
                 return [
                     Entry(o["Key"][len(self._prefix) :], o["Size"], o["LastModified"].timestamp())
                     for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix)
@@ -95,7 +97,7 @@ class S3Backend:
 
     def write(self, key: str, data: bytes, *, replace: bool = True) -> bool:
         condition: dict[str, Any] = {} if replace else {"IfNoneMatch": "*"}
-        with self._translated(writing=True):
+        with self._translate_errors(writing=True):
             try:
                 self._s3.put_object(
                     Bucket=self._bucket,
@@ -108,12 +110,14 @@ class S3Backend:
             except exceptions.ClientError as failure:
                 if _status(failure) not in (409, 412):
                     raise
-                # 409 is a race whose winner may yet fail.
-                return _status(failure) == 409 and self.write(key, data, replace=replace)
+                if _status(failure) == 412:  # the key exists
+                    return False
+                # 409 means that another write to the key is under way. It may fail, so try again.
+                return self.write(key, data, replace=replace)
         return True
 
     def upload(self, key: str, path: Path, advance: Advance) -> None:
-        with self._translated(writing=True):
+        with self._translate_errors(writing=True):
             upload = self._transfers.upload(
                 str(path), self._bucket, self._prefix + key, subscribers=[_Progress(advance)]
             )
@@ -125,7 +129,7 @@ class S3Backend:
                     self._uploads.discard(upload)
 
     def delete(self, key: str) -> None:
-        with self._translated(writing=True):
+        with self._translate_errors(writing=True):
             self._s3.delete_object(Bucket=self._bucket, Key=self._prefix + key)
 
     def close(self) -> None:
@@ -135,7 +139,8 @@ class S3Backend:
         self._s3.close()
 
     @contextmanager
-    def _translated(self, *, writing: bool = False) -> Iterator[None]:
+    def _translate_errors(self, *, writing: bool = False) -> Iterator[None]:
+        """Turn botocore's exceptions into Missing, ReadOnly, or an Error with a hint."""
         try:
             yield
         except exceptions.ClientError as failure:

@@ -17,6 +17,8 @@ _DEEPEST = 6
 
 
 class WebBackend:
+    """A read-only Backend whose keys are paths under an http(s) address."""
+
     folder: Path | None = None
 
     def __init__(self, url: str, client: Client) -> None:
@@ -40,9 +42,12 @@ class WebBackend:
             nonlocal start
             span = f"bytes={start}-{'' if end is None else end - 1}"
             with self._client.request(url, {"Range": span} if start or end else {}) as reply:
+                # A server that ignores Range sends the whole file, so each chunk is cut to fit.
                 position = start if reply.status == 206 else 0
                 for chunk in reply.chunks:
-                    part = chunk[max(start - position, 0) : end and max(end - position, 0)]
+                    cut_from = max(start - position, 0)
+                    cut_to = None if end is None else max(end - position, 0)
+                    part = chunk[cut_from:cut_to]
                     position += len(chunk)
                     start += len(part)
                     write(part)
@@ -68,6 +73,7 @@ class WebBackend:
                 yield from self._walk(prefix + child)
 
     def _children(self, prefix: str) -> set[str]:
+        """Return the names in a folder's HTML listing. Those of subfolders end in a slash."""
         try:
             _, page = self._client.get(self._url + quote(prefix), limits.PAGE)
         except Absent:

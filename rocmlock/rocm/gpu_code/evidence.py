@@ -20,31 +20,38 @@ class Library(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     path: str
     archs: tuple[str, ...] = ()
-    #: Its code is in kernel packs, which device wheels bring.
+    #: Whether its GPU code was moved into kernel packs (`.kpack` files) in separate device wheels.
     split: bool = False
     #: Why it could not be read.
     problem: str | None = None
 
     def has_code_for(self, arch: str) -> bool:
+        """Return whether any of its code, generic code included, runs on `arch`."""
         return any(runs_on(code, arch) for code in self.archs)
 
 
 def archs_in(libraries: Iterable[Library]) -> list[str]:
+    """Return, sorted, every arch that any of the libraries has code for."""
     return sorted({arch for library in libraries for arch in library.archs}, key=arch_order)
 
 
 def verdict(libraries: Sequence[Library], arch: str) -> Verdict:
+    """Return whether all, some or none of the libraries have code for `arch`.
+
+    These are "verified", "partial" and "missing". The verdict is "unknown" if there are no
+    libraries, or if one that is unreadable or split could change the answer.
+    """
     readable = [library for library in libraries if not library.problem and not library.split]
-    having = sum(library.has_code_for(arch) for library in readable)
-    if 0 < having < len(readable):
+    with_code = [library for library in readable if library.has_code_for(arch)]
+    if 0 < len(with_code) < len(readable):
         return "partial"
     if not readable or len(readable) < len(libraries):
         return "unknown"
-    return "verified" if having else "missing"
+    return "verified" if with_code else "missing"
 
 
 def join_kernel_packs(wheels: Mapping[str, Sequence[Library]]) -> dict[str, list[Library]]:
-    """Each package's libraries as they will be once all these wheels are installed.
+    """Return each package's libraries as they will be once all these wheels are installed.
 
     Packs of one stem, such as `torch/.kpack/torch_*.kpack`, are one library spread over device
     wheels. It stands in for the split libraries under the same top folder.
@@ -55,22 +62,22 @@ def join_kernel_packs(wheels: Mapping[str, Sequence[Library]]) -> dict[str, list
             if pack := KERNEL_PACK.fullmatch(library.path):
                 packs[pack["stem"]].append(library)
 
-    def whole(stem: str) -> Library:
+    def merged_pack(stem: str) -> Library:
         return Library(path=f"{stem}_*.kpack", archs=tuple(archs_in(packs[stem])))
 
-    def under(top: str) -> list[Library]:
-        return [whole(stem) for stem in packs if stem.partition("/")[0] == top]
+    def packs_under(top: str) -> list[Library]:
+        return [merged_pack(stem) for stem in packs if stem.partition("/")[0] == top]
 
     joined = {}
     for name, libraries in wheels.items():
-        found = under(name)
+        found = packs_under(name)
         for library in libraries:
             if pack := KERNEL_PACK.fullmatch(library.path):
-                found.append(whole(pack["stem"]))
+                found.append(merged_pack(pack["stem"]))
             elif library.split:
                 # A framework without its packs is known to fail at the first kernel launch.
                 alone = Library(path=library.path) if name in packages.FRAMEWORKS else library
-                found += under(library.path.partition("/")[0]) or [alone]
+                found += packs_under(library.path.partition("/")[0]) or [alone]
             else:
                 found.append(library)
         joined[name] = list(dict.fromkeys(found))

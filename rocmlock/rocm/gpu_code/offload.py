@@ -21,7 +21,7 @@ from elftools.elf.elffile import ELFFile
 
 from rocmlock import limits
 
-_PACKS = ".rocm_kpack_ref"
+_KERNEL_PACK_SECTION = ".rocm_kpack_ref"
 _PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
 _CCOB_HEADERS = {2: struct.Struct("<II8x"), 3: struct.Struct("<QQ8x")}
 _ZLIB, _ZSTD = 0, 1
@@ -31,7 +31,7 @@ _LONGEST_TABLE = 32 + _MOST_ENTRIES * (24 + _LONGEST_ID)
 
 
 class Unreadable(Exception):
-    pass
+    """The library is damaged, or holds its GPU code in an unknown format."""
 
 
 class Split(Exception):
@@ -43,7 +43,10 @@ class _Stream(Protocol):
 
 
 def library_archs(file: IO[bytes]) -> set[str] | None:
-    """None for a library that has no GPU code."""
+    """Return the archs that an ELF library has code for, or None if it has no GPU code.
+
+    Raises Split if the code is in kernel packs, and Unreadable if it cannot be parsed.
+    """
     try:
         position, end = _fatbin_span(file)
         archs: set[str] = set()
@@ -60,22 +63,31 @@ def library_archs(file: IO[bytes]) -> set[str] | None:
 
 
 def _fatbin_span(file: IO[bytes]) -> tuple[int, int]:
+    """Return the start and end offsets of `.hip_fatbin`, or (0, 0) if there is none."""
     try:
         elf = ELFFile(file)
-        section, has_packs = elf.get_section_by_name(".hip_fatbin"), elf.has_section(_PACKS)
+        section, has_packs = (
+            elf.get_section_by_name(".hip_fatbin"),
+            elf.has_section(_KERNEL_PACK_SECTION),
+        )
     except Exception as failure:  # on damaged headers, pyelftools fails in many ways
         raise Unreadable(f"its ELF headers are damaged: {failure}") from None
     if has_packs or (section and section["sh_type"] == "SHT_NOBITS"):
         raise Split
-    if section and section["sh_offset"] + section["sh_size"] > file.seek(0, io.SEEK_END):
+    if not section:
+        return 0, 0
+    start = section["sh_offset"]
+    end = start + section["sh_size"]
+    if end > file.seek(0, io.SEEK_END):
         raise Unreadable("the GPU code is cut short")
-    return (section["sh_offset"], section["sh_offset"] + section["sh_size"]) if section else (0, 0)
+    return start, end
 
 
 def _skip_padding(file: IO[bytes], position: int, end: int) -> int:
+    """Return the offset of the next byte that is not zero, or `end`."""
     while position < end:
         file.seek(position)
-        block = _exactly(file, min(4096, end - position))
+        block = _read_exactly(file, min(4096, end - position))
         rest = block.lstrip(b"\0")
         position += len(block) - len(rest)
         if rest:
@@ -84,15 +96,15 @@ def _skip_padding(file: IO[bytes], position: int, end: int) -> int:
 
 
 def _read_bundle(file: IO[bytes]) -> tuple[set[str], int]:
-    """The archs of the bundle that starts here, and its size in the file."""
-    magic, version, method = struct.unpack("<4sHH", _exactly(file, 8))
+    """Return the archs of the bundle at the file's position, and its size in the file."""
+    magic, version, method = struct.unpack("<4sHH", _read_exactly(file, 8))
     if magic != b"CCOB":
         file.seek(-8, io.SEEK_CUR)
         return _read_table(file)
     if version not in _CCOB_HEADERS or method not in (_ZLIB, _ZSTD):
         raise Unreadable(f"a bundle is compressed in an unknown way (v{version}, method {method})")
     header = _CCOB_HEADERS[version]
-    total, raw_size = header.unpack(_exactly(file, header.size))
+    total, raw_size = header.unpack(_read_exactly(file, header.size))
     limits.GPU_BUNDLE.check(raw_size, "a GPU bundle")
     if total <= 8 + header.size:
         raise Unreadable("a compressed bundle is empty")
@@ -104,15 +116,16 @@ def _read_bundle(file: IO[bytes]) -> tuple[set[str], int]:
 
 
 def _read_table(stream: _Stream) -> tuple[set[str], int]:
-    magic, count = struct.unpack("<24sQ", _exactly(stream, 32))
+    """Parse a plain bundle's table of entries, and return its archs and the bundle's size."""
+    magic, count = struct.unpack("<24sQ", _read_exactly(stream, 32))
     if magic != _PLAIN or count > _MOST_ENTRIES:
         raise Unreadable(".hip_fatbin holds something other than an offload bundle")
     archs, table_end, code_end = set(), 32, 0
     for _ in range(count):
-        offset, size, id_length = struct.unpack("<QQQ", _exactly(stream, 24))
+        offset, size, id_length = struct.unpack("<QQQ", _read_exactly(stream, 24))
         if id_length > _LONGEST_ID:
             raise Unreadable("a bundle entry has an impossible id")
-        target = re.match(rb"hip.*?-(gfx[0-9a-z-]+)", _exactly(stream, id_length))
+        target = re.match(rb"hip.*?-(gfx[0-9a-z-]+)", _read_exactly(stream, id_length))
         if target and size:
             archs.add(target[1].decode())
         table_end += 24 + id_length
@@ -120,7 +133,7 @@ def _read_table(stream: _Stream) -> tuple[set[str], int]:
     return archs, max(table_end, code_end)
 
 
-def _exactly(stream: _Stream, size: int) -> bytes:
+def _read_exactly(stream: _Stream, size: int) -> bytes:
     data = stream.read(size)
     if len(data) != size:
         raise Unreadable("the GPU code is cut short")

@@ -1,4 +1,4 @@
-"""Finding the GPU code in a wheel, in flat memory."""
+"""Finding the GPU code in a wheel, in constant memory."""
 
 import re
 import shutil
@@ -17,7 +17,10 @@ _SHARED_OBJECT = re.compile(r".+\.so(\.\d+)*")
 
 
 def scan(wheel: zipfile.ZipFile, scratch: Path | None = None) -> list[Library]:
-    """Libraries are unpacked one at a time into `scratch`, since ELF needs random access."""
+    """Return the wheel's libraries and kernel packs that hold GPU code, with their archs.
+
+    Libraries are unpacked one at a time into `scratch`, because ELF needs random access.
+    """
     # A fat torch bundles gigabytes of ROCm, whose archs say nothing about torch's own kernels.
     is_torch = _TORCH_LIBRARY in wheel.NameToInfo
     libraries = []
@@ -25,14 +28,17 @@ def scan(wheel: zipfile.ZipFile, scratch: Path | None = None) -> list[Library]:
         path = member.filename
         if pack := KERNEL_PACK.fullmatch(path):
             libraries.append(Library(path=path, archs=(pack["arch"],) if member.file_size else ()))
-        elif path == _TORCH_LIBRARY if is_torch else _SHARED_OBJECT.fullmatch(path):
-            libraries += filter(None, [_read_library(wheel, member, scratch)])
+            continue
+        is_relevant = path == _TORCH_LIBRARY if is_torch else _SHARED_OBJECT.fullmatch(path)
+        if is_relevant and (library := _read_library(wheel, member, scratch)):
+            libraries.append(library)
     return libraries
 
 
 def _read_library(
     wheel: zipfile.ZipFile, member: zipfile.ZipInfo, scratch: Path | None
 ) -> Library | None:
+    """Unpack one member and read its archs. Return None if it has no GPU code."""
     from rocmlock.rocm.gpu_code import offload
 
     path = member.filename
