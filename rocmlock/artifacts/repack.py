@@ -50,7 +50,7 @@ def repack(path: Path, edit_metadata: Callable[[str], str]) -> None:
         members = [member for member in wheel.filelist if not member.is_dir()]
         files = {member.filename: wheel.read(member) for member in members}
     for name in files:
-        if name.count("/") == 1 and name.endswith(".dist-dist_info/METADATA"):
+        if name.count("/") == 1 and name.endswith(".dist-info/METADATA"):
             files[name] = edit_metadata(files[name].decode()).encode()
     executable = {m.filename for m in members if (m.external_attr >> 16) & stat.S_IXUSR}
     write_wheel(path, files, executable)
