@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test lint benchmark
+.PHONY: example test lint benchmark real-projects
 
 example: .venv/installed
 	$(BIN)/rocmlock lock
@@ -22,6 +22,9 @@ lint: .venv/installed
 benchmark: .venv/installed
 	tests/install-tools
 	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+real-projects: .venv/installed
+	$(BIN)/python -m tests.real_projects $(or $(LISTS),$(error set LISTS to a folder of lists)) $(ARGS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import json
 import os
 import shutil
 import tempfile
@@ -16,11 +17,16 @@ from rocmlock.progress import Reporter
 TEMPORARY = ".tmp-"
 
 
-def read_text(path: Path, error: type[Error] = UsageError) -> str:
-    """A file that a person edits, without its BOM and with plain newlines."""
+def read_text(path: Path, error: type[Error] = UsageError, *, any_unicode: bool = False) -> str:
+    """Read a file that a person edits, without its BOM and with plain newlines.
+
+    It must be UTF-8. With `any_unicode`, the UTF-16 that PowerShell writes will do too.
+    """
     try:
         limits.TEXT_FILE.check(path.stat().st_size, str(path), error)
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_text(
+            json.detect_encoding(path.read_bytes()) if any_unicode else "utf-8-sig"
+        )
     except UnicodeDecodeError as failure:
         line = failure.object.count(b"\n", 0, failure.start) + 1
         raise error(f"{path} is not UTF-8 text (line {line})", hint="save it as UTF-8") from None
@@ -43,13 +49,13 @@ def flush(path: Path) -> None:
 
 
 def draft_of(path: Path) -> AbstractContextManager[Path]:
-    """A draft that can be renamed to `path`."""
+    """Yield an unused name that can be renamed to `path`."""
     return draft_in(path.parent)
 
 
 @contextmanager
 def draft_in(folder: Path) -> Iterator[Path]:
-    """An unused name in `folder`. Whatever still has that name afterwards is removed."""
+    """Yield an unused name in `folder`. Whatever still has that name afterwards is removed."""
     folder.mkdir(parents=True, exist_ok=True)
     draft = folder / (TEMPORARY + os.urandom(8).hex())
     try:
@@ -62,6 +68,7 @@ def draft_in(folder: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:
+    """Replace a file in one step, keeping its mode. `durable` also flushes it to disk."""
     path = path.resolve()
     with draft_of(path) as draft:
         draft.write_bytes(data)
@@ -81,7 +88,7 @@ def link_or_copy(source: Path, destination: Path) -> None:
 
 @contextmanager
 def exclusive(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Keep other processes and threads out. The kernel lets go when the holder dies."""
+    """Hold a file lock against other processes and threads. It ends if the holder dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
@@ -103,5 +110,5 @@ def taking_turns(path: Path, reporter: Reporter) -> AbstractContextManager[None]
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """Yield a temporary folder, and remove it afterwards."""
-    with tempfile.TemporaryDirectory(prefix="rocmlock-") as folder:
+    with tempfile.TemporaryDirectory(prefix="rocmlock-", ignore_cleanup_errors=True) as folder:
         yield Path(folder)

@@ -21,6 +21,17 @@ class UsageError(Error):
     exit_code = 2
 
 
+class Blocker(Error):
+    """Something that stops a lock. If `package` is set, the rest may be lockable without it."""
+
+    package: str | None = None
+
+    def of(self, package: str | None) -> "Blocker":
+        """Name the package at fault, and return this error."""
+        self.package = package
+        return self
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return a hint that names the choice nearest to a mistyped word, or else all of them."""
     import difflib

@@ -14,6 +14,9 @@ class Reporter(Protocol):
 
     def warn(self, text: str) -> None: ...
 
+    def working(self, text: str) -> None:
+        """Note the current step of long work. It is shown only now and then."""
+
     def transfer(self, verb: str, name: str, size: int | None) -> AbstractContextManager[Advance]:
         """Track one file. The callback takes a count of bytes, negative after a restart."""
         ...

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -14,6 +13,8 @@ def gather(work: Callable[[Item], Value], items: Iterable[Item], workers: int = 
 
     The first failure is raised at once, without waiting for the work that is still running.
     """
+    from concurrent.futures import ThreadPoolExecutor, as_completed  # slow, and often not needed
+
     pool = ThreadPoolExecutor(workers)
     try:
         futures = [pool.submit(work, item) for item in items]
@@ -28,24 +29,22 @@ class Once(Generic[Value]):
     """Computes each key's value, or failure, one time however many threads ask for it."""
 
     def __init__(self) -> None:
-        self._futures: dict[Hashable, Future[Value]] = {}
-        self._lock = threading.Lock()
+        self._outcomes: dict[Hashable, tuple[Value] | BaseException] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
 
     def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """Return the key's value, computing it or waiting for the thread that already does."""
-        with self._lock:
-            first = key not in self._futures
-            if first:
-                self._futures[key] = Future()
-            future = self._futures[key]
-        if first:
-            try:
-                future.set_result(compute())
-            except BaseException as failure:
-                future.set_exception(failure)
-        return future.result()
+        with self._locks.setdefault(key, threading.Lock()):
+            if (outcome := self._outcomes.get(key)) is None:
+                try:
+                    outcome = (compute(),)
+                except BaseException as failure:
+                    outcome = failure
+                self._outcomes[key] = outcome
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome[0]
 
     def forget(self, key: Hashable) -> None:
         """Drop the key's value or failure, so that the next `get` computes it again."""
-        with self._lock:
-            self._futures.pop(key, None)
+        self._outcomes.pop(key, None)

@@ -23,3 +23,10 @@ def local_path(url: str) -> Path | None:
 def last_part(url: str) -> str:
     """Return the last segment of the address's path, unquoted."""
     return unquote(urlsplit(url).path.rpartition("/")[2])
+
+
+def public_repository(address: str) -> str:
+    """Return a git address without its login, and a local one without its absolute path."""
+    if address.startswith(("/", "file:")):
+        return f"local:{last_part(address.rstrip('/'))}"
+    return public(address) if is_web(address) else address

@@ -105,13 +105,16 @@ def test_its_mirror_is_sound_and_keeps_the_locks_id(inherit, written):
     with first_release.used_by(user):
         [before] = user.json("mirror", "list")["locks"]
     assert user.json("mirror", "verify", "--offline")["faults"] == []
-    shutil.rmtree(user.root / "locks")
-    assert "building" not in user("lock", "--offline").stderr
+    assert "building" not in user("lock", "--offline", "--upgrade").stderr
     assert user.lock_bytes() == written.lock_bytes()
     [after] = user.json("mirror", "list")["locks"]
     assert after["pinned"] and after["note"] == "released"
     for key in ("id", "target", "night", "projects", "size"):
         assert after[key] == before[key]
+
+    shutil.rmtree(user.root / "locks")
+    assert "building" not in user("lock", "--offline").stderr
+    assert user.packages() == written.packages()
 
 
 def test_its_bundle_imports(inherit, written):
@@ -129,11 +132,11 @@ def test_its_bundle_imports(inherit, written):
 def test_what_it_compiled_is_not_compiled_again(user, repository):
     with first_release.used_by(hip_extension.configure(user, repository)):
         assert "compiling" in user("lock", "--build").stderr
-    before = user.lock_bytes()
+    before = user.packages()
     user("lock", "--check")
     shutil.rmtree(user.root / "locks")
     assert "compiling" not in user("lock").stderr
-    assert user.lock_bytes() == before
+    assert user.packages() == before
 
 
 @pytest.mark.parametrize("name", DOCKERFILES)

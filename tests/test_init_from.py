@@ -198,14 +198,14 @@ RUN git clone https://example.invalid/pytorch/pytorch.git && cd pytorch && pytho
 RUN pip install -e . a b==$(touch ran) c==$MYSTERY git+https://example.invalid/d.git
 """
     settings, said = adopt(user, text)
-    assert (settings["requirements"], settings["provided"]) == (["a"], ["torch", "torchvision"])
+    assert settings["requirements"] == ["a", "git+https://example.invalid/d.git"]
+    assert settings["provided"] == ["torch", "torchvision"]
     for part in (
         "torch comes from the base image (Dockerfile, line 1)",
         "line 2: torch is built from source",
         "line 3: installs the project itself",
         "line 3: b==$(touch ran) depends on something that cannot be known",
         "line 3: c==$MYSTERY depends on",
-        "line 3: d comes from git",
     ):
         assert part in said
     assert not (user.root / "ran").exists()

@@ -245,14 +245,9 @@ def test_a_rocm_version_without_an_index(user, nightly, upstream):
     assert "has an index: 6.2, 6.2.4, 10.0" in user.settings(rocm="6.5").fails("lock")
 
 
-def test_a_git_requirement_shows_its_build_entry(user, snapshot):
-    user.settings(["flash-attn @ git+https://example.invalid/ROCm/flash-attention.git@6387433"])
-    snapshot("error-git", user.fails("lock", status=2))
-
-
 def test_a_dependencys_own_address_is_not_followed(user, upstream):
     upstream.pypi.add(wheel("a", "1", ["b @ git+https://example.invalid/b@v1"]))
-    assert 'rev = "v1"' in user.settings(["a"]).fails("lock")
+    assert "add `b @ git+https://example.invalid/b@v1` to" in user.settings(["a"]).fails("lock")
 
 
 def test_constraints_overrides_and_sources(user, nightly, upstream):
@@ -388,8 +383,8 @@ def test_pips_own_configuration_names_the_general_index(user, upstream):
         (lambda text: "<<<<<<< HEAD\n" + text, "merge conflict markers (line 1)"),
         (lambda text: text[: len(text) // 2], "pylock.toml is "),
         (
-            lambda text: text.replace("format = 1", "format = 2"),
-            "lock format 2; this rocmlock reads 1",
+            lambda text: text.replace("format = 2", "format = 3"),
+            "lock format 3; this rocmlock reads up to 2",
         ),
         (lambda text: text.replace('name = "numpy-', 'name = "../numpy-'), "filename"),
         (lambda text: text.replace('"2.1.3"', '"2.1.3\\n--index-url x"'), "version"),

@@ -12,7 +12,6 @@ from tests.support.memory import MemoryProvider
 
 FOLDER = os.environ.get("ROCMLOCK_TESTS_PACKSE")
 PATHS = sorted(Path(FOLDER).glob("*/*.toml")) if FOLDER else []
-SDIST = "a lock holds wheels only; an sdist needs a [[build]] entry"
 PEP_440 = "PEP 440 admits a pre-release when nothing else satisfies; uv wants an opt-in"
 DIFFERENCES = {
     "package-only-prereleases-in-range": PEP_440,
@@ -20,12 +19,6 @@ DIFFERENCES = {
     "transitive-prerelease-and-stable-dependency": PEP_440,
     "transitive-prerelease-and-stable-dependency-many-versions": PEP_440,
     "transitive-prerelease-and-stable-dependency-many-versions-holes": PEP_440,
-    "incompatible-python-compatible-override-available-no-wheels": SDIST,
-    "incompatible-python-compatible-override-no-compatible-wheels": SDIST,
-    "incompatible-python-compatible-override-other-wheel": SDIST,
-    "incompatible-python-compatible-override-unavailable-no-wheels": SDIST,
-    "no-wheels": SDIST,
-    "no-wheels-with-matching-platform": SDIST,
     "only-wheels-no-binary": "there is no switch that refuses wheels",
     "python-less-than-current": "uv ignores an upper bound on Python; pip, in the image, does not",
 }
@@ -75,10 +68,11 @@ def test_scenario(path):
         "python", "3.12"
     )
     expected = scenario["expected"]
+    no_build = bool(scenario.get("resolver_options", {}).get("no_build"))
     if expected["satisfiable"]:
-        pins = provider.solve(scenario["root"]["requires"], python)
+        pins = provider.solve(scenario["root"]["requires"], python, no_build=no_build)
         assert pins == expected.get("packages", pins) and pins
     else:
         with pytest.raises(Unsatisfiable) as raised:
-            provider.solve(scenario["root"]["requires"], python)
+            provider.solve(scenario["root"]["requires"], python, no_build=no_build)
         assert len(raised.value.facts) <= 10 and raised.value.hint

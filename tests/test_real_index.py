@@ -8,7 +8,6 @@ import sys
 
 import pytest
 
-from rocmlock.index.pip_config import pip_index_url
 from tests.support import tools
 from tests.support.builds import slim
 
@@ -24,14 +23,11 @@ APPLICATION = [
     "jsonschema",
     "pytest",
 ]
-CERTIFICATES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "HTTPS_PROXY", "NO_PROXY")
 
 
 @pytest.fixture(scope="module")
 def real():
-    url = pip_index_url(os.environ)
-    passed_on = {name: os.environ[name] for name in CERTIFICATES if name in os.environ}
-    return passed_on | {"TEST_MAY_REACH_PYPI": "1", "PIP_INDEX_URL": url, "UV_DEFAULT_INDEX": url}
+    return tools.real_index()
 
 
 def test_pins_equal_uvs_for_a_foreign_python_and_hashin_agrees(user, real):

@@ -34,18 +34,16 @@ def test_build_tools_move_only_on_upgrade(user, upstream):
         assert [tool["version"] for tool in user.facts("rocm")["build"]["tools"]] == [version]
 
 
-def test_an_sdist_needs_a_build_entry(user, upstream):
+def test_under_no_build_an_sdist_needs_an_entry(user, upstream):
     upstream.pypi.add(builds.backend(), builds.pure_sdist("legacy", "1.0", ["numpy"]))
     builds.ordinary(upstream.pypi)
-    assert '[[tool.rocmlock.build]]\n  name = "legacy"' in user.settings(["legacy"]).fails("lock")
-    assert user.settings(["legacy"], build=[{"name": "legacy"}]).lock() == {
-        "legacy": "1.0",
-        "numpy": "2.1.3",
-    }
+    assert '[[build]]\n  name = "legacy"' in user.settings(["legacy"], no_build=True).fails("lock")
+    user.settings(["legacy"], no_build=True, build=[{"name": "legacy"}])
+    assert user.lock() == {"legacy": "1.0", "numpy": "2.1.3"}
     assert user.python("import legacy; print(legacy.BUILT)") == "True"
 
 
-def test_an_old_wheel_is_not_taken_in_silence(user, upstream):
+def test_under_no_build_an_old_wheel_is_not_taken_in_silence(user, upstream):
     upstream.pypi.add(
         *(sdist(name, "2", {}) for name in ("ancient", "lapsed", "grammar")),
         wheel("ancient", "0.3.dev8"),
@@ -55,8 +53,10 @@ def test_an_old_wheel_is_not_taken_in_silence(user, upstream):
         wheel("modern", "1"),
         wheel("modern", "2", tag=tag(platform="manylinux_2_35_x86_64")),
     )
-    assert "ancient 2 has no wheel, only an sdist" in user.settings(["ancient"]).fails("lock")
-    stderr = user.settings(["lapsed", "config", "modern"])("lock").stderr
+    assert "ancient 2 has no wheel, only an sdist" in user.settings(
+        ["ancient"], no_build=True
+    ).fails("lock")
+    stderr = user.settings(["lapsed", "config", "modern"], no_build=True)("lock").stderr
     assert "took lapsed 1, since 2 has no wheel, only an sdist" in stderr
     assert "took config 1, since config 2 requires grammar" in stderr
     assert "took modern 1, since 2 has no wheel for this Python and platform" in stderr

@@ -21,7 +21,7 @@ def load(tmp_path):
             "".join(f"{key} = {value}\n" for key, value in (CLEAN | keys).items() if value) + more
         )
         (tmp_path / "rocmlock.toml").write_bytes(save(text))
-        return Project.of(find_settings(tmp_path))
+        return Project.of(find_settings(tmp_path), {})
 
     return load
 
@@ -105,7 +105,7 @@ def test_several_archs(load, text):
             "is not a",
             "correct the name",
         ),
-        ({"requirements": '["./src"]'}, "not a wheel", "[[build]]"),
+        ({"requirements": '["./src"]'}, "there is no folder src", "paths start"),
         ({"sources": '{ torch = "pypi" }'}, "CUDA build", "URL"),
         ({"provided": '["torch>=2"]'}, "names and exact pins", "freeze"),
         ({"exclude": '["torch"]'}, "required and excluded", "drop"),
@@ -156,7 +156,7 @@ def test_requirements_files_and_the_projects_own_dependencies(load, tmp_path):
     )
     project = load(requirements='["-r r/a.txt"]')
     [(_, lock)] = asked(project)
-    assert (lock.requirements, lock.constraints) == (("a>=1", "c", "d"), ("b<2",))
+    assert (lock.requirements, lock.constraints) == (("a>=1", "c", "d", "my-app[dev]"), ("b<2",))
     assert project.notices == (
         "r/a.txt, line 1: --index-url has no effect; the settings choose the indexes",
     )

@@ -1,54 +1,81 @@
 """Downloading or building every file of a resolution."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from rocmlock import disk
 from rocmlock.artifacts.alias import write_alias
-from rocmlock.artifacts.builder import WheelBuilder
+from rocmlock.artifacts.builder import Build, WheelBuilder
+from rocmlock.artifacts.direct import Direct
 from rocmlock.artifacts.provider import IndexProvider
 from rocmlock.artifacts.store import ArtifactStore
+from rocmlock.errors import Blocker
 from rocmlock.index.candidate import Candidate
 from rocmlock.lockfile.compose import MirroredWheel
 from rocmlock.lockfile.lock import BuildInputs
 from rocmlock.mirror.records import Record
 from rocmlock.project.target import Target
+from rocmlock.resolver.blockers import combined
 from rocmlock.resolver.resolve import Resolution
 from rocmlock.rocm.policy import Alias
 from rocmlock.threads import gather
+from rocmlock.wheel.artifact import Artifact
 
 
 class MetadataChanged(Exception):
-    """A wheel's real metadata differs from what the resolver used. The provider now has it."""
+    """These files' real metadata differs from what the resolver used. The provider now has it."""
+
+    def __init__(self, files: list[Candidate]) -> None:
+        self.files = files
+
+
+@dataclass
+class Acquired:
+    """The mirrored wheels of a resolution, and the build tools of its folders, by package."""
+
+    wheels: dict[str, MirroredWheel] = field(default_factory=dict)
+    folder_tools: dict[str, tuple[Artifact, ...]] = field(default_factory=dict)
+
+    @property
+    def files(self) -> dict[str, Artifact]:
+        return {name: wheel.file for name, wheel in self.wheels.items()}
 
 
 def acquire_wheels(
-    resolution: Resolution, store: ArtifactStore, builder: WheelBuilder, provider: IndexProvider
-) -> dict[str, MirroredWheel]:
+    resolution: Resolution,
+    direct: Mapping[str, Direct],
+    builder: WheelBuilder,
+    provider: IndexProvider,
+) -> Acquired:
     """Put a wheel for every chosen file into the mirror. Raises MetadataChanged."""
-    target = builder.target
+    acquired = Acquired()
+    folders = [f for f in resolution.files if f.name in direct and direct[f.name].folder]
     downloads = [file for file in resolution.files if file.is_wheel]
-    sources = [file for file in resolution.files if not file.is_wheel]
-    wheels: dict[str, MirroredWheel] = {}
+    sources = [file for file in resolution.files if not file.is_wheel and file not in folders]
+    late = [source for source in sources if builder.needs_the_lock(source.name)]
 
-    def build_each(candidates: Iterable[Candidate]) -> None:
-        for source in candidates:
-            against = {name: wheel.file for name, wheel in wheels.items()}
-            wheels[source.name] = _mirrored(*builder.build(source, against))
-            if provider.correct(source, wheels[source.name].metadata):
-                raise MetadataChanged
+    def take(wheels: Mapping[Candidate, MirroredWheel]) -> None:
+        acquired.wheels |= {file.name: wheel for file, wheel in wheels.items()}
+        if changed := [f for f, wheel in wheels.items() if provider.correct(f, wheel.metadata)]:
+            raise MetadataChanged(changed)
 
-    # `rocm` is tiny, and its metadata decides which gigabytes of SDK are needed.
-    build_each(source for source in sources if source.name not in target.builds)
+    # Small sources come first: one may fail, or change which gigabytes are needed, as `rocm` does.
+    take(_build_all([source for source in sources if source not in late], direct, builder))
 
-    records = dict(zip(downloads, gather(store.acquire, downloads), strict=True))
-    corrected = [file for file in downloads if provider.correct(file, records[file].metadata)]
-    if corrected:
-        raise MetadataChanged
-    wheels |= {file.name: _mirrored(record) for file, record in records.items()}
+    records = gather(builder.store.acquire, downloads)
+    take({file: _mirrored(record) for file, record in zip(downloads, records, strict=True)})
 
-    # [[build]] entries come last, because they may compile against the downloads.
-    build_each(_in_build_order(target, [s for s in sources if s.name in target.builds]))
-    return wheels
+    # The rest may compile against the downloads, and against each other.
+    for source in _in_build_order(builder.target, late):
+        take({source: _mirrored(*builder.build(source, acquired.files))})
+    for candidate in folders:
+        folder, facts = direct[candidate.name].folder, direct[candidate.name].facts
+        assert folder is not None
+        facts = facts or folder.inspect(acquired.files)
+        acquired.folder_tools[candidate.name] = facts.tools
+        if provider.tell(candidate, facts.metadata):
+            raise MetadataChanged([candidate])
+    return acquired
 
 
 def acquire_alias(alias: Alias, store: ArtifactStore) -> MirroredWheel:
@@ -56,6 +83,23 @@ def acquire_alias(alias: Alias, store: ArtifactStore) -> MirroredWheel:
     with disk.scratch_folder() as scratch:
         record = store.add_built(write_alias(alias, scratch), alias.name)
     return _mirrored(record, alias_of=alias.real)
+
+
+def _build_all(
+    sources: list[Candidate], direct: Mapping[str, Direct], builder: WheelBuilder
+) -> dict[Candidate, MirroredWheel]:
+    """Build sources side by side, and raise one error for all that fail."""
+
+    def attempt(source: Candidate) -> Build | Blocker:
+        try:
+            return (source.name in direct and direct[source.name].build) or builder.build(source)
+        except Blocker as blocker:
+            return blocker
+
+    outcomes = dict(zip(sources, gather(attempt, sources), strict=True))
+    if blockers := [outcome for outcome in outcomes.values() if isinstance(outcome, Blocker)]:
+        raise combined(blockers)
+    return {file: _mirrored(*build) for file, build in outcomes.items() if isinstance(build, Build)}
 
 
 def _in_build_order(target: Target, sources: list[Candidate]) -> list[Candidate]:

@@ -1,86 +1,227 @@
-"""Running one build whose inputs are fixed."""
+"""Running source code on this machine: checkouts, build environments and backends."""
 
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-from rocmlock import disk
-from rocmlock.artifacts import checkout, frontend, repack
+from packaging.version import Version
+
+from rocmlock import disk, urls
+from rocmlock.artifacts import host, repack
+from rocmlock.artifacts.checkout import Checkout, check_out
+from rocmlock.artifacts.frontend import Backend
 from rocmlock.environment.installer import Installer
-from rocmlock.errors import Error
+from rocmlock.errors import Blocker
+from rocmlock.index.candidate import Candidate
+from rocmlock.index.source import Source
 from rocmlock.lockfile.lock import BuildInputs
 from rocmlock.progress import Reporter
-from rocmlock.project.target import BuildEntry, Target
+from rocmlock.project.pyproject import PyProject
+from rocmlock.project.target import Target
 from rocmlock.rocm import packages, selector
+from rocmlock.threads import Once
 from rocmlock.wheel.archive import unpack_source
 from rocmlock.wheel.artifact import Artifact
 
+#: All that a source without a [[build]] entry sees of the environment.
+_ALLOWED_VARIABLES = (
+    "PATH",
+    "CC",
+    "CXX",
+    "CFLAGS",
+    "CXXFLAGS",
+    "CPPFLAGS",
+    "LDFLAGS",
+    "LD_LIBRARY_PATH",
+)
+_LEAST_PARALLEL_BUILDS = 4
+
+LocalCopy = Callable[[Artifact], Path]
+#: Given the requirements that a backend adds, returns the complete set of tools.
+MoreTools = Callable[[Sequence[str]], Sequence[Artifact]]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A backend that is ready to run, and all the tools in its environment."""
+
+    backend: Backend
+    tools: tuple[Artifact, ...]
+
 
 class BuildRunner:
-    """Checks out and builds sources on this machine. `root` is the project's folder."""
+    """Checks out and builds sources. `root` is the project's folder."""
 
     def __init__(
-        self, root: Path, environ: Mapping[str, str], reporter: Reporter, *, offline: bool
+        self,
+        root: Path,
+        scratch: Path,
+        environ: Mapping[str, str],
+        reporter: Reporter,
+        *,
+        offline: bool,
     ) -> None:
-        self._root, self._environ, self._reporter = root, environ, reporter
-        self._offline = offline
+        self._root, self._scratch, self._environ = root, scratch, environ
+        self._reporter, self._offline = reporter, offline
         self._installer = Installer(environ, reporter)
+        self._checkouts: Once[Checkout] = Once()
+        self._pythons: Once[str | None] = Once()
+        self._slots = threading.Semaphore(max(os.cpu_count() or 1, _LEAST_PARALLEL_BUILDS))
+        self._running: set[subprocess.Popen[str]] = set()
 
-    def archive_git(self, entry: BuildEntry, rev: str, scratch: Path) -> Path:
-        """Check out a revision of an entry's repository, and return it as a source archive."""
-        repository = entry.git or ""
-        if self._offline and not (self._root / repository).exists():
-            cause = f"the source of {entry.name} is not in the mirror, and --offline is set"
-            raise Error(cause, hint="lock once without --offline")
-        self._reporter.say(f"checking out {entry.name} at {rev}")
-        return checkout.archive_revision(
-            repository, rev, entry.name, self._root, scratch, self._environ
-        )
+    def close(self) -> None:
+        """End the builds that were started ahead of need."""
+        for process in list(self._running):
+            process.kill()
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        """Yield an empty folder for one build, and remove it afterwards."""
+        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+
+    def checkout(self, source: Source, rev: str) -> Checkout:
+        """Return a checkout of a repository, which the caller must not change."""
+        repository = source.url or ""
+        if self._offline and not (
+            urls.local_path(repository) or (self._root / repository).exists()
+        ):
+            cause = f"{source.label} is not in the mirror, and --offline is set"
+            raise Blocker(cause, hint="lock once without --offline")
+
+        def clone() -> Checkout:
+            self._reporter.say(f"checking out {source.label}")
+            tree = Path(tempfile.mkdtemp(dir=self._scratch), "tree")
+            checkout = check_out(repository, rev, self._root, tree, self._environ)
+            if checkout.commit != rev:
+                self._checkouts.get((repository, checkout.commit), lambda: checkout)
+            return checkout
+
+        return self._checkouts.get((repository, rev), clone)
+
+    def unpack(
+        self, inputs: BuildInputs, git: Source | None, local_copy: LocalCopy, folder: Path
+    ) -> Path:
+        """Return a source tree in `folder`: a fresh checkout if `git` is given, else the archive.
+
+        A checkout has the history from which setuptools-scm takes the version and the file list.
+        """
+        if git and inputs.commit:
+            tree = self.checkout(git, inputs.commit).tree
+            return shutil.copytree(tree, folder / "source", symlinks=True)
+        return unpack_source(local_copy(inputs.source), inputs.source.filename, folder / "source")
 
     def build(
         self,
         target: Target,
         inputs: BuildInputs,
-        local_copy: Callable[[Artifact], Path],
-        scratch: Path,
-    ) -> Path:
-        """Build a source with exactly its locked tools, and return the wheel in `scratch`."""
-        source = inputs.source
-        entry = target.builds.get(source.name)
-        self._reporter.say(f"building {source.name} from {source.filename}")
-        tree = unpack_source(local_copy(source), source.filename, scratch / "source")
-        venv, tools = scratch / "venv", scratch / "tools"
-        self._create_environment(target, inputs, venv)
-        tools.mkdir()
-        for tool in inputs.tools:
-            disk.link_or_copy(local_copy(tool), tools / tool.filename)
-        if inputs.tools:
-            self._installer.install(venv, tools, inputs.tools)
-        log = self._reporter.say if entry and entry.is_native else lambda _: None
-        wheel = frontend.build_wheel(source.name, tree, venv, self._environ, inputs.env, log)
+        tree: Path,
+        local_copy: LocalCopy,
+        folder: Path,
+        more_tools: MoreTools | None = None,
+    ) -> tuple[Path, tuple[Artifact, ...]]:
+        """Build a source tree, and return the wheel in `folder` and all the tools that it took."""
+        name = inputs.source.name
+        self._reporter.say(f"building {name} from {inputs.origin or inputs.source.filename}")
+        prepared = self.prepare(
+            target, name, tree, inputs.tools, local_copy, folder, more_tools, env=inputs.env
+        )
+        with self._slots:
+            wheel = prepared.backend.build_wheel()
         if wheel.name.endswith("-any.whl"):
-            archs = inputs.archs if source.name == packages.SDK_SELECTOR else ()
+            archs = inputs.archs if name == packages.SDK_SELECTOR else ()
             repack.repack(wheel, lambda metadata: selector.narrow(metadata, archs))
-        return wheel
+        return wheel, prepared.tools
+
+    def prepare(
+        self,
+        target: Target,
+        name: str,
+        tree: Path,
+        tools: Sequence[Artifact],
+        local_copy: LocalCopy,
+        folder: Path,
+        more_tools: MoreTools | None,
+        *,
+        env: Mapping[str, str] | None = None,
+        editable: bool = False,
+    ) -> Prepared:
+        """Create a build environment with these tools, and any that the backend asks for."""
+        project, entry = PyProject.read(tree, name), target.builds.get(name)
+        if not project.exists:
+            cause = f"the source of {name} has no pyproject.toml or setup.py"
+            raise Blocker(cause, hint="name the project's folder with #subdirectory=PATH")
+        environ = {**self._build_environ(folder, trusted=entry is not None), **(env or {})}
+        log = self._reporter.say if entry and entry.is_native else lambda _: None
+        backend = Backend(name, project, folder / "venv", environ, log, self._running)
+        with self._slots:
+            self._create_environment(target, name, tools, local_copy, folder)
+            added = backend.requirements(editable=editable)
+        if added and more_tools and set(complete := more_tools(added)) != set(tools):
+            tools = complete
+            with self._slots:
+                self._create_environment(target, name, tools, local_copy, folder)
+        return Prepared(backend, tuple(tools))
 
     def toolchain(self, inputs: BuildInputs) -> tuple[str | None, str | None]:
         """Return the compiler that a build is likely to have used, and this machine's glibc."""
-        return frontend.toolchain({**self._environ, **inputs.env})
+        return host.toolchain({**self._environ, **inputs.env})
 
-    def _create_environment(self, target: Target, inputs: BuildInputs, venv: Path) -> None:
-        installer, entry = self._installer, target.builds.get(inputs.source.name)
-        if not entry:
-            installer.create_venv(sys.executable, venv)
-        elif any(root.name in target.provided for root in entry.requires):
+    def _build_environ(self, folder: Path, *, trusted: bool) -> dict[str, str]:
+        if trusted:
+            ours = ("PIP_", "UV_", "PYTHON", "SOURCE_DATE_EPOCH")
+            return {
+                name: value for name, value in self._environ.items() if not name.startswith(ours)
+            }
+        (home := folder / "home").mkdir()
+        allowed = {
+            name: self._environ[name] for name in _ALLOWED_VARIABLES if name in self._environ
+        }
+        return {**allowed, "HOME": str(home), "TMPDIR": str(home), "LANG": "C.UTF-8", "TZ": "UTC"}
+
+    def _create_environment(
+        self,
+        target: Target,
+        name: str,
+        tools: Sequence[Artifact],
+        local_copy: LocalCopy,
+        folder: Path,
+    ) -> None:
+        venv, wheels, entry = folder / "venv", folder / "tools", target.builds.get(name)
+        for old in (venv, wheels):
+            shutil.rmtree(old, ignore_errors=True)
+        if entry and any(root.name in target.provided for root in entry.requires):
             self._create_environment_over_image(target, venv)
-        elif entry.is_native or not all(tool.is_pure for tool in inputs.tools):
-            installer.create_venv(installer.require_python(target.python_version), venv)
         else:
-            python = installer.find_python(target.python_version) or sys.executable
-            installer.create_venv(python, venv)
+            self._installer.create_venv(self._interpreter(target, name, tools), venv)
+        wheels.mkdir()
+        for tool in tools:
+            disk.link_or_copy(local_copy(tool), wheels / tool.filename)
+        if tools:
+            self._installer.install(venv, wheels, tools)
+
+    def _interpreter(self, target: Target, name: str, tools: Sequence[Artifact]) -> str:
+        """Return the target's Python or, if this machine lacks it and any will do, our own."""
+        entry, wanted = target.builds.get(name), target.python_version
+        if not entry and target.stack.is_always_built(name):
+            return sys.executable
+        if python := self._find_python(wanted):
+            return python
+        if (entry and entry.is_native) or not all(
+            runs_on_any_python(Candidate.locked(t)) for t in tools
+        ):
+            return self._installer.require_python(wanted)
+        return sys.executable
+
+    def _find_python(self, wanted: Version) -> str | None:
+        return self._pythons.get(wanted, lambda: self._installer.find_python(wanted))
 
     def _create_environment_over_image(self, target: Target, venv: Path) -> None:
         """Create an environment that also sees the packages of the `python3` on PATH."""
@@ -90,3 +231,11 @@ class BuildRunner:
         ask = [python, "-c", "import site; print(*site.getsitepackages(), sep='\\n')"]
         [site] = venv.glob("lib/python*/site-packages")
         (site / "provided.pth").write_bytes(subprocess.run(ask, capture_output=True).stdout)
+
+
+def runs_on_any_python(tool: Candidate) -> bool:
+    """Whether a build tool is free of any one Python's ABI. An sdist is taken to be."""
+    return not tool.is_wheel or any(
+        tag.abi == "abi3" or (tag.abi == "none" and tag.interpreter.startswith("py"))
+        for tag in tool.tags
+    )

@@ -1,65 +1,72 @@
 """Choosing the packages that a source is built with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from rocmlock.errors import Error
+from rocmlock.errors import Blocker
 from rocmlock.index.candidate import Candidate
-from rocmlock.mirror.records import Record
 from rocmlock.project.target import RootRequirement, Target
 from rocmlock.resolver.request import Request
 from rocmlock.wheel.artifact import Artifact
 
-# Any Python that runs rocmlock can run tools chosen for this one, so `rocm` has one key everywhere.
-_OLDEST_HOST_PYTHON = "3.11"
+#: Any Python that runs rocmlock can run tools that were chosen for this one.
+OLDEST_HOST_PYTHON = "3.11"
+
+
+def build_requirements(name: str, texts: Iterable[str]) -> list[RootRequirement]:
+    """Parse what a source or its backend asks to be built with."""
+    place = f"the build of {name}"
+    try:
+        return [RootRequirement(Requirement(text), place) for text in texts]
+    except InvalidRequirement as failure:
+        cause = f"{place} asks for {str(failure).splitlines()[0]}"
+        raise Blocker(cause, hint="correct its pyproject.toml") from None
 
 
 def tools_request(
-    target: Target, source: Record, pinned: Sequence[Artifact], locked: Mapping[str, Artifact]
+    target: Target,
+    python: str,
+    name: str,
+    requirements: Sequence[RootRequirement],
+    pinned: Sequence[Artifact],
+    locked: Mapping[str, Artifact],
 ) -> Request:
-    """Return the request that resolves a source's build environment.
+    """Return the request that resolves a source's build environment for one Python.
 
     `pinned` are the tools of its last build. They stay, so that the build key does. `locked` are
     the lock's own wheels so far. The build must see the same stack as they have, and the same
-    version of whatever its [[build]] entry `requires`.
+    version of whatever its [[build]] entry `requires`, where that fits.
     """
-    entry = target.builds.get(source.file.name)
-    environment = _build_environment(target, source)
-    shared = {name: Candidate.locked(file) for name, file in locked.items()} if entry else {}
-    named = {root.name for root in entry.requires} if entry else set()
-    held = {
-        name: candidate
-        for name, candidate in shared.items()
-        if name in named or environment.stack.includes(name, candidate.source)
-    }
+    entry = target.builds.get(name)
+    named = entry.requires if entry else ()
+    environment = replace(
+        target,
+        python=python,
+        groups=(),
+        constraints=(),
+        overrides=(),
+        builds={},
+        exclude=target.exclude
+        if entry
+        else frozenset(filter(target.stack.is_foreign, target.exclude)),
+        sources={n: source for n, source in target.sources.items() if not source.is_source_tree},
+        # The image's packages are visible only to a build that asks for one of them.
+        provided=target.provided if any(root.name in target.provided for root in named) else {},
+    )
+    roots = [
+        root
+        for root in (*requirements, *named)
+        if environment.applies(root.requirement) and root.name not in environment.provided
+    ]
+    environment = replace(environment, requirements=tuple(roots))
+    shared = {name: Candidate.locked(file) for name, file in locked.items()}
+    held = {n: pin for n, pin in shared.items() if environment.stack.includes(n, pin.source)}
+    for root in named:
+        pin = shared.get(root.name)
+        if pin and root.requirement.specifier.contains(pin.version, prereleases=True):
+            held[root.name] = pin
     pins = shared | {tool.name: Candidate.locked(tool) for tool in pinned}
     preferred = {name: pin.version for name, pin in pins.items()}
     return Request(target=environment, locked=pins, preferred=preferred, held=held)
-
-
-def _build_environment(target: Target, source: Record) -> Target:
-    """Return a target whose requirements are the source's build requirements."""
-    entry = target.builds.get(source.file.name)
-    named = entry.requires if entry else ()
-    environment = replace(target, constraints=(), overrides=(), builds={})
-    if not entry:
-        environment = replace(environment, python=_OLDEST_HOST_PYTHON, exclude=frozenset())
-    # The image's packages are visible only to a build that asks for one of them.
-    if not any(root.name in target.provided for root in named):
-        environment = replace(environment, provided={})
-    requirements = [
-        root
-        for root in (*_declared(source), *named)
-        if environment.applies(root.requirement) and root.name not in environment.provided
-    ]
-    return replace(environment, requirements=tuple(requirements))
-
-
-def _declared(source: Record) -> list[RootRequirement]:
-    place = f"the build of {source.file.name}"
-    try:
-        return [RootRequirement(Requirement(text), place) for text in source.build_requires]
-    except InvalidRequirement as failure:
-        raise Error(f"{place} asks for {failure}", hint="correct its pyproject.toml") from None

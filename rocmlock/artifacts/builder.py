@@ -1,34 +1,41 @@
-"""Turning a source into a mirrored wheel, by a build only if the mirror has none for its inputs.
+"""Turning a source into a mirrored wheel, by a build only if the mirror has none for its key."""
 
-The inputs form a key: the source archive, the build tools, the variables, the GPUs and, for a
-[[build]] entry, the Python, platform and `toolchain`. A source is built again when, and only when,
-that key changes or the mirror has lost its wheel.
-"""
-
-import hashlib
-import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import msgspec
+from packaging.version import Version
 
-from rocmlock import disk
-from rocmlock.artifacts import checkout, repack
-from rocmlock.artifacts.build_runner import BuildRunner
-from rocmlock.artifacts.build_tools import tools_request
+from rocmlock.artifacts.build_key import SourceArchive, build_inputs
+from rocmlock.artifacts.build_rules import BuildRules
+from rocmlock.artifacts.build_runner import BuildRunner, MoreTools, runs_on_any_python
+from rocmlock.artifacts.build_tools import OLDEST_HOST_PYTHON, build_requirements, tools_request
+from rocmlock.artifacts.frontend import BuildFailed
+from rocmlock.artifacts.sources import SourceFetcher
 from rocmlock.artifacts.store import ArtifactStore
-from rocmlock.errors import Error
+from rocmlock.errors import Blocker
 from rocmlock.index.candidate import Candidate
 from rocmlock.lockfile.lock import BuildInputs, Lock, Package, normalised_entry
 from rocmlock.mirror.records import BuildCacheEntry, Record
-from rocmlock.project.target import BuildEntry, Target
+from rocmlock.project.target import RootRequirement, Target
+from rocmlock.resolver.explain import Unsatisfiable
 from rocmlock.resolver.provider import Provider
 from rocmlock.resolver.resolve import resolve
 from rocmlock.resolver.upgrades import UpgradePolicy
-from rocmlock.rocm import selector
-from rocmlock.rocm.gpu_code import evidence
-from rocmlock.threads import gather
+from rocmlock.threads import Once, gather
 from rocmlock.wheel.artifact import Artifact
+
+
+class Build(NamedTuple):
+    """A mirrored wheel, and what it was built from."""
+
+    record: Record
+    inputs: BuildInputs
+
+
+class _NeedsTargetsPython(Exception):
+    """A build tool works with one Python only, so the tools cannot serve every target."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,130 +47,197 @@ class WheelBuilder:
     upgrades: UpgradePolicy
     store: ArtifactStore
     runner: BuildRunner
-    provider_for: Callable[[Target], Provider]
+    provider_for: Callable[["WheelBuilder"], Provider]
+    #: The packages that are waiting for this builder's wheels as their build tools.
+    waiting: tuple[str, ...] = ()
+    _builds: Once[Build] = field(default_factory=Once)
 
-    def build(
-        self, candidate: Candidate, against: Mapping[str, Artifact]
-    ) -> tuple[Record, BuildInputs]:
-        """Return the wheel of a source, and its inputs. `against` are the lock's other wheels."""
-        entry = self.target.builds.get(candidate.name)
-        package = self.previous.package(candidate.name) if self.previous else None
-        old = package.build if package else None
-        source = (
-            self._git_source(entry, old) if entry and entry.git else self.store.acquire(candidate)
-        )
-        inputs = self._inputs(entry, source, self._tools(source, old, against))
-        built = self._existing_build(inputs, package) or self._run(entry, inputs, old)
-        inputs = msgspec.structs.replace(inputs, compiler=built.compiler, glibc=built.glibc)
-        return self.store.acquire(Candidate.locked(built.wheel)), inputs
+    def needs_the_lock(self, name: str) -> bool:
+        """Whether a package is built against the lock's other wheels, and so after them."""
+        entry = self.target.builds.get(name)
+        return entry is not None and (entry.is_native or bool(entry.requires))
 
-    def _git_source(self, entry: BuildEntry, old: BuildInputs | None) -> Record:
-        """Return the archive of the locked commit, or of `rev` if that may move."""
-        before = self.previous.inputs.builds.get(entry.name, {}) if self.previous else {}
-        is_unchanged = all(
-            before.get(key) == normalised_entry(entry)[key] for key in ("git", "rev")
-        )
-        rev = entry.rev or "HEAD"
-        if old and old.commit and is_unchanged and not self.upgrades.upgrades(entry.name):
-            if record := self.store.find(Candidate.locked(old.source)):
-                return record
-            rev = old.commit
-        with disk.scratch_folder() as scratch:
-            return self.store.add_built(self.runner.archive_git(entry, rev, scratch), entry.name)
+    def build(self, candidate: Candidate, against: Mapping[str, Artifact] | None = None) -> Build:
+        """Return the wheel of an sdist or direct candidate. Raises Blocker.
 
-    def _tools(
-        self, source: Record, old: BuildInputs | None, against: Mapping[str, Artifact]
+        `against` are the lock's other wheels, for a package that `needs_the_lock`.
+        """
+        name, locked = candidate.name, against or {}
+        if name in self.waiting:
+            cause = f"{name} is needed to build itself, and has no wheel"
+            raise Blocker(cause, hint="ask for a version that has one").of(name)
+        if not self.target.may_build(name):
+            cause = f"{name} has to be built from source, and `no-build` is set"
+            hint = "add the entry above to let this one be built"
+            raise Blocker(cause, *self.target.entry_to_paste(name), hint=hint).of(name)
+        identity = name, candidate.origin == "direct" or candidate, *locked.values()
+        try:
+            return self._builds.get(identity, lambda: self._find_or_build(candidate, locked))
+        except Blocker as blocker:
+            raise Blocker(blocker.cause, *blocker.facts, hint=blocker.hint).of(name) from None
+
+    def resolve_tools(
+        self,
+        name: str,
+        python: str,
+        requirements: Sequence[RootRequirement],
+        pinned: Sequence[Artifact],
+        against: Mapping[str, Artifact],
+        *,
+        portable: bool = False,
     ) -> list[Artifact]:
-        pinned = old.tools if old and not self.upgrades.upgrade_all else ()
-        request = tools_request(self.target, source, pinned, against)
-        resolution = resolve(request, self.provider_for(request.target))
-        return [record.file for record in gather(self.store.acquire, resolution.files)]
+        """Resolve and stage a build environment. A tool that has only an sdist is built too."""
+        request = tools_request(self.target, python, name, requirements, pinned, against)
+        builder = replace(
+            self,
+            target=request.target,
+            previous=None,
+            waiting=(*self.waiting, name),
+            _builds=Once(),
+        )
+        files = resolve(request, self.provider_for(builder)).files
+        if portable and not all(map(runs_on_any_python, files)):
+            raise _NeedsTargetsPython
 
-    def _inputs(
-        self, entry: BuildEntry | None, source: Record, tools: list[Artifact]
-    ) -> BuildInputs:
-        target = self.target
-        machine: list[object] = []
-        if entry:
-            env, archs = dict(sorted(entry.env.items())), entry.archs if entry.is_native else ()
-            provided = {root.name: str(target.provided.get(root.name)) for root in entry.requires}
-            machine = [
-                target.python_version.release[:2],
-                target.platform,
-                entry.toolchain,
-                provided,
-            ]
-        else:
-            env = {selector.FAMILY_VARIABLE: selector.family(target.index, target.archs)}
-            archs = target.device_archs
-        # A git archive's hash covers the commit's submodules, and its name the commit.
-        files = [[file.filename, file.sha256] for file in (source.file, *tools)]
-        keyed = json.dumps([repack.RECIPE, files, env, archs, machine], sort_keys=True)
-        return BuildInputs(
-            key=hashlib.sha256(keyed.encode()).hexdigest(),
-            source=source.file,
-            tools=tuple(tools),
-            env=env,
-            archs=archs,
-            commit=checkout.commit_of(source.file.filename) if entry and entry.git else None,
+        def stage(file: Candidate) -> Artifact:
+            return (self.store.stage(file) if file.is_wheel else builder.build(file).record).file
+
+        return gather(stage, files)
+
+    @property
+    def _fetcher(self) -> SourceFetcher:
+        return SourceFetcher(
+            target=self.target,
+            previous=self.previous,
+            upgrades=self.upgrades,
+            store=self.store,
+            runner=self.runner,
         )
 
-    def _existing_build(
-        self, inputs: BuildInputs, package: Package | None
-    ) -> BuildCacheEntry | None:
+    def _find_or_build(self, candidate: Candidate, against: Mapping[str, Artifact]) -> Build:
+        """Try tools that serve every target first, so that a pure wheel is built once for all."""
+        target, name = self.target, candidate.name
+        job = _Job(
+            self, self._fetcher.fetch(candidate), self._fetcher.previous_package(name), against
+        )
+        if name not in target.builds and target.stack.is_always_built(name):
+            return job.find_or_build(OLDEST_HOST_PYTHON, portable=True)
+        if name not in target.builds and job.may_be_portable:
+            try:
+                return job.find_or_build(job.portable_python, portable=True)
+            except (_NeedsTargetsPython, Unsatisfiable):
+                pass
+        return job.find_or_build(target.python, portable=False)
+
+
+class _Job:
+    """One source on its way to a wheel. `old` is what the last lock had for it."""
+
+    def __init__(
+        self,
+        builder: WheelBuilder,
+        source: SourceArchive,
+        old: Package | None,
+        against: Mapping[str, Artifact],
+    ) -> None:
+        self._builder, self._source, self._old, self._against = builder, source, old, against
+        self._target, self._store, self._name = builder.target, builder.store, source.file.name
+        self._entry = self._target.builds.get(self._name)
+        self._rules = BuildRules(self._target, self._name, builder.upgrades)
+        self._declared = build_requirements(self._name, source.requires)
+        old_build = old.build if old else None
+        self._pinned = old_build.tools if old_build and not builder.upgrades.upgrade_all else ()
+
+    @property
+    def portable_python(self) -> str:
+        return str(min(self._target.python_version, Version(OLDEST_HOST_PYTHON)))
+
+    @property
+    def may_be_portable(self) -> bool:
+        """Whether nothing shows yet that the build's tools depend on the target's Python."""
+        portable = replace(self._target, python=self.portable_python)
+        return all(runs_on_any_python(Candidate.locked(tool)) for tool in self._pinned) and all(
+            portable.applies(root.requirement) == self._target.applies(root.requirement)
+            for root in self._declared
+        )
+
+    def find_or_build(self, python: str, *, portable: bool) -> Build:
+        """Return the wheel for tools that are resolved for one Python."""
+
+        def resolve_tools(added: Sequence[str], pinned: Sequence[Artifact]) -> list[Artifact]:
+            requirements = [*self._declared, *build_requirements(self._name, added)]
+            self._rules.refuse_stack_without_entry(requirements)
+            return self._builder.resolve_tools(
+                self._name, python, requirements, pinned, self._against, portable=portable
+            )
+
+        tools = resolve_tools((), self._pinned)
+        if self._is_unchanged() and set(tools) <= set(self._pinned):
+            tools = list(self._pinned)  # with those that its backend added last time
+        for any_machine in (True, False) if portable else (False,):
+            if built := self._existing(self._inputs(tools, any_machine)):
+                return self._result(built, built.tools or tools, any_machine)
+        return self._run(
+            tools, lambda added: resolve_tools(added, [*self._pinned, *tools]), portable
+        )
+
+    def _inputs(self, tools: Sequence[Artifact], any_machine: bool) -> BuildInputs:
+        return build_inputs(self._target, self._source, tools, any_machine=any_machine)
+
+    def _is_unchanged(self) -> bool:
+        """Whether the old lock built the same source under the same entry."""
+        previous, entry = self._builder.previous, self._entry
+        if not previous or not self._old or self._old.upstream_file != self._source.file:
+            return False
+        return previous.inputs.builds.get(self._name) == (
+            normalised_entry(entry) if entry else None
+        )
+
+    def _existing(self, inputs: BuildInputs) -> BuildCacheEntry | None:
         """Return the old lock's wheel for these inputs, or else the mirror's."""
-        mirror, old = self.store.mirror, package.build if package else None
-        if package and old and old.key == inputs.key and not mirror.lacks([package.file]):
-            return BuildCacheEntry(wheel=package.file, compiler=old.compiler, glibc=old.glibc)
+        mirror, old = self._store.mirror, self._old
+        if old and old.build and old.build.key == inputs.key and mirror.has_file(old.file):
+            return BuildCacheEntry(
+                wheel=old.file, compiler=old.build.compiler, glibc=old.build.glibc
+            )
         return mirror.cached_build(inputs.key)
 
-    def _run(
-        self, entry: BuildEntry | None, inputs: BuildInputs, old: BuildInputs | None
-    ) -> BuildCacheEntry:
-        name, target, mirror = inputs.source.name, self.target, self.store.mirror
-        if entry and entry.is_native and not self.upgrades.may_compile:
-            flags = " ".join(replace(self.upgrades, may_compile=True).flags)
-            raise Error(
-                f"{name} has to be compiled for {target.name}; the lock is left as it was",
-                _what_changed(inputs, old, target.stack.core),
-                hint=f"where the compiler is, run `rocmlock lock {target.name} {flags}`",
-            )
-        mirror.transaction()  # a read-only mirror must fail before the build, not after
-        with disk.scratch_folder() as scratch:
-            wheel = self.runner.build(target, inputs, self.store.local_copy, scratch)
-            record = self.store.add_built(wheel, name)
-        self._check(record, inputs)
-        compiler, glibc = (None, None) if record.file.is_pure else self.runner.toolchain(inputs)
-        built = BuildCacheEntry(wheel=record.file, compiler=compiler, glibc=glibc)
-        return mirror.transaction().add_build(inputs.key, built)
+    def _result(
+        self, built: BuildCacheEntry, tools: Sequence[Artifact], any_machine: bool
+    ) -> Build:
+        inputs = self._inputs(tools, any_machine)
+        self._store.commit([inputs.source, *inputs.tools])
+        inputs = msgspec.structs.replace(inputs, compiler=built.compiler, glibc=built.glibc)
+        return Build(self._store.acquire(Candidate.locked(built.wheel)), inputs)
 
-    def _check(self, record: Record, inputs: BuildInputs) -> None:
-        """Refuse a wheel that does not suit the target, before it takes the build key for good."""
-        file, target = record.file, self.target
-        if Candidate.locked(file).tags.isdisjoint(target.tag_ranks):
-            cause = f"the build made {file.filename}, which {target.name} cannot install"
-            raise Error(cause, hint=f"build on {target.machine} Linux with Python {target.python}")
-        if file.name in target.allow_missing_arch:
-            return
-        for arch in inputs.archs:
-            if evidence.verdict(record.libraries, arch) == "missing":
-                raise Error(
-                    f"the build of {file} has no code for {arch}",
-                    f"it has {', '.join(evidence.archs_in(record.libraries))}",
-                    f"the wheel is kept in the mirror as {self.store.mirror.place_of(file)}",
-                    hint='pass the archs to the build, as in env = { GPU_ARCHS = "{archs}" }',
+    def _run(self, declared_tools: list[Artifact], more_tools: MoreTools, portable: bool) -> Build:
+        """Build the wheel. Nothing reaches the mirror unless that succeeds."""
+        store, runner, source = self._store, self._builder.runner, self._source
+        inputs, rules = self._inputs(declared_tools, portable), self._rules
+        rules.require_permission(inputs, self._old.build if self._old else None)
+        store.mirror.transaction()  # a read-only mirror must fail before the build, not after
+        with runner.folder() as folder:
+            git = source.direct if inputs.origin and source.is_git else None
+            tree = runner.unpack(inputs, git, store.local_copy, folder) / source.subdirectory
+            try:
+                wheel, tools = runner.build(
+                    self._target, inputs, tree, store.local_copy, folder, more_tools
                 )
+            except BuildFailed as failure:
+                raise rules.with_way_out(failure) from None
+            rules.check_platform(wheel)
+            is_named = source.direct is None or source.direct.is_named
+            record = store.add_built(wheel, self._name if is_named else None)
+        rules.check_gpu_code(record, inputs.archs, store.mirror.place_of(record.file))
 
-
-def _what_changed(inputs: BuildInputs, old: BuildInputs | None, core: str) -> str:
-    """Say why the last build no longer serves."""
-    if old is None or old.key == inputs.key:
-        return "the mirror has no build of it for these inputs"
-    before = {tool.sha256 for tool in old.tools}
-    moved = [tool for tool in inputs.tools if tool.sha256 not in before]
-    moved.sort(key=lambda tool: tool.name != core)
-    changes = [f"{tool.name} is now {tool.version}" for tool in moved[:1]]
-    for part in ("source", "env", "archs"):
-        if getattr(old, part) != getattr(inputs, part):
-            changes.append(f"its {part} changed")
-    return "; ".join(changes) or "its Python, platform or toolchain changed"
+        any_machine = portable and record.file.is_pure
+        compiler, glibc = (None, None) if record.file.is_pure else runner.toolchain(inputs)
+        built = BuildCacheEntry(wheel=record.file, tools=tools, compiler=compiler, glibc=glibc)
+        store.commit([source.file, *tools])
+        # Others find the wheel by the declared tools, without asking the backend for the rest.
+        add_build = store.mirror.transaction().add_build
+        built = add_build(self._inputs(declared_tools, any_machine).key, built)
+        tools = built.tools or tuple(declared_tools)
+        if list(tools) != declared_tools:
+            built = add_build(self._inputs(tools, any_machine).key, built)
+        return self._result(built, tools, any_machine)

@@ -10,9 +10,12 @@ from rocmlock import disk
 from rocmlock.artifacts.alias import write_alias
 from rocmlock.artifacts.examine import examine
 from rocmlock.artifacts.store import ArtifactStore
-from rocmlock.errors import Error
-from rocmlock.lockfile.lock import Lock
+from rocmlock.errors import Blocker, Error
+from rocmlock.index.source import Source
+from rocmlock.lockfile.lock import BuildInputs, Lock
 from rocmlock.mirror.records import FileId, Record
+from rocmlock.project.addresses import git_source
+from rocmlock.project.lines import fragment, split_git_url
 from rocmlock.project.target import Target
 from rocmlock.rocm.policy import Alias
 from rocmlock.threads import gather
@@ -74,13 +77,37 @@ class LockedFiles:
 
     def _make(self, file: Artifact, scratch: Path) -> Path:
         """Make an alias, a git archive or a pure wheel. A compiled wheel would not be the same."""
-        package, entry = self._lock.package(file.name), self._target.builds.get(file.name)
-        build = package.build if package else None
+        packages = (p for p in self._lock.packages if file in (p.file, p.upstream_file))
+        package = next(packages, None)
         if package and package.alias_of and (real := self._lock.package(package.alias_of)):
             alias = Alias(file.name, Version(file.version), real.name, Version(real.file.version))
             return write_alias(alias, scratch)
-        if build and build.commit and file == build.source and entry:
-            return self._runner().archive_git(entry, build.commit, scratch)
-        if build and file.is_pure and not (entry and entry.is_native):
-            return self._runner().build(self._target, build, self.local_copy, scratch)
+        if package and (build := package.build):
+            source, entry = self._source_of(build), self._target.builds.get(build.source.name)
+            if source and build.commit and file == build.source:
+                return self._runner().checkout(source, build.commit).archive(file.name, scratch)
+            if file == package.file and file.is_pure and not (entry and entry.is_native):
+                return self._build(build, source, scratch)
         raise Error(f"{file} was compiled, and is not in the mirror", hint=_HINT)
+
+    def _source_of(self, build: BuildInputs) -> Source | None:
+        """Return the repository or archive of a build, with its login if the settings have one."""
+        entry = self._target.builds.get(build.source.name)
+        if entry and entry.git:
+            return git_source(entry.git, entry.rev, entry.subdirectory)
+        if not build.origin:
+            return None
+        subdirectory = fragment(build.origin, "subdirectory")
+        # The settings do not name a source that another source required.
+        return self._target.source_labelled(build.origin) or git_source(
+            *split_git_url(build.origin), subdirectory
+        )
+
+    def _build(self, build: BuildInputs, source: Source | None, scratch: Path) -> Path:
+        runner = self._runner()
+        try:
+            tree = runner.unpack(build, source, self.local_copy, scratch)
+        except Blocker:  # the repository is out of reach, and its archive may give the same wheel
+            tree = runner.unpack(build, None, self.local_copy, scratch)
+        tree /= source.subdirectory if source else ""
+        return runner.build(self._target, build, tree, self.local_copy, scratch)[0]

@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
+from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
@@ -15,12 +16,16 @@ from rocmlock.index.candidate import Candidate
 from rocmlock.index.index import Index
 from rocmlock.index.source import Source
 from rocmlock.mirror.records import FileId
+from rocmlock.progress import Reporter
 from rocmlock.project.target import Target
 from rocmlock.rocm import packages, presets, selector
 from rocmlock.rocm.rescue import find_unlisted
 from rocmlock.rocm.stamps import release
 from rocmlock.threads import Once
-from rocmlock.wheel.metadata import Metadata, parse_metadata
+from rocmlock.wheel.metadata import Metadata, is_static, parse_metadata
+
+if TYPE_CHECKING:
+    from rocmlock.artifacts.builder import WheelBuilder
 
 
 class NeedsDownload(Exception):
@@ -28,7 +33,10 @@ class NeedsDownload(Exception):
 
 
 class IndexProvider:
-    """Answers the resolver for one target. `Provider` documents the methods that it shares."""
+    """Answers the resolver for one target. `Provider` documents the methods that it shares.
+
+    Without a `builder` it neither downloads nor builds, and raises NeedsDownload instead.
+    """
 
     def __init__(
         self,
@@ -36,12 +44,13 @@ class IndexProvider:
         index: Index,
         store: ArtifactStore,
         background: Executor,
+        reporter: Reporter,
+        builder: "WheelBuilder | None",
         *,
         offline: bool,
-        may_download: bool = True,
     ) -> None:
         self._target, self._index, self._store = target, index, store
-        self._background, self._may_download = background, may_download
+        self._background, self._reporter, self._builder = background, reporter, builder
         self.offline = offline
         self._mirrored: Once[list[Candidate]] = Once()
         self._metadata: dict[Candidate, Metadata] = {}
@@ -81,31 +90,52 @@ class IndexProvider:
         with suppress(RuntimeError):  # the command has ended, and its threads are shut down
             self._background.submit(work)
 
+    def progress(self, text: str) -> None:
+        self._reporter.working(text)
+
     def peek(self, candidate: Candidate) -> Metadata | None:
         if candidate not in self._metadata:
-            if (headers := self._headers_without_download(candidate)) is not None:
+            headers = self._headers_without_download(candidate)
+            if headers is not None and self._can_go_by(candidate, headers):
                 self._metadata.setdefault(candidate, self._expected(candidate, headers))
         return self._metadata.get(candidate)
 
     def metadata(self, candidate: Candidate) -> Metadata:
         if known := self.peek(candidate):
             return known
-        if not self._may_download:
+        if not self._builder:
             raise NeedsDownload
-        headers = self._store.acquire(candidate).metadata
+        if candidate.is_wheel:
+            headers = self._store.acquire(candidate).metadata
+        else:
+            headers = self._store.stage(candidate).metadata
+            if not self._can_go_by(candidate, headers):
+                headers = self._builder.build(candidate).record.metadata
         return self._metadata.setdefault(candidate, self._expected(candidate, headers))
 
     def correct(self, candidate: Candidate, headers: str) -> bool:
         """Take the METADATA of a candidate's real wheel, and return whether it is news."""
-        before = self._metadata.get(candidate)
-        self._metadata[candidate] = self._parse(candidate, headers)
-        return before != self._metadata[candidate]
+        return self.tell(candidate, self._parse(candidate, headers))
+
+    def tell(self, candidate: Candidate, metadata: Metadata) -> bool:
+        """Take a candidate's metadata from the caller, and return whether it is news."""
+        before, self._metadata[candidate] = self._metadata.get(candidate), metadata
+        return before is None or not before.says_the_same(metadata)
+
+    def _can_go_by(self, candidate: Candidate, headers: str) -> bool:
+        """Whether to resolve on these headers, rather than build an sdist to learn its own."""
+        if candidate.is_wheel or candidate.origin in ("direct", "provided") or is_static(headers):
+            return True
+        if candidate.name == packages.SDK_SELECTOR:
+            return True  # `selector.predict` knows what its build changes
+        # One that is built against the lock has to wait for it, and may then force another round.
+        return not self._builder or self._builder.needs_the_lock(candidate.name)
 
     def _exists(self, url: str) -> bool:
         return self._index.remote(url).size is not None
 
     def _headers_without_download(self, candidate: Candidate) -> str | None:
-        if candidate.origin in ("git", "provided"):
+        if candidate.origin in ("direct", "provided"):
             return ""
         if candidate.sha256:
             file = FileId(candidate.sha256, candidate.filename)

@@ -2,7 +2,8 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from msgspec.structs import replace
 
 from rocmlock import disk
 from rocmlock.artifacts.examine import examine
-from rocmlock.errors import Error
+from rocmlock.errors import Blocker, Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.mirror.mirror import Damaged, Mirror
 from rocmlock.mirror.records import FileId, Record
@@ -28,10 +29,17 @@ class ArtifactStore:
     """The mirror, with upstream behind it. `upstream` is called only if something is missing."""
 
     def __init__(
-        self, mirror: Mirror, upstream: Callable[[], "Upstream"], reporter: Reporter
+        self,
+        mirror: Mirror,
+        upstream: Callable[[], "Upstream"],
+        scratch: Callable[[], Path],
+        reporter: Reporter,
     ) -> None:
         self.mirror, self._upstream, self._reporter = mirror, upstream, reporter
+        self._scratch = scratch
         self._acquired: Once[Record] = Once()
+        self._staging: Once[Record] = Once()
+        self._staged: dict[Artifact, tuple[Path, Record]] = {}
 
     def acquire(self, candidate: Candidate) -> Record:
         """Make sure that a candidate is in the mirror, and return its record."""
@@ -43,6 +51,41 @@ class ArtifactStore:
             if self.mirror.lacks([file]):
                 self.mirror.transaction().add_record(record)
         return record
+
+    def stage(self, candidate: Candidate) -> Record:
+        """Get a build's input onto this machine. It enters the mirror only on `commit`."""
+
+        def download() -> Record:
+            path = Path(tempfile.mkdtemp(dir=self._scratch()), "file")
+            record = self._upstream().download(candidate, path)
+            self._staged[record.file] = path, record
+            return record
+
+        identity = (
+            candidate.source,
+            candidate.name,
+            candidate.filename,
+            candidate.sha256 or candidate.url,
+        )
+        return self._staging.get(identity, lambda: self.find(candidate) or download())
+
+    def stage_built(self, path: Path, name: str) -> Record:
+        """Take over the archive of a git revision, as `stage` does a download."""
+        file = _built_file(path, name)
+        if record := self.find(Candidate.locked(file)):
+            return record
+        kept = path.rename(Path(tempfile.mkdtemp(dir=self._scratch()), path.name))
+        self._staged[file] = kept, (record := examine(kept, file))
+        return record
+
+    def commit(self, files: Iterable[Artifact]) -> None:
+        """Put into the mirror those of these files that are only staged."""
+        for file in files:
+            if file in self._staged and self.mirror.lacks([file]):
+                path, record = self._staged[file]
+                with disk.draft_in(self.mirror.transaction().incoming) as draft:
+                    shutil.copyfile(path, draft)
+                    self._store(draft, record, repair=False)
 
     def find(self, candidate: Candidate) -> Record | None:
         """Return a candidate's record if the mirror has the file.
@@ -72,19 +115,13 @@ class ArtifactStore:
             self._store(draft, record, repair=repair)
         return record
 
-    def add_built(self, path: Path, name: str) -> Record:
-        """Mirror a wheel, or an archive of a git revision, that was made on this machine."""
+    def add_built(self, path: Path, name: str | None) -> Record:
+        """Mirror a wheel that was made here. `name` is what it must be called, if known."""
         parsed = parse_filename(path.name)
-        if path.suffix == ".whl" and (not parsed or parsed.name != name):
-            raise Error(f"building {name} made {path.name}", hint="correct the entry's `name`")
-        file = Artifact(
-            name=name,
-            version=str(parsed.version) if parsed else "0",
-            filename=path.name,
-            sha256=disk.sha256_of(path),
-            size=path.stat().st_size,
-            source=BUILT,
-        )
+        if not parsed or name not in (None, parsed.name):
+            hint = "correct the name in the requirement or its [[build]] entry"
+            raise Blocker(f"building {name} made {path.name}", hint=hint)
+        file = _built_file(path, parsed.name)
         return self.find(Candidate.locked(file)) or self.add_copy(path, file)
 
     def local_copy(self, file: Artifact, rebuild: Callable[[Artifact], Path] | None = None) -> Path:
@@ -92,6 +129,8 @@ class ArtifactStore:
 
         It comes from the mirror, or else from upstream or `rebuild`, and is then mirrored again.
         """
+        if file in self._staged:
+            return self._staged[file][0]
         is_damaged = False
         try:
             if path := self.mirror.local_copy(file):
@@ -161,3 +200,15 @@ class ArtifactStore:
         waiting = f"waiting for another download of {candidate.filename}"
         with disk.exclusive(path.with_suffix(".lock"), lambda: self._reporter.say(waiting)):
             yield path
+
+
+def _built_file(path: Path, name: str) -> Artifact:
+    parsed = parse_filename(path.name)
+    return Artifact(
+        name=name,
+        version=str(parsed.version) if parsed else "0",
+        filename=path.name,
+        sha256=disk.sha256_of(path),
+        size=path.stat().st_size,
+        source=BUILT,
+    )

@@ -3,6 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+from packaging.version import Version
+
 from rocmlock import urls
 from rocmlock.artifacts.examine import examine
 from rocmlock.errors import Error
@@ -18,6 +21,8 @@ from rocmlock.project.target import Target
 from rocmlock.rocm.gpu_code.evidence import Library
 from rocmlock.rocm.gpu_code.scan import scan
 from rocmlock.wheel import archive
+from rocmlock.wheel.artifact import Artifact
+from rocmlock.wheel.metadata import filename_for
 
 
 class Upstream:
@@ -47,6 +52,8 @@ class Upstream:
         url, download = self._download(candidate, path)
         file = candidate.artifact(download.sha256, path.stat().st_size, url)
         try:
+            if any(source.layout == "file" for source in self._sources_labelled(file.source)):
+                file = _consistently_named(file, path)
             return examine(path, file, download.validator, download.scan_result)
         except Error:
             path.unlink()
@@ -80,7 +87,12 @@ class Upstream:
         if candidate.origin not in ("lock", "mirror"):
             return
         for source in self._sources_labelled(candidate.source):
-            if self._may_reach(source.url or ""):
+            if not self._may_reach(source.url or ""):
+                continue
+            if source.layout in ("file", "archive"):
+                if source.url and source.url != candidate.url:
+                    yield source.url
+            else:
                 for listed in self._index.files(source, candidate.name):
                     if listed.filename == candidate.filename:
                         if listed.url and listed.url != candidate.url:
@@ -113,3 +125,10 @@ class Upstream:
                 hint=hint,
             )
         return Error(cause, *answers, hint=hint)
+
+
+def _consistently_named(file: Artifact, path: Path) -> Artifact:
+    """Rename a wheel by address whose METADATA has another local label than its name."""
+    with archive.open_zip(path, file.filename) as wheel:
+        filename = filename_for(file.filename, archive.wheel_headers(wheel, file.filename))
+    return replace(file, filename=filename, version=str(Version(filename.split("-")[1])))

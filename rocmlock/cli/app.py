@@ -12,7 +12,7 @@ from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from rocmlock import urls
+from rocmlock import disk, urls
 from rocmlock.errors import UsageError
 from rocmlock.progress import Reporter
 from rocmlock.project.document import NoSettings, find_settings
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
     from rocmlock.artifacts.build_runner import BuildRunner
+    from rocmlock.artifacts.builder import WheelBuilder
     from rocmlock.artifacts.locked_files import LockedFiles
     from rocmlock.artifacts.provider import IndexProvider
     from rocmlock.artifacts.store import ArtifactStore
@@ -68,7 +69,7 @@ class App:
 
     @_shared
     def project(self) -> Project:
-        return Project.of(find_settings(self.cwd))
+        return Project.of(find_settings(self.cwd), self.environ)
 
     def project_if_any(self) -> Project | None:
         with suppress(NoSettings):
@@ -142,13 +143,22 @@ class App:
     def store(self) -> "ArtifactStore":
         from rocmlock.artifacts.store import ArtifactStore
 
-        return ArtifactStore(self.mirror(), self.upstream, self.reporter)
+        return ArtifactStore(self.mirror(), self.upstream, self.scratch, self.reporter)
 
     @_shared
     def build_runner(self) -> "BuildRunner":
         from rocmlock.artifacts.build_runner import BuildRunner
 
-        return BuildRunner(self.project().root, self.environ, self.reporter, offline=self.offline)
+        runner = BuildRunner(
+            self.project().root, self.scratch(), self.environ, self.reporter, offline=self.offline
+        )
+        self._closing.callback(runner.close)
+        return runner
+
+    @_shared
+    def scratch(self) -> Path:
+        """Return a folder that lasts until the command ends."""
+        return self._closing.enter_context(disk.scratch_folder())
 
     @_shared
     def background(self) -> "Executor":
@@ -163,7 +173,8 @@ class App:
 
         return LockedFiles(target, lock, self.store(), self.build_runner)
 
-    def provider(self, target: Target, *, may_download: bool = True) -> "IndexProvider":
+    def provider(self, target: Target, builder: "WheelBuilder | None" = None) -> "IndexProvider":
+        """Return a provider. Without a builder, it never downloads a whole wheel."""
         from rocmlock.artifacts.provider import IndexProvider
 
         return IndexProvider(
@@ -171,13 +182,10 @@ class App:
             self.index(),
             self.store(),
             self.background(),
+            self.reporter,
+            builder,
             offline=self.offline,
-            may_download=may_download,
         )
-
-    def listing_provider(self, target: Target) -> "IndexProvider":
-        """Return a provider that never downloads a whole wheel."""
-        return self.provider(target, may_download=False)
 
     def relock(self, target: Target, base: "Lock | None", upgrades: "UpgradePolicy") -> "Lock":
         """Call `operations.relock` with its collaborators."""
@@ -190,7 +198,8 @@ class App:
             target,
             base,
             upgrades,
-            provider_for=self.provider,
+            root=self.project().root,
+            provider_for=lambda builder: self.provider(builder.target, builder),
             store=self.store(),
             runner=self.build_runner(),
             reporter=self.reporter,

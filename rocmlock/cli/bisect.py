@@ -50,6 +50,7 @@ def command(
         target=chosen if build else without_native_builds(chosen, app.reporter),
         command=command,
         may_compile=build,
+        root=project.root,
         work=project.work_folder(chosen) / "bisect",
         environ=app.environ,
         relock=app.relock,
@@ -58,7 +59,7 @@ def command(
         installer=Installer(app.environ, app.reporter),
         reporter=app.reporter,
     )
-    outcome = bisect(tester, good, bad, app.listing_provider, restart=restart)
+    outcome = bisect(tester, good, bad, app.provider, restart=restart)
     before, after = outcome.last_good, outcome.first_bad
     commits = f"{before.commit}..{after.commit}" if before.commit and after.commit else None
     if as_json:

@@ -10,11 +10,13 @@ from rocmlock.cli.terminal import show_error
 from rocmlock.errors import UsageError
 from rocmlock.operations.init import existing_keys, init
 from rocmlock.progress import Reporter
+from rocmlock.project import uv
 from rocmlock.project import values as parse
+from rocmlock.project.pyproject import PyProject
 from rocmlock.rocm import gpus, host, packages
 
 _EXAMPLES = {"rocm": "7.2", "arch": "gfx942", "python": "3.12", "index": "pytorch-nightly"}
-_LISTS = ("requirements", "constraints", "provided")
+_LISTS = ("requirements", "constraints", "provided", "groups")
 
 
 @click.command("init")
@@ -46,7 +48,8 @@ def command(
     """Write the settings.
 
     They go into pyproject.toml if there is one, else into rocmlock.toml. The requirements default
-    to torch, torchvision and torchaudio.
+    to the project in this folder with its dependency groups, or else to torch, torchvision and
+    torchaudio.
     """
     if (build_arg or stage) and not source:
         raise click.UsageError("--build-arg and --stage need --from")
@@ -59,7 +62,9 @@ def command(
     needed = ["rocm", "arch", "python"]
     if source:
         found, needs_index = _adopt(source, build_arg, stage, values, reporter)
-        values, needed = found | values, needed + ["index"] * needs_index
+        values = found | values
+        if needs_index:
+            needed.append("index")
     existing = existing_keys(folder)
     known = existing | values.keys()
     if "target" in known:  # its tables may hold what the top level lacks
@@ -68,19 +73,34 @@ def command(
         hint = "name them as arguments, or choose another stage with --stage"
         raise UsageError(f"found no requirements in {source}", hint=hint)
     if "requirements" not in known:
-        values = {"requirements": list(packages.FRAMEWORKS), **values}
+        values = _from_project(folder, reporter) | values
     values |= _ask([key for key in needed if key not in known], reporter, use_host=not source)
-    project = init(folder, {k: v if k in _LISTS or v[1:] else v[0] for k, v in values.items()})
+    settings = {k: v if k in _LISTS or len(v) > 1 else v[0] for k, v in values.items()}
+    project = init(folder, settings, os.environ)
     for unlisted in {
         a for target in project.targets for a in target.archs if not gpus.is_listed(a)
     }:
         reporter.warn(f"{unlisted} is not a GPU that rocmlock knows; check its spelling")
+    for notice in project.notices:
+        reporter.warn(notice)
     if replaced := sorted(existing & values.keys()):
         reporter.warn(f"replaced the old value of {', '.join(replaced)}")
     click.echo(f"wrote {shown(project.settings)}, with these targets:")
     for target in project.targets:
         click.echo(f"  {target.name}")
     click.echo("next: rocmlock lock")
+
+
+def _from_project(folder: Path, reporter: Reporter) -> dict[str, list[str]]:
+    """Return the settings that lock the project in a folder, or the torch trio if there is none."""
+    project = PyProject.read(folder)
+    if not (own := project.own_requirement):
+        return {"requirements": list(packages.FRAMEWORKS)}
+    reporter.say(f'requiring "{own}", the project in this folder')
+    if (folder / uv.LOCK).is_file():
+        reporter.say(f"the first lock will keep the versions in {uv.LOCK}, where they fit")
+    groups = {"groups": project.group_names} if project.group_names else {}
+    return {"requirements": [own], **groups}
 
 
 def _tidy(key: str, text: str) -> str:
@@ -103,24 +123,24 @@ def _adopt(
     arguments = {
         k: v if equals else os.environ[k] for k, equals, v in pairs if equals or k in os.environ
     }
-    adoption = adopt(source, Path.cwd(), arguments, stage, next(iter(given.get("rocm", ())), None))
-    overridden = {*given, *["find-links"] * ("index" in given)}
-    found = {key: facts for key, facts in adoption.found.items() if key not in overridden}
+    imported = adopt(source, Path.cwd(), arguments, stage, next(iter(given.get("rocm", ())), None))
+    overridden = {*given, "find-links"} if "index" in given else set(given)
+    found = {key: facts for key, facts in imported.found.items() if key not in overridden}
     for key, facts in found.items():
         click.echo(f"{key}:")
         for fact in facts:
             print_wrapped(f"{fact.value}  ({fact.place})", "  ")
-    if adoption.skipped:
+    if imported.skipped:
         click.echo("skipped:")
-    for fact in adoption.skipped:
+    for fact in imported.skipped:
         print_wrapped(f"{fact.place}: {fact.value}", "  ")
-    for advice in adoption.advice:
+    for advice in imported.advice:
         print_wrapped(f"note: {advice}")
-    for warning in adoption.warnings if "rocm" not in given else ():
+    for warning in imported.warnings if "rocm" not in given else ():
         reporter.warn(warning)
     return {
         key: [fact.value for fact in facts] for key, facts in found.items()
-    }, adoption.needs_index
+    }, imported.needs_index
 
 
 def _ask(keys: list[str], reporter: Reporter, *, use_host: bool) -> dict[str, list[str]]:

@@ -20,7 +20,7 @@ def command(target: str | None, offline: bool, mirror: str | None, as_json: bool
     app = options.open_app(mirror, offline)
     chosen = app.project().select_one(target)
     app.reporter.say(f"reading the nights of {chosen.name}")
-    found = nights(chosen, read_lock(app.project().locks / chosen.name), app.listing_provider)
+    found = nights(chosen, read_lock(app.project().locks / chosen.name), app.provider)
     if as_json:
         print_json({"target": chosen.name, "nights": list(map(asdict, found))})
     else:

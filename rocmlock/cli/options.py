@@ -44,7 +44,16 @@ existing_file = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def environment(command: Command) -> Command:
+    """Add the flags that `sync` and `run` share."""
     for option in (
+        click.option("--no-groups", is_flag=True, help="Install no dependency group."),
+        click.option(
+            "--group",
+            "groups",
+            metavar="NAME",
+            multiple=True,
+            help="Install only this dependency group.  [default: all]",
+        ),
         click.option(
             "--prune/--no-prune",
             default=None,
@@ -65,6 +74,7 @@ def environment(command: Command) -> Command:
 
 
 def night(context: click.Context, parameter: click.Parameter, text: str | None) -> date | None:
+    """Parse a date option. `latest` is `date.max`."""
     if text is None:
         return None
     if found := date.max if text.lower() == "latest" else parse_night(text):

@@ -25,7 +25,7 @@ def command(
     """Show how each lock stands with the settings, mirror and index."""
     app = options.open_app(mirror, offline)
     project = app.project()
-    provider_for = None if offline else app.listing_provider
+    provider_for = None if offline else app.provider
     found = [
         status(project, target, app.mirror(), provider_for) for target in project.select(targets)
     ]

@@ -8,9 +8,12 @@ from rocmlock.cli.app import App
 from rocmlock.cli.output import shown
 from rocmlock.environment.installer import Installer, Tool
 from rocmlock.environment.venv import Environment
+from rocmlock.errors import UsageError, suggest
 from rocmlock.lockfile.staleness import current_lock
 from rocmlock.operations.sync import sync
 from rocmlock.progress import plural
+from rocmlock.project.target import Target
+from rocmlock.project.values import package_name
 
 
 @click.command("sync")
@@ -34,6 +37,8 @@ def synced(
     installer: Tool,
     reinstall: bool,
     prune: bool | None,
+    groups: tuple[str, ...],
+    no_groups: bool,
 ) -> Environment:
     """Sync the environment of the target that `word` names, and return it."""
     project = app.project()
@@ -44,7 +49,9 @@ def synced(
         target,
         current_lock(project, target),
         environment,
+        project.root,
         work,
+        groups=_selected_groups(target, groups, no_groups),
         reinstall=reinstall,
         prune=prune,
         open_files=app.locked_files,
@@ -53,6 +60,18 @@ def synced(
     )
     if plan.remove:
         app.reporter.say(f"removed {', '.join(sorted(plan.remove))}")
-    if plan.install:
-        app.reporter.say(f"installed {plural(len(plan.install), 'package')}")
+    if plan.installs:
+        app.reporter.say(f"installed {plural(plan.installs, 'package')}")
     return environment
+
+
+def _selected_groups(target: Target, groups: tuple[str, ...], no_groups: bool) -> list[str] | None:
+    """Return the groups that the flags name, or None for all."""
+    if groups and no_groups:
+        raise click.UsageError("choose --group or --no-groups")
+    names = [package_name(group, "--group") for group in groups]
+    for name in names:
+        if name not in target.groups:
+            hint = suggest(name, target.groups) if target.groups else "add it to the `groups` key"
+            raise UsageError(f"{target.name} has no locked group `{name}`", hint=hint)
+    return names if groups or no_groups else None

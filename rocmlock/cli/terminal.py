@@ -15,14 +15,16 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _LOG_EVERY = 10
+_SILENCE_SECONDS = 3
 
 
 def printable(text: str) -> str:
-    """Text from an index or a wheel must not steer the terminal."""
+    """Replace control characters, so that text from an index cannot steer the terminal."""
     return re.sub(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]", "?", text)
 
 
 def show_error(error: Error, status: int) -> int:
+    """Print an error, and return the exit status."""
     hint = "\n      ".join(map(printable, error.hint.split("\n")))
     facts = [f"  {printable(fact)}" for fact in error.facts]
     print(f"error: {printable(error.cause)}", *facts, f"hint: {hint}", sep="\n", file=sys.stderr)
@@ -30,14 +32,18 @@ def show_error(error: Error, status: int) -> int:
 
 
 class Terminal:
+    """The `Reporter` of the command line."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._warned: set[str] = set()
         self._bars: Progress | None = None
         self._closed = False
+        self._last_said = time.monotonic()
 
     def say(self, text: str) -> None:
         with self._lock:
+            self._last_said = time.monotonic()
             if self._bars:
                 self._bars.console.out(printable(text), highlight=False)
             elif not self._closed:
@@ -47,6 +53,11 @@ class Terminal:
         if text not in self._warned:
             self._warned.add(text)
             self.say(f"warning: {text}")
+
+    def working(self, text: str) -> None:
+        with self._lock:
+            if time.monotonic() - self._last_said > _SILENCE_SECONDS:
+                self.say(text)
 
     def transfer(self, verb: str, name: str, size: int | None) -> AbstractContextManager[Advance]:
         return self._bar(verb, name, size) if sys.stderr.isatty() else self._lines(verb, name, size)

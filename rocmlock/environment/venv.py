@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +15,6 @@ from packaging.version import Version
 from rocmlock import disk
 from rocmlock.environment.installer import Installer, python_fits
 from rocmlock.errors import Error
-from rocmlock.wheel.artifact import Artifact
 
 _OURS = "rocmlock-created"
 _STATE = "rocmlock-installed.json"
@@ -62,17 +61,17 @@ class Environment:
             creation.result()
 
     def installed(self) -> dict[str, str | None]:
-        """Return each installed package, with its wheel's sha256 if we put it there."""
+        """Return each installed package, with the hash that we recorded if we put it there."""
         try:
             noted = json.loads((self.path / _STATE).read_bytes())
         except (OSError, ValueError):
             noted = {}
         return {name: noted.get(identity) for name, identity in self._identities().items()}
 
-    def record_installed(self, wheels: Sequence[Artifact]) -> None:
-        """Remember that the installed packages of these names came from these wheels."""
+    def record_installed(self, hashes: Mapping[str, str]) -> None:
+        """Remember the wheel's sha256, or the folder's fingerprint, of each installed package."""
         identities = self._identities()
-        noted = {identities[w.name]: w.sha256 for w in wheels if w.name in identities}
+        noted = {identities[name]: hashes[name] for name in hashes if name in identities}
         disk.write_atomically(self.path / _STATE, json.dumps(noted).encode(), durable=False)
 
     def sharing_files_with(self, names: Collection[str]) -> set[str]:

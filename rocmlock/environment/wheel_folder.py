@@ -37,8 +37,8 @@ class WheelFolder:
             disk.link_or_copy(checked_copy, draft)
             draft.replace(self.path / wheel.filename)
 
-    def keep_only(self, wheels: Sequence[Artifact]) -> None:
-        """Delete every other file, and note these as checked. The folder must hold them all."""
+    def keep_only(self, wheels: Sequence[Artifact], *, checked: Sequence[Artifact]) -> None:
+        """Delete every file but `wheels`, and remember that `checked` have the right bytes."""
         self.path.mkdir(parents=True, exist_ok=True)
         for stray in set(os.listdir(self.path)) - {wheel.filename for wheel in wheels}:
             path = self.path / stray
@@ -46,7 +46,7 @@ class WheelFolder:
                 shutil.rmtree(path)
             else:
                 path.unlink()
-        state = json.dumps([self._fingerprint(wheel) for wheel in wheels]).encode()
+        state = json.dumps([self._fingerprint(wheel) for wheel in checked]).encode()
         if not self._state.exists() or self._state.read_bytes() != state:
             disk.write_atomically(self._state, state, durable=False)
 

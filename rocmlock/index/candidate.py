@@ -9,12 +9,20 @@ from packaging.version import Version
 
 from rocmlock import urls
 from rocmlock.index.source import PYPI
-from rocmlock.wheel.artifact import Artifact
+from rocmlock.wheel.artifact import BUILT, Artifact
 from rocmlock.wheel.filenames import parse_filename
 
-#: How a candidate came to be known. "rescued" is a file that its index serves and no longer lists.
-#: "provided" (a package of the base image) and "git" (a revision not yet built) are not files.
-Origin = Literal["index", "lock", "mirror", "rescued", "provided", "git"]
+#: How a candidate came to be known.
+Origin = Literal[
+    "index",
+    "lock",
+    "mirror",
+    "rescued",  # its index serves it, and no longer lists it
+    "provided",  # no file: a package of the base image
+    "direct",  # no file: the repository, archive or folder that a requirement names
+]
+#: The version of a direct candidate whose real one only a later build can tell.
+UNKNOWN_VERSION = Version("0.dev0+unknown")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +61,11 @@ class Candidate:
         )
 
     @classmethod
+    def direct(cls, name: str, version: Version = UNKNOWN_VERSION) -> "Candidate":
+        """Return the candidate for a package that is built from a source of its own."""
+        return cls(name=name, version=version, filename=name, source=BUILT, origin="direct")
+
+    @classmethod
     def locked(cls, file: Artifact) -> "Candidate":
         """Return the candidate that stands for exactly these bytes."""
         candidate = cls.parse(file.filename, file.source) or cls(
@@ -61,10 +74,17 @@ class Candidate:
             filename=file.filename,
             source=file.source,
         )
-        return replace(candidate, url=file.url, sha256=file.sha256, size=file.size, origin="lock")
+        return replace(
+            candidate,
+            name=file.name,
+            url=file.url,
+            sha256=file.sha256,
+            size=file.size,
+            origin="lock",
+        )
 
     def __str__(self) -> str:
-        return f"{self.name} {self.version}"
+        return self.name if self.version == UNKNOWN_VERSION else f"{self.name} {self.version}"
 
     def __hash__(self) -> int:
         return hash((self.filename, self.source))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import urlsplit
 
 from rocmlock import disk, limits, urls
 from rocmlock.index import pages
@@ -19,7 +19,7 @@ from rocmlock.net.download import Changed, Download, RangesRefused, Remote, Scan
 from rocmlock.progress import Advance
 from rocmlock.threads import Once
 from rocmlock.wheel import archive
-from rocmlock.wheel.metadata import describes, headers_of
+from rocmlock.wheel.metadata import describes, filename_for, headers_of
 
 _SMALL_SDIST = limits.MIB
 
@@ -43,9 +43,11 @@ class Index:
 
     def files(self, source: Source, name: str) -> list[Candidate]:
         """Return a project's files. The list is empty only if the source says it has none."""
+        if source.is_source_tree:
+            return []
         url = self._address(source)
         if source.layout == "file":
-            return _single_file(url, source.label)
+            return self._single_file(url, source)
         page = self._page(url if source.layout == "flat" else f"{url}{name}/", source.label)
         return [candidate for candidate in page or [] if candidate.name == name]
 
@@ -91,6 +93,15 @@ class Index:
             path.write_bytes(self._small[url])
         advance(path.stat().st_size)
         return Download(disk.sha256_of(path), remote.validator)
+
+    def _single_file(self, url: str, source: Source) -> list[Candidate]:
+        wheel, path = Candidate.parse(urls.last_part(url), source.label), urls.local_path(url)
+        if wheel is None or (path and not path.is_file()):
+            return []
+        wheel = replace(wheel, url=url, sha256=source.sha256)
+        filename = filename_for(wheel.filename, self.headers(wheel) or "")
+        renamed = Candidate.parse(filename, source.label) or wheel
+        return [replace(renamed, url=url, sha256=source.sha256)]
 
     def _page(self, url: str, label: str) -> list[Candidate] | None:
         def fetch() -> list[Candidate] | None:
@@ -171,15 +182,6 @@ def _read_headers(path: Path, candidate: Candidate) -> str:
         return archive.source_facts(path, candidate.filename)[0]
     with archive.open_zip(path, candidate.filename) as wheel:
         return archive.wheel_headers(wheel, candidate.filename)
-
-
-def _single_file(url: str, label: str) -> list[Candidate]:
-    candidate, path = Candidate.parse(urls.last_part(url), label), urls.local_path(url)
-    if candidate is None or (path and not path.is_file()):
-        return []
-    address, _, fragment = url.partition("#")
-    [sha256] = parse_qs(fragment).get("sha256", [""])[:1]
-    return [replace(candidate, url=address, sha256=sha256.lower() or None)]
 
 
 def _local_page(path: Path, label: str, join: pages.Join) -> list[Candidate] | None:

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from msgspec.structs import replace
 from packaging.version import Version
 
 from rocmlock.errors import Error
 from rocmlock.lockfile import formats
-from rocmlock.lockfile.lock import BuildInputs, Lock, LockInputs, Package
+from rocmlock.lockfile.lock import BuildInputs, FolderPackage, Lock, LockInputs, Package
 from rocmlock.progress import plural
 from rocmlock.project.target import Target
 from rocmlock.rocm.gpu_code import evidence
@@ -30,50 +31,111 @@ class MirroredWheel:
     alias_of: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Closure:
+    """How the packages of a set depend on each other."""
+
+    #: Each package's dependencies, by the names that it uses for them.
+    edges: dict[str, set[str]] = field(default_factory=dict)
+    #: The groups that lead to each package. None stands for the plain requirements.
+    groups: dict[str, set[str | None]] = field(default_factory=dict)
+
+    def groups_of(self, name: str) -> tuple[str, ...]:
+        """Return the groups that need a package, or none if it is needed without any."""
+        groups = self.groups[name]
+        return () if None in groups else tuple(sorted(filter(None, groups)))
+
+
 def compose(
     target: Target,
+    inputs: LockInputs,
     wheels: Mapping[str, MirroredWheel],
-    edges: Mapping[str, set[str]],
+    folder_tools: Mapping[str, Sequence[Artifact]],
+    closure: Closure,
+    glibc: int,
     previous: Lock | None,
 ) -> Lock:
-    """Return the lock of these wheels. Raise Error if one has no code for a target GPU."""
+    """Return the lock of these wheels and folders. Raise Error if a wheel lacks a GPU's code."""
     stack = target.stack
     libraries = evidence.join_kernel_packs({n: wheel.libraries for n, wheel in wheels.items()})
-    direct = {root.name for root in target.requirements}
+    installed = [name for name in sorted(folder_tools) if target.sources[name].install != "none"]
+
+    def dependencies_of(name: str) -> tuple[str, ...]:
+        return tuple(sorted(closure.edges.get(name, set()) & {*wheels, *installed}))
+
+    # What a folder requires counts as the user's own.
+    direct = {
+        root.name
+        for root in target.requirements
+        if root.name in wheels and (not root.group or closure.groups_of(root.name))
+    }
+    direct.update(*(closure.edges.get(name, ()) for name in folder_tools))
     packages = []
     for name, wheel in sorted(wheels.items()):
         file, old = wheel.file, _with_same_bytes(previous, wheel.file)
         if old and (old.file.source, old.file.filename) == (file.source, file.filename):
             file = old.file  # keep its address, so that a move between hosts changes no lock
         in_stack = stack.includes(name, file.source)
-        dependencies = sorted(edges.get(name, set()) & wheels.keys())
+        dependencies = dependencies_of(name)
         packages.append(
             Package(
                 file=file,
                 rocm=in_stack,
                 direct=name in direct,
-                dependencies=tuple(dependencies),
+                dependencies=dependencies,
                 archs=_verdicts(target, file, libraries[name])
                 if libraries[name] or in_stack
                 else {},
                 build=wheel.build,
                 alias_of=wheel.alias_of,
                 torch=(old and old.torch) or _compiled_against(target, file, wheels, dependencies),
+                groups=closure.groups_of(name),
             )
         )
+    folders = [
+        FolderPackage(
+            name=name,
+            path=target.sources[name].label.partition(":")[2],
+            editable=target.sources[name].install == "editable",
+            dependencies=dependencies_of(name),
+            groups=closure.groups_of(name),
+            tools=tuple(folder_tools[name]),
+        )
+        for name in installed
+    ]
     overridden = {override.name for override in target.overrides}
     nights = {p.name: stack.night(p.name, Version(p.file.version)) for p in packages if p.rocm}
-    rivals, provided = stack.rivals(wheels), target.provided.keys()
-    return Lock(
+    in_image, provided = [p.name for p in packages if not p.groups], target.provided.keys()
+    lock = Lock(
         format=formats.NEWEST,
         target=target.name,
-        inputs=LockInputs.of(target),
+        inputs=inputs,
         packages=tuple(packages),
+        folders=tuple(folders),
         night=stack.night_of_set(nights),
-        pinned=tuple(p.name for p in packages if p.archs or p.build or p.name in overridden),
-        barred=tuple(sorted((rivals | target.exclude) - wheels.keys() - provided)),
-        remove=tuple(sorted((rivals | stack.stale_companions(wheels)) - provided)),
+        platform=target.platform_with(glibc),
+        pinned=tuple(p.name for p in packages if _is_pinned(target, p) or p.name in overridden),
+        barred=tuple(sorted((stack.rivals(wheels) | target.exclude) - wheels.keys() - provided)),
+        remove=tuple(
+            sorted((stack.rivals(in_image) | stack.stale_companions(in_image)) - provided)
+        ),
     )
+    return previous if previous and _says_the_same(previous, lock) else lock
+
+
+def _is_pinned(target: Target, package: Package) -> bool:
+    """Whether a later install could not get this package back from an index."""
+    if package.archs:
+        return True
+    build = package.build
+    return build is not None and bool(build.origin or package.name in target.builds)
+
+
+def _says_the_same(old: Lock, new: Lock) -> bool:
+    """Whether only the format would change, which is no reason to rewrite a lock."""
+    if old.platform is None and new.platform == new.inputs.platform:
+        new = replace(new, platform=None)
+    return replace(new, format=old.format) == old
 
 
 def _with_same_bytes(lock: Lock | None, file: Artifact) -> Package | None:
@@ -96,7 +158,7 @@ def _verdicts(target: Target, file: Artifact, libraries: list[Library]) -> dict[
 
 
 def _compiled_against(
-    target: Target, file: Artifact, wheels: Mapping[str, MirroredWheel], dependencies: list[str]
+    target: Target, file: Artifact, wheels: Mapping[str, MirroredWheel], dependencies: Sequence[str]
 ) -> str | None:
     """Return the locked torch's version, for a wheel by path or address that is tied to it."""
     stack, source = target.stack, target.sources.get(file.name)

@@ -36,8 +36,11 @@ def read_locks(locks: Path) -> dict[str, Lock]:
 
 def contents(lock: Lock) -> dict[str, str]:
     """Return the text of each file in a lock's folder."""
-    preflight = Path(__file__).with_name(_PREFLIGHT).read_text("utf-8")
-    return {PYLOCK: formats.render(lock), **formats.exports(lock), _PREFLIGHT: preflight}
+    return {
+        PYLOCK: formats.render(lock),
+        **formats.exports(lock),
+        _PREFLIGHT: formats.preflight(lock),
+    }
 
 
 def altered_files(folder: Path, lock: Lock) -> list[str]:

@@ -1,8 +1,9 @@
 """A lock as a value, whatever its format on disk."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from datetime import date
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -13,6 +14,7 @@ from rocmlock.wheel.artifact import Artifact, Name, Sha256, VersionText
 
 #: The version of a provided package for which none was given.
 ANY = "any"
+PlatformTag = Annotated[str, msgspec.Meta(pattern=r"\Amanylinux_2_\d+_\w+\Z")]
 TargetName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][\w.+-]*\Z")]
 
 
@@ -26,7 +28,7 @@ class LockInputs(_Value, frozen=True, kw_only=True):
     rocm: Annotated[str, msgspec.Meta(pattern=r"\A\d+(\.\d+)+\Z")]
     archs: tuple[str, ...]
     python: Annotated[str, msgspec.Meta(pattern=r"\A3\.\d+(\.\d+)?\Z")]
-    platform: Annotated[str, msgspec.Meta(pattern=r"\Amanylinux_2_\d+_\w+\Z")]
+    platform: PlatformTag
     index: str | None = None
     requirements: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
@@ -37,24 +39,34 @@ class LockInputs(_Value, frozen=True, kw_only=True):
     allow_missing_arch: tuple[Name, ...] = ()
     all_devices: bool = False
     builds: dict[Name, dict[str, Any]] = {}
+    #: The requirements of each dependency group.
+    groups: dict[Name, tuple[str, ...]] = {}
+    #: For each folder, a hash of what it declares.
+    folders: dict[Name, str] = {}
 
     @classmethod
     def of(cls, target: Target) -> "LockInputs":
+        def roots_of(group: str | None) -> tuple[str, ...]:
+            return _normalised(root for root in target.requirements if root.group == group)
+
+        sources = dict(sorted(target.sources.items()))
         return cls(
             rocm=target.rocm,
             archs=target.archs,
             python=target.python,
             platform=target.platform,
             index=target.index.label if target.index else None,
-            requirements=_normalised(target.requirements),
+            requirements=roots_of(None),
             constraints=_normalised(target.constraints),
             overrides=_normalised(target.overrides),
             exclude=tuple(sorted(target.exclude)),
-            sources={name: target.sources[name].label for name in sorted(target.sources)},
+            sources={name: source.label for name, source in sources.items()},
             provided={name: str(target.provided[name] or ANY) for name in sorted(target.provided)},
             allow_missing_arch=tuple(sorted(target.allow_missing_arch)),
             all_devices=target.all_devices,
             builds={name: normalised_entry(target.builds[name]) for name in sorted(target.builds)},
+            groups={group: roots_of(group) for group in target.groups},
+            folders={name: source.digest for name, source in sources.items() if source.digest},
         )
 
     def differences(self, other: "LockInputs") -> list[str]:
@@ -78,14 +90,10 @@ def _normalised(roots: Iterable[RootRequirement]) -> tuple[str, ...]:
 
 def normalised_entry(entry: BuildEntry) -> dict[str, Any]:
     """Return a [[build]] entry as a lock records it, without logins or absolute paths."""
-    git = entry.git
-    if git and urls.is_web(git):
-        git = urls.public(git)
-    elif git and git.startswith(("/", "file:")):
-        git = f"local:{urls.last_part(git.rstrip('/'))}"
     keys = {
-        "git": git,
+        "git": urls.public_repository(entry.git) if entry.git else None,
         "rev": entry.rev,
+        "subdirectory": entry.subdirectory,
         "requires": list(_normalised(entry.requires)),
         "env": dict(sorted(entry.env.items())),
         "archs": list(entry.archs),
@@ -105,6 +113,8 @@ class BuildInputs(_Value, frozen=True, kw_only=True):
     #: The GPUs that it was built for; for `rocm`, those that `device-all` was narrowed to.
     archs: tuple[str, ...] = ()
     commit: str | None = None
+    #: The label of the repository or archive that a requirement named.
+    origin: str | None = None
     #: These two describe the machine that compiled it. They are not part of the key.
     compiler: str | None = None
     glibc: str | None = None
@@ -126,6 +136,8 @@ class Package(_Value, frozen=True, kw_only=True):
     alias_of: Name | None = None
     #: For a wheel compiled elsewhere, the torch that it was first locked with.
     torch: VersionText | None = None
+    #: The dependency groups that need it. Empty if it is needed without any.
+    groups: tuple[Name, ...] = ()
 
     @property
     def name(self) -> str:
@@ -135,6 +147,24 @@ class Package(_Value, frozen=True, kw_only=True):
     def upstream_file(self) -> Artifact:
         """The source archive of a wheel that was built, or else the wheel."""
         return self.build.source if self.build else self.file
+
+
+class FolderPackage(_Value, frozen=True, kw_only=True):
+    """A project that is installed from the working tree. Its contents are not locked."""
+
+    name: Name
+    #: From the settings file's folder.
+    path: str
+    editable: bool
+    dependencies: tuple[Name, ...] = ()
+    groups: tuple[Name, ...] = ()
+    #: What it is built with.
+    tools: tuple[Artifact, ...] = ()
+
+
+class GlibcNeed(NamedTuple):
+    minor: int
+    package: str
 
 
 class Lock(_Value, frozen=True, kw_only=True):
@@ -148,7 +178,10 @@ class Lock(_Value, frozen=True, kw_only=True):
     target: TargetName
     inputs: LockInputs
     packages: tuple[Package, ...]
+    folders: tuple[FolderPackage, ...] = ()
     night: date | None = None
+    #: The platform of the settings, or the newer one that a wheel needs. Format 1 has none.
+    platform: PlatformTag | None = None
     #: Packages that a later install must not replace.
     pinned: tuple[Name, ...] = ()
     #: Packages that a later install must not add.
@@ -159,6 +192,32 @@ class Lock(_Value, frozen=True, kw_only=True):
     def package(self, name: str) -> Package | None:
         return next((package for package in self.packages if package.name == name), None)
 
+    def built_from(self, origin: str) -> Package | None:
+        """Return the package that was built from the repository or archive with this label."""
+        return next((p for p in self.packages if p.build and p.build.origin == origin), None)
+
+    def select(self, groups: Collection[str]) -> "Lock":
+        """Return the part of this lock that is installed with these dependency groups."""
+
+        def is_selected(package: Package | FolderPackage) -> bool:
+            return not package.groups or any(group in groups for group in package.groups)
+
+        return msgspec.structs.replace(
+            self,
+            packages=tuple(filter(is_selected, self.packages)),
+            folders=tuple(filter(is_selected, self.folders)),
+        )
+
+    @property
+    def newest_glibc(self) -> GlibcNeed | None:
+        """The newest glibc that a wheel's tags ask for, if any does."""
+        needs = []
+        for wheel in self.wheels:
+            minors = re.findall(r"manylinux_2_(\d+)_", wheel.filename)
+            if minors and not re.search(r"manylinux\d", wheel.filename):
+                needs.append(GlibcNeed(min(map(int, minors)), wheel.name))
+        return max(needs, key=lambda need: need.minor, default=None)
+
     @property
     def wheels(self) -> list[Artifact]:
         return [package.file for package in self.packages]
@@ -168,4 +227,5 @@ class Lock(_Value, frozen=True, kw_only=True):
         """Everything that the mirror holds for this lock: the wheels and their build inputs."""
         builds = [package.build for package in self.packages if package.build]
         inputs = [file for build in builds for file in (build.source, *build.tools)]
+        inputs += [tool for folder in self.folders for tool in folder.tools]
         return list({(f.sha256, f.filename, f.source): f for f in inputs + self.wheels}.values())

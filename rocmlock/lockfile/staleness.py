@@ -1,5 +1,7 @@
 """Whether the locks still match the settings. This reads local files only."""
 
+from msgspec.structs import replace
+
 from rocmlock.errors import Error
 from rocmlock.lockfile import folder
 from rocmlock.lockfile.lock import Lock, LockInputs
@@ -11,13 +13,51 @@ def staleness(project: Project, target: Target, lock: Lock | None) -> str | None
     """Say why a target's lock is out of date, or return None if it is current."""
     if lock is None:
         return "has no lock"
-    if changed := LockInputs.of(target).differences(lock.inputs):
+    if changed := _inputs_to_compare(target, lock).differences(lock.inputs) or _broken_rules(
+        target, lock
+    ):
         return f"was locked with other settings: {', '.join(changed)}"
     if lock.target != target.name:
         return f"was locked as {lock.target}"
     if altered := folder.altered_files(project.locks / target.name, lock):
         return f"has missing or edited files: {', '.join(altered)}"
     return None
+
+
+def predates_editables(target: Target, lock: Lock) -> str | None:
+    """Return the project's name if a lock is from the first release, which read `-e .` as `.`.
+
+    Such a lock stays valid. It does not install the project until `lock` has run again.
+    """
+    own = (name for name, source in target.sources.items() if source.label == "editable:.")
+    return next(own, None) if lock.format == 1 else None
+
+
+def _inputs_to_compare(target: Target, lock: Lock) -> LockInputs:
+    inputs = LockInputs.of(target)
+    if not (own := predates_editables(target, lock)):
+        return inputs
+    return replace(
+        inputs,
+        requirements=tuple(text for text in inputs.requirements if text.split("[")[0] != own),
+        sources={name: label for name, label in inputs.sources.items() if name != own},
+        folders={name: digest for name, digest in inputs.folders.items() if name != own},
+    )
+
+
+def _broken_rules(target: Target, lock: Lock) -> list[str]:
+    """Return the settings that are not among a lock's inputs, and that it does not obey."""
+    broken = []
+    if target.platform_is_set and lock.platform not in (None, target.platform):
+        broken.append("platform")
+    built = (package.name for package in lock.packages if package.build)
+    if target.no_build and (lock.folders or not all(map(target.may_build, built))):
+        broken.append("no-build")
+    for name, source in target.sources.items():
+        package = lock.built_from(source.label) or lock.package(name)
+        if package and source.sha256 not in (None, package.upstream_file.sha256):
+            broken.append(f"the sha256 of {name}")
+    return broken
 
 
 def orphans(project: Project) -> list[str]:

@@ -32,10 +32,11 @@ def standing_warnings(target: Target, lock: Lock) -> Iterator[str]:
 
 def _changed_local_files(target: Target, lock: Lock) -> Iterator[str]:
     for name, source in target.sources.items():
-        path, package = urls.local_path(source.url or ""), lock.package(name)
+        path = urls.local_path(source.url or "")
+        package = lock.built_from(source.label) or lock.package(name)
         if package and path and path.is_file():
             if disk.sha256_of(path) != package.upstream_file.sha256:
                 yield (
                     f"{path.name} has changed since it was locked; "
-                    f"take it with `rocmlock lock --upgrade-package {name}`"
+                    f"take it with `rocmlock lock --upgrade-package {package.name}`"
                 )

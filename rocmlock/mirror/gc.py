@@ -1,4 +1,4 @@
-"""Garbage collection: the only thing that deletes from a mirror.
+"""Garbage collection: the only thing that deletes an intact file from a mirror.
 
 A lock is kept if it is pinned, is in the project's working tree or at a branch or tag, is claimed
 by another project, or was current within the kept days. A file is kept if a kept lock names it, or
@@ -70,7 +70,7 @@ def collect(mirror: Mirror, find_roots: Callable[[], Roots]) -> Plan:
 
 def plan(mirror: Mirror, roots: Roots) -> Plan:
     """Decide what to delete. Raises Error if any lock in the mirror cannot be read."""
-    held = inventory(mirror)
+    contents = inventory(mirror)
     in_use = {formats.id_of(lock): "in git" for lock in roots.at_git_refs}
     in_use |= {formats.id_of(lock): "current" for lock in roots.in_working_tree}
     lately_in_git = set(map(formats.id_of, roots.in_git_since_cutoff))
@@ -88,10 +88,10 @@ def plan(mirror: Mirror, roots: Roots) -> Plan:
             return "recent"
         return None
 
-    locks = [(mirrored, reason_to_keep(mirrored)) for mirrored in held.locks]
+    locks = [(mirrored, reason_to_keep(mirrored)) for mirrored in contents.locks]
     kept_locks = [mirrored for mirrored, reason in locks if reason]
-    kept_files = _files_to_keep(held, kept_locks, roots)
-    doomed_files = [entry for file, entry in held.files.items() if file not in kept_files]
+    kept_files = _files_to_keep(contents, kept_locks, roots)
+    doomed_files = [entry for file, entry in contents.files.items() if file not in kept_files]
     return Plan(
         locks=locks,
         files={entry.key: entry.size for entry in doomed_files},
@@ -100,12 +100,14 @@ def plan(mirror: Mirror, roots: Roots) -> Plan:
     )
 
 
-def _files_to_keep(held: Inventory, kept_locks: list[MirroredLock], roots: Roots) -> set[FileId]:
+def _files_to_keep(
+    contents: Inventory, kept_locks: list[MirroredLock], roots: Roots
+) -> set[FileId]:
     kept = {file for mirrored in kept_locks for file in mirrored.files}
     # The project's own locks count even if the mirror has no copy of them.
     for lock in (*roots.in_working_tree, *roots.at_git_refs, *roots.in_git_since_cutoff):
         kept.update(map(FileId.of, lock.files))
-    return kept | {file for file in held.loose if held.files[file].modified > roots.cutoff}
+    return kept | {file for file in contents.loose if contents.files[file].modified > roots.cutoff}
 
 
 def _keys_to_delete(

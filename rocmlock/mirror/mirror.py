@@ -144,9 +144,9 @@ class Mirror:
         return None
 
     def cached_build(self, key: str) -> BuildCacheEntry | None:
-        """Return the result of the build with this key, if its wheel is still here."""
+        """Return the result of the build with this key, if its files are still here."""
         entry = self.document(layout.build_key(key), BuildCacheEntry)
-        return entry if entry and not self.lacks([entry.wheel]) else None
+        return entry if entry and not self.lacks([entry.wheel, *entry.tools]) else None
 
     def is_published(self, lock: Lock, project: str) -> bool:
         """Whether the mirror has a lock, and knows it as one of the project's current ones."""

@@ -45,6 +45,8 @@ class BuildCacheEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     """The wheel that a build key maps to, and the machine that compiled it."""
 
     wheel: Artifact
+    #: All its build tools. There may be more than the key covers, if the backend asked for them.
+    tools: tuple[Artifact, ...] = ()
     compiler: str | None = None
     glibc: str | None = None
 

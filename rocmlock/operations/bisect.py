@@ -64,6 +64,8 @@ class NightTester:
     lock: Lock
     command: Sequence[str]
     may_compile: bool
+    #: The project's folder.
+    root: Path
     #: The folder for its wheels and environment.
     work: Path
     environ: Mapping[str, str]
@@ -91,6 +93,7 @@ class NightTester:
             self.target,
             lock,
             environment,
+            self.root,
             self.work,
             open_files=self.open_files,
             installer=self.installer,

@@ -20,7 +20,7 @@ def existing_keys(folder: Path) -> set[str]:
     return set(table.data) if table else set()
 
 
-def init(folder: Path, values: Values) -> Project:
+def init(folder: Path, values: Values, environ: Mapping[str, str]) -> Project:
     """Set these keys and leave the rest of the file as it was. Nothing invalid is written."""
     existing = settings_in(folder)
     path = folder / (PYPROJECT if (folder / PYPROJECT).exists() else OWN_FILE)
@@ -45,7 +45,7 @@ def init(folder: Path, values: Values) -> Project:
     text = tomlkit.dumps(document)
     data = parse_toml(text, path.name)
     project = Project.of(
-        Table(path, text, data["tool"]["rocmlock"] if path.name == PYPROJECT else data)
+        Table(path, text, data["tool"]["rocmlock"] if path.name == PYPROJECT else data), environ
     )
     bom = codecs.BOM_UTF8 if old.startswith(codecs.BOM_UTF8) else b""
     disk.write_atomically(path, bom + text.encode().replace(b"\n", _newline(old)))

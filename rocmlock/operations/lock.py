@@ -5,7 +5,7 @@ from rocmlock.errors import Error, UsageError, suggest
 from rocmlock.lockfile import folder
 from rocmlock.lockfile.diff import Diff, nearest
 from rocmlock.lockfile.lock import Lock, LockInputs
-from rocmlock.lockfile.staleness import orphans, staleness
+from rocmlock.lockfile.staleness import orphans, predates_editables, staleness
 from rocmlock.lockfile.warnings import standing_warnings
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.operations.factories import OpenFiles, Relock
@@ -36,7 +36,8 @@ def lock(
         for target in targets:
             before, inputs = old.get(target.name), LockInputs.of(target)
             is_current = staleness(project, target, before) is None
-            if before and is_current and upgrades == UpgradePolicy():
+            has_nothing_to_do = is_current and upgrades == UpgradePolicy()
+            if before and has_nothing_to_do and not predates_editables(target, before):
                 after = before
             else:
                 reporter.say(f"resolving {target.name}")

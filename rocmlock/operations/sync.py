@@ -1,14 +1,16 @@
-"""`sync`: get verified wheels, plan, and apply."""
+"""`sync`: select the groups, get verified wheels, plan, and apply."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from rocmlock import disk
 from rocmlock.environment.installer import Installer
-from rocmlock.environment.plan import SyncPlan, apply, plan_sync
+from rocmlock.environment.plan import SyncPlan, apply, plan_sync, require_glibc
 from rocmlock.environment.venv import Environment
 from rocmlock.lockfile.lock import Lock
+from rocmlock.lockfile.staleness import predates_editables
 from rocmlock.operations.factories import OpenFiles
-from rocmlock.operations.fetch import fetch
+from rocmlock.operations.fetch import fetch, fetch_tools
 from rocmlock.progress import Reporter, plural
 from rocmlock.project.target import Target
 
@@ -17,22 +19,35 @@ def sync(
     target: Target,
     lock: Lock,
     environment: Environment,
+    root: Path,
     work: Path,
     *,
+    groups: Collection[str] | None = None,
     reinstall: bool = False,
     prune: bool | None = None,
     open_files: OpenFiles,
     installer: Installer,
     reporter: Reporter,
 ) -> SyncPlan:
-    """Make an environment hold exactly the locked bytes, and return what that took."""
+    """Make an environment hold exactly the locked bytes, and return what that took.
+
+    `root` is the project's folder. Without `groups`, every locked group is installed.
+    """
+    selected = lock if groups is None else lock.select(groups)
+    require_glibc(selected)
+    if own := predates_editables(target, lock):
+        reporter.warn(f"this lock is too old to install {own} itself; run `rocmlock lock`")
     with disk.taking_turns(work / "syncing", reporter):
         with environment.preparing(target.python_version, installer, afresh=reinstall):
-            plan = plan_sync(environment, lock, reinstall=reinstall, prune=prune)
-            wheels = fetch(target, lock, work, open_files, reporter)
-        if plan.install:
-            reporter.say(f"installing {plural(len(plan.install), 'package')}")
-        apply(plan, environment, lock, wheels, installer)
+            plan = plan_sync(environment, selected, root, reinstall=reinstall, prune=prune)
+            wheels = fetch(target, lock, work, open_files, reporter, only=selected.wheels)
+            tools = {
+                folder.name: fetch_tools(target, lock, folder, work, open_files)
+                for folder in plan.install_folders
+            }
+        if plan.installs:
+            reporter.say(f"installing {plural(plan.installs, 'package')}")
+        apply(plan, environment, selected, root, wheels, tools, installer)
         if plan.install and lock.inputs.provided:
             if absent := sorted(lock.inputs.provided.keys() - environment.installed().keys()):
                 where = environment.path

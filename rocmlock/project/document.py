@@ -15,10 +15,11 @@ PYPROJECT = "pyproject.toml"
 
 
 class NoSettings(UsageError):
-    pass
+    """No folder at or above the working one has a settings file."""
 
 
 def parse_toml(text: str, shown: str) -> dict[str, Any]:
+    """Parse TOML, or raise an error with a hint for the likeliest slip."""
     try:
         # Floats stay text, or `python = 3.10` would be 3.1.
         return tomllib.loads(text, parse_float=str)
@@ -33,6 +34,8 @@ def parse_toml(text: str, shown: str) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Table:
+    """One table of the settings file, whose values know their lines."""
+
     path: Path
     text: str
     data: dict[str, Any]
@@ -40,6 +43,7 @@ class Table:
     start: int = 0
 
     def place(self, key: str, value: str = "") -> str:
+        """Return the file and line of a key, or of one value in its list."""
         name = re.compile(rf"""(?:^|[{{,.\[])[ \t]*["']?({re.escape(key)})["']?\s*[=.\]]""", re.M)
         if not (found := name.search(self.text, self.start)):
             return f"{self.path.name}, `{key}`"
@@ -55,7 +59,7 @@ class Table:
                 raise UsageError(cause, hint=suggest(key, known))
 
     def texts(self, key: str) -> Iterator[tuple[str, str]]:
-        """A value, or each of a list, with its place."""
+        """Yield a key's value, or each value of its list, with its place."""
         value = self.data.get(key, [])
         for item in value if isinstance(value, list) else [value]:
             if isinstance(item, bool) or not isinstance(item, str | int):
@@ -63,6 +67,7 @@ class Table:
             yield str(item), self.place(key, str(item))
 
     def one(self, key: str) -> tuple[str, str] | None:
+        """Return a key's single value with its place, or None if it is not set."""
         if isinstance(self.data.get(key), list):
             raise self.wrong_type(key, "one value", f'{key} = "…"')
         return next(self.texts(key), None)
@@ -82,7 +87,7 @@ class Table:
     def tables(self, key: str) -> list["Table"]:
         value = self.data.get(key, [])
         if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-            prefix = "tool.rocmlock." * (self.path.name == PYPROJECT)
+            prefix = "tool.rocmlock." if self.path.name == PYPROJECT else ""
             raise self.wrong_type(key, "a list of tables", f"[[{prefix}{key}]]")
         headers = re.compile(rf"\[\[[\w. ]*\b{key}\s*\]\]").finditer(self.text, self.start)
         starts = [header.end() for header in headers] + [self.start] * len(value)
@@ -93,6 +98,7 @@ class Table:
 
 
 def settings_in(folder: Path) -> Table | None:
+    """Return the settings in a folder's rocmlock.toml or pyproject.toml, if it has any."""
     found = []
     if (path := folder / OWN_FILE).is_file():
         text = disk.read_text(path)
@@ -111,6 +117,7 @@ def settings_in(folder: Path) -> Table | None:
 
 
 def find_settings(start: Path) -> Table:
+    """Return the nearest settings at or above a folder."""
     for folder in (start, *start.parents):
         if table := settings_in(folder):
             return table

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -33,14 +33,14 @@ class Project:
     notices: tuple[str, ...]
 
     @classmethod
-    def of(cls, top: Table) -> "Project":
+    def of(cls, top: Table, environ: Mapping[str, str]) -> "Project":
         """Validate a settings table and expand its target matrix."""
         top.check_keys((*TARGET_KEYS, "mirror", "project", "target"))
         matrices = []
         for table in top.tables("target"):
             table.check_keys(TARGET_KEYS)
-            matrices.append(Matrix(table, top))
-        if not (own := Matrix(top, top)).missing_keys or not matrices:
+            matrices.append(Matrix(table, top, environ))
+        if not (own := Matrix(top, top, environ)).missing_keys or not matrices:
             matrices.insert(0, own)
         limits.TARGETS.check(sum(m.size for m in matrices), "the target matrix", UsageError)
         targets = tuple(target for matrix in matrices for target in matrix.targets())

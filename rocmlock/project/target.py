@@ -1,10 +1,14 @@
 """A target: one ROCm version, set of GPUs, Python and platform, and what to lock for it."""
 
-from collections.abc import Mapping
+import json
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 from packaging import tags
+from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.version import Version
 
@@ -24,6 +28,10 @@ class RootRequirement:
 
     requirement: Requirement
     place: str
+    #: The dependency group that it belongs to, or None if it is always wanted.
+    group: str | None = None
+    #: It stands in the settings themselves, not in a file or project that they name.
+    is_own: bool = False
 
     @property
     def name(self) -> str:
@@ -37,6 +45,7 @@ class BuildEntry:
     name: str
     git: str | None = None
     rev: str | None = None
+    subdirectory: str = ""
     requires: tuple[RootRequirement, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     archs: tuple[str, ...] = ()
@@ -57,9 +66,13 @@ class Target:
     archs: tuple[str, ...]
     python: str
     platform: str = DEFAULT_PLATFORM
+    #: If not, a wheel may raise the lock's glibc above that of `platform`.
+    platform_is_set: bool = False
     index: Source | None
     pypi: Source
+    #: Those of the groups too.
     requirements: tuple[RootRequirement, ...]
+    groups: tuple[str, ...] = ()
     constraints: tuple[RootRequirement, ...] = ()
     overrides: tuple[RootRequirement, ...] = ()
     exclude: frozenset[str] = frozenset()
@@ -68,6 +81,11 @@ class Target:
     allow_missing_arch: frozenset[str] = frozenset()
     all_devices: bool = False
     builds: Mapping[str, BuildEntry] = field(default_factory=dict)
+    no_build: bool = False
+    #: The project's uv.lock, whose pins a first lock prefers.
+    uv_lock: Path | None = None
+    #: What a table's header starts with in this project's settings file.
+    key_prefix: str = ""
 
     @property
     def all_roots(self) -> tuple[RootRequirement, ...]:
@@ -83,13 +101,31 @@ class Target:
         """The CPU architecture, such as x86_64."""
         return self.platform.split("_", 3)[3]
 
+    @property
+    def glibc(self) -> int:
+        """The minor version of the platform's glibc, such as 28."""
+        return int(self.platform.split("_")[2])
+
+    def glibc_for(self, wheel_tags: Iterable[tags.Tag]) -> int | None:
+        """Return the lowest glibc, from the platform's up, on which the target can use a wheel."""
+        needed = []
+        for tag in wheel_tags:
+            if tag in self.tag_ranks:
+                return self.glibc
+            newer = re.fullmatch(rf"manylinux_2_(\d+)_{self.machine}", tag.platform)
+            if newer and tags.Tag(tag.interpreter, tag.abi, self.platform) in self.tag_ranks:
+                needed.append(int(newer[1]))
+        return min(needed, default=None)
+
+    def platform_with(self, glibc: int) -> str:
+        return f"manylinux_2_{glibc}_{self.machine}"
+
     @cached_property
     def tag_ranks(self) -> dict[tags.Tag, int]:
         """Every tag that the target can install; lower is better."""
-        newest_glibc = int(self.platform.split("_")[2])
         platforms = []
-        for minor in range(newest_glibc, 4, -1):
-            platforms.append(f"manylinux_2_{minor}_{self.machine}")
+        for minor in range(self.glibc, 4, -1):
+            platforms.append(self.platform_with(minor))
             if minor in LEGACY_MANYLINUX:
                 platforms.append(f"{LEGACY_MANYLINUX[minor]}_{self.machine}")
         platforms.append(f"linux_{self.machine}")
@@ -121,8 +157,19 @@ class Target:
 
     def applies(self, requirement: Requirement, extra: str = "") -> bool:
         """Whether a requirement's marker holds on this target."""
-        marker = requirement.marker
-        return marker is None or marker.evaluate({**self._markers, "extra": extra})
+        return requirement.marker is None or self.satisfies(requirement.marker, extra)
+
+    def satisfies(self, marker: Marker, extra: str = "") -> bool:
+        return marker.evaluate({**self._markers, "extra": extra})
+
+    def may_build(self, name: str) -> bool:
+        """Whether the settings allow a package's source code to run."""
+        return not self.no_build or name in self.builds or self.stack.is_always_built(name)
+
+    def entry_to_paste(self, name: str, **keys: str | list[str]) -> list[str]:
+        """Return the lines of a [[build]] entry that fits this project's settings file."""
+        values = {"name": name, **keys}.items()
+        return [f"[[{self.key_prefix}build]]", *(f"{k} = {json.dumps(v)}" for k, v in values)]
 
     def source_labelled(self, label: str) -> Source | None:
         sources = (self.pypi, self.index, *self.sources.values())

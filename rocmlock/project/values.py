@@ -3,19 +3,27 @@
 import os
 import re
 from pathlib import Path
-from typing import Literal
 from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
 
 from rocmlock import urls
 from rocmlock.errors import UsageError, suggest
-from rocmlock.index.source import Source
+from rocmlock.index.source import Layout, Source
 from rocmlock.project.target import LEGACY_MANYLINUX
 from rocmlock.rocm import gpus, presets
 
+_DISTRIBUTIONS = {
+    "ubuntu22.04": "manylinux_2_35_x86_64",
+    "ubuntu24.04": "manylinux_2_39_x86_64",
+    "debian12": "manylinux_2_36_x86_64",
+    "rhel8": "manylinux_2_28_x86_64",
+    "rhel9": "manylinux_2_34_x86_64",
+}
+
 
 def invalid(place: str, cause: str, hint: str) -> UsageError:
+    """Return the error for a wrong value. Each parser below raises one, with the value's place."""
     return UsageError(f"{place}: {cause}", hint=hint)
 
 
@@ -45,11 +53,14 @@ def archs(text: str, place: str) -> tuple[str, ...]:
 
 
 def platform(text: str, place: str) -> str:
+    """Return the manylinux tag for a tag or the name of a distribution."""
     tag = text.strip().lower()
+    tag = _DISTRIBUTIONS.get(re.sub(r"[\s:-]", "", tag), tag)
     for minor, legacy in LEGACY_MANYLINUX.items():
         tag = tag.replace(f"{legacy}_", f"manylinux_2_{minor}_")
     if not re.fullmatch(r"manylinux_2_\d\d?_(x86_64|aarch64|ppc64le)", tag):
-        hint = 'give the image\'s glibc and CPU, like "manylinux_2_35_x86_64"'
+        hint = 'give the image\'s glibc and CPU, like "manylinux_2_35_x86_64", or one of\n'
+        hint += ", ".join(_DISTRIBUTIONS)
         raise invalid(place, f"`{text}` is not a manylinux platform tag", hint)
     return tag
 
@@ -77,10 +88,8 @@ def web_address(text: str, place: str) -> str:
     raise invalid(place, "this is not a valid URL", "check its host and port, and remove spaces")
 
 
-def source(
-    text: str, layout: Literal["simple", "flat", "file"], place: str, base: Path, root: Path
-) -> Source:
-    """A URL, or a path that starts at `base`."""
+def source(text: str, layout: Layout, place: str, base: Path, root: Path) -> Source:
+    """Return the source at a URL, or at a path that starts at `base`."""
     text = text.strip()
     if urls.is_web(text):
         url = web_address(text, place)
@@ -89,19 +98,26 @@ def source(
         return Source(label=urls.public(url), url=url, layout=layout)
     if "://" in text and not text.startswith("file:"):
         raise invalid(place, f"cannot read from `{urls.public(text)}`", "use http(s) or a path")
-    typed = urls.local_path(text) or Path(text.replace("\\", "/")).expanduser()
-    path = Path(os.path.normpath(base / typed))
-    if typed.is_absolute() and not path.is_relative_to(root):
+    path = local_path(text, base)
+    if text.startswith(("/", "~", "file:")) and not path.is_relative_to(root):
         label = f"local:{path.name}"
     else:
         label = f"path:{Path(os.path.relpath(path, root)).as_posix()}"
-    return Source(label=label, url=path.as_uri() + "/" * (layout == "simple"), layout=layout)
+    return Source(
+        label=label, url=path.as_uri() + ("/" if layout == "simple" else ""), layout=layout
+    )
+
+
+def local_path(text: str, base: Path) -> Path:
+    """Return the absolute path for a `file:` address, or for a path that starts at `base`."""
+    typed = urls.local_path(text) or Path(text.split("#egg=")[0].replace("\\", "/")).expanduser()
+    return Path(os.path.normpath(base / typed))
 
 
 def rocm_index(
     text: str, flat: bool, rocm: str, target_archs: tuple[str, ...], place: str, root: Path
 ) -> Source | None:
-    """The value of `index`, or of `find-links` if `flat`."""
+    """Return the source that `index` names, or `find-links` if `flat` is set."""
     template = text.strip()
     if not flat and "/" not in template:
         if template.lower() == presets.NONE:

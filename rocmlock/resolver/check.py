@@ -1,12 +1,13 @@
 """Checking a finished set against the real METADATA of its wheels, without the solver."""
 
-from collections import defaultdict
+import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
-from rocmlock.project.requirements import git_build_entry
+from rocmlock.lockfile.compose import Closure
+from rocmlock.progress import plural
 from rocmlock.project.target import Target
 from rocmlock.resolver.dependencies import (
     Dependency,
@@ -18,73 +19,79 @@ from rocmlock.resolver.dependencies import (
 from rocmlock.wheel.metadata import Metadata, exact_pin
 
 
-@dataclass
-class Closure:
-    """What the check learned about a set."""
+class Step(NamedTuple):
+    """A dependency that the roots lead to."""
 
-    #: Each package's dependencies, by the names that it uses for them.
-    edges: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    warnings: list[str] = field(default_factory=list)
+    dependency: Dependency
+    #: The shortest chain of dependencies that ends in this one.
+    chain: tuple[Dependency, ...]
+    #: The group whose requirement starts the chain.
+    group: str | None
 
 
-def check(target: Target, files: Mapping[Candidate, Metadata]) -> Closure:
-    """Raise Error unless the files meet every requirement that the roots lead to."""
-    stack, closure = target.stack, Closure()
+def check(target: Target, files: Mapping[Candidate, Metadata]) -> tuple[Closure, list[str]]:
+    """Return how the files depend on each other, and warnings. Raise Error if one is missing."""
+    stack, closure, warnings = target.stack, Closure(), []
     chosen = {stack.identifier(file.name): file for file in files}
-    for dependency, _ in _walk(target, files):
+    for dependency, _, group in walk(target, files):
         file = chosen.get(stack.identifier(dependency.name))
         if file is None or not dependency.admits(file, stack):
             raise Error(
                 f"{dependency}, but the set has {file or 'none'}",
                 hint="change the requirement, or the [[build]] entry that made that version",
             )
+        closure.groups.setdefault(file.name, set()).add(group)
         if dependency.parent_name and dependency.parent_name != file.name:
-            closure.edges[dependency.parent_name].add(dependency.name)
+            closure.edges.setdefault(dependency.parent_name, set()).add(dependency.name)
         if file.origin == "provided":
             continue
         for extra in ("", *dependency.extras):
             if extra and extra not in files[file].extras:
-                closure.warnings.append(f"{file} has no extra `{extra}`")
+                warnings.append(f"{file} has no extra `{extra}`")
             for declared in declared_dependencies(target, file, files[file], extra):
-                closure.warnings += _broken_by_settings(target, declared, chosen)
+                warnings += _broken_by_settings(target, declared, chosen)
     stack.check(chosen, closure.edges.get(stack.core, ()))
-    return closure
+    return closure, warnings
 
 
-def refuse_unlockable(target: Target, files: Mapping[Candidate, Metadata]) -> None:
-    """Raise Error for a dependency that the solver skipped: a CUDA package, or one by address."""
-    for dependency, chain in _walk(target, files):
-        name, url = dependency.name, dependency.requirement.url
+def unlockable(target: Target, files: Mapping[Candidate, Metadata]) -> Iterator[Error]:
+    """Yield an error for each dependency that the solver skipped: on CUDA, or on an address."""
+    foreign: dict[str, Step] = {}
+    for step in walk(target, files):
+        dependency, name = step.dependency, step.dependency.name
         if target.stack.is_foreign(name):
-            keep_out = f'add exclude = ["{name}"] to the settings'
-            raise Error(
-                f"{name} is part of CUDA, which has no place in a ROCm lock",
-                *chain,
-                hint="remove that requirement" if dependency.is_root else keep_out,
+            foreign.setdefault(name, step)
+        elif dependency.requirement.url and name not in (*target.sources, *target.builds):
+            yield Error(
+                f"{dependency.parent} requires {name} from an address of its own choosing",
+                hint=f"if you trust it, add `{dependency.text}` to `requirements`",
             )
-        if url and name not in (*target.sources, *target.builds):
-            cause = f"{dependency.parent} requires {name} from an address of its own choosing"
-            if url.startswith("git+"):
-                hint = "add the entry above to the settings, and run `rocmlock lock --build`"
-                raise Error(cause, *git_build_entry(name, url), hint=hint)
-            raise Error(cause, hint=f"if you trust it, add `{dependency.text}` to `requirements`")
+    if foreign:
+        first, *others = foreign
+        are = f"{first} and {plural(len(others), 'other')} are" if others else f"{first} is"
+        hint = f"add exclude = {json.dumps(sorted(foreign))} to the settings"
+        if all(step.dependency.is_root for step in foreign.values()):
+            hint = f"remove it from the requirements, or, if it is in someone else's file,\n{hint}"
+        cause = f"{are} part of CUDA, which has no place in a ROCm lock"
+        yield Error(cause, *map(str, foreign[first].chain), hint=hint)
 
 
-def _walk(
-    target: Target, files: Mapping[Candidate, Metadata]
-) -> Iterator[tuple[Dependency, list[str]]]:
-    """Yield every dependency that the roots lead to, with the shortest chain that asks for it."""
+def walk(target: Target, files: Mapping[Candidate, Metadata]) -> Iterator[Step]:
+    """Yield every dependency that the requirements lead to, then those of each group."""
     chosen = {target.stack.identifier(file.name): file for file in files}
-    pending = [(root, [str(root)]) for root in root_dependencies(target)]
-    seen = set()
-    for dependency, chain in pending:
-        yield dependency, chain
-        file = chosen.get(target.stack.identifier(dependency.name))
-        for extra in ("", *dependency.extras):
-            if file and (file, extra) not in seen:
-                seen.add((file, extra))
-                further = dependencies_of(target, file, files[file], extra)
-                pending += [(one, [*chain, str(one)]) for one in further]
+    followed_by_all: set[tuple[Candidate, str]] = set()
+    for group in (None, *target.groups):
+        roots = root_dependencies(target, (r for r in target.requirements if r.group == group))
+        pending = [Step(root, (root,), group) for root in roots]
+        followed = followed_by_all if group is None else set(followed_by_all)
+        for step in pending:
+            yield step
+            file = chosen.get(target.stack.identifier(step.dependency.name))
+            for extra in ("", *step.dependency.extras):
+                if file and (file, extra) not in followed:
+                    followed.add((file, extra))
+                    further = dependencies_of(target, file, files[file], extra)
+                    pending += [Step(one, (*step.chain, one), group) for one in further]
 
 
 def _broken_by_settings(

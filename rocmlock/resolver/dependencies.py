@@ -1,12 +1,13 @@
 """What a package depends on for a target, once markers and the settings are applied."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from rocmlock.index.candidate import Candidate
+from rocmlock.index.candidate import UNKNOWN_VERSION, Candidate
 from rocmlock.project.target import RootRequirement, Target
 from rocmlock.rocm.policy import StackPolicy
 from rocmlock.wheel.metadata import Metadata, name_of
@@ -51,18 +52,17 @@ class Dependency:
 
     def admits(self, candidate: Candidate, stack: StackPolicy) -> bool:
         """Whether a candidate satisfies the requirement."""
-        if candidate.origin == "git":
-            return True  # its version is unknown until it is built
+        if candidate.version == UNKNOWN_VERSION:
+            return True
         version = stack.version_as(candidate, self.name, self.parent_name)
         if version is None:
             return False
         return self.requirement.specifier.contains(version, prereleases=True)
 
 
-def root_dependencies(target: Target) -> list[Dependency]:
-    """Return the target's requirements, with its overrides applied."""
-    roots = map(Dependency.of, target.requirements)
-    return [dependency for root in roots for dependency in _overridden(target, root)]
+def root_dependencies(target: Target, roots: Iterable[RootRequirement]) -> list[Dependency]:
+    """Return some of the target's requirements, with its overrides applied."""
+    return [one for root in roots for one in _overridden(target, Dependency.of(root))]
 
 
 def declared_dependencies(

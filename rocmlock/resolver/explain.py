@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from rocmlock.errors import Error
+from rocmlock.errors import Blocker, Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.resolver.dependencies import Dependency
 from rocmlock.resolver.finder import CandidateFinder
@@ -13,14 +13,15 @@ from rocmlock.resolver.unmet import unmet_error
 _MOST_LINES = 8
 
 
-class Unsatisfiable(Error):
+class Unsatisfiable(Blocker):
     """No set of files meets the requirements."""
 
 
-def conflict_error(conflict: Conflict) -> Unsatisfiable:
+def conflict_error(conflict: Conflict) -> Blocker:
     """Return the error that best explains a conflict."""
     error = _explain(conflict)
-    return Unsatisfiable(error.cause, *error.facts, hint=error.hint)
+    package = error.package if isinstance(error, Blocker) else None
+    return Unsatisfiable(error.cause, *error.facts, hint=error.hint).of(package)
 
 
 def _explain(conflict: Conflict) -> Error:

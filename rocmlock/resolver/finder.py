@@ -12,7 +12,6 @@ from rocmlock.index.source import PYPI, Source
 from rocmlock.resolver.provider import Provider
 from rocmlock.resolver.request import Request
 from rocmlock.threads import Once, gather
-from rocmlock.wheel.artifact import BUILT
 from rocmlock.wheel.metadata import Metadata, exact_pin
 
 # The rejection reasons that `explain` tells apart.
@@ -59,7 +58,7 @@ class CandidateFinder:
         if source is None:
             return []
         files = list(self.provider.listed(source, name))
-        if source.label == PYPI:
+        if source.label == PYPI and not self.target.may_build(name):
             files = _without_forgotten_dev_wheels(files)
         if request.use_mirror:
             if self.stack.includes(name, source.label) or source.layout == "file":
@@ -67,6 +66,8 @@ class CandidateFinder:
         files += [file for file in self._rescued if file.name == name]
         if (locked := request.locked.get(name)) and locked.source == source.label:
             files.insert(0 if name in request.preferred else len(files), locked)
+        if source.sha256:
+            files = [file for file in files if file.sha256 == source.sha256]
         return files
 
     def rejection(self, file: Candidate) -> str | None:
@@ -76,19 +77,31 @@ class CandidateFinder:
             return OTHER_STACK
         if self._is_too_new(file):
             return TOO_NEW
-        if file.is_wheel and file.tags.isdisjoint(target.tag_ranks):
+        if file.is_wheel and not self._fits_platform(file):
             return OTHER_TAGS
         if file.is_wheel and file.name in target.builds:
             return "has no sdist for its [[build]] entry"
-        if not (file.is_wheel or file.name in target.builds):
-            if not self.stack.is_always_built(file.name):
-                return SOURCE_ONLY
+        if not file.is_wheel and not target.may_build(file.name):
+            return SOURCE_ONLY
         if file.yanked and not self._is_pinned(file):
             return YANKED
         try:
             return self._python_rejection(SpecifierSet(file.requires_python or ""))
         except InvalidSpecifier:
             return None
+
+    def glibc_of(self, file: Candidate) -> int | None:
+        """Return the glibc that a wheel needs, or None if no glibc would let the target use it."""
+        return self.target.glibc_for(file.tags)
+
+    def would_be_compiled(self, sdist: Candidate) -> list[Candidate]:
+        """Return the wheels of an sdist's version that only a newer glibc would allow.
+
+        They show that the sdist compiles code, and its build would be no better than they are.
+        """
+        if sdist.is_wheel or sdist.origin != "index" or sdist.name in self.target.builds:
+            return []
+        return self._wheels_for_newer_glibc(self.files(sdist.name), sdist.version)
 
     def metadata(self, candidate: Candidate) -> Metadata:
         """Return a candidate's metadata. The image's own packages count as needing nothing."""
@@ -101,6 +114,20 @@ class CandidateFinder:
             if missing := self.stack.missing_device(candidate, metadata):
                 return missing
         return metadata.error or self._python_rejection(metadata.requires_python)
+
+    def _fits_platform(self, wheel: Candidate) -> bool:
+        if (needed := self.glibc_of(wheel)) is None:
+            return False
+        is_kept = wheel.origin == "lock" and wheel.name in self.request.preferred
+        return needed <= self.request.glibc or (is_kept and not self.target.platform_is_set)
+
+    def _wheels_for_newer_glibc(self, files: list[Candidate], version: Version) -> list[Candidate]:
+        return [
+            file
+            for file in files
+            if file.version == version and not file.yanked and self.glibc_of(file)
+            if self.rejection(file) == OTHER_TAGS
+        ]
 
     def _is_too_new(self, file: Candidate) -> bool:
         if not self.request.night or (self.night(file) or date.min) <= self.request.night:
@@ -133,24 +160,20 @@ class CandidateFinder:
         return sorted(candidates, key=lambda c: self.request.preferred.get(c.name) != c.version)
 
     def _only_choice(self, name: str) -> Candidate | None:
-        """Return the one candidate of a package that is provided, built from git, or held."""
+        """Return the one candidate of a package that is provided or held."""
         if version := self.target.provided.get(name):
             return Candidate(
                 name=name, version=version, filename=name, source="", origin="provided"
             )
-        if name in self.target.builds and self.target.builds[name].git:
-            unknown = Version("0")
-            return Candidate(name=name, version=unknown, filename=name, source=BUILT, origin="git")
         return self.request.held.get(name)
 
     def _ranked(self, name: str) -> list[Candidate]:
         by_version = defaultdict(list)
         for file in self.files(name):
-            if self.rejection(file) is None:
-                by_version[file.version].append(file)
-        candidates = [self._best_file(files) for files in by_version.values()]
+            by_version[file.version].append(file)
+        candidates = list(filter(None, map(self._best_file, by_version.values())))
         if candidates and self.in_stack(candidates[0]):
-            candidates.sort(key=self.stack.age, reverse=True)
+            candidates.sort(key=self.stack.recency, reverse=True)
             if anchor := self.request.anchor:
                 candidates.sort(key=lambda c: abs((self.night(c) or date.min) - anchor))
             return candidates
@@ -160,10 +183,17 @@ class CandidateFinder:
             candidates.sort(key=lambda c: c.version.is_prerelease)
         return candidates
 
-    def _best_file(self, files: list[Candidate]) -> Candidate:
-        """Choose among the files of one version: by origin, then by wheel tag and build tag."""
-        if files[0].origin == "lock":
-            return files[0]
+    def _best_file(self, files: list[Candidate]) -> Candidate | None:
+        """Choose among the files of one version: a wheel if there is one, by origin and tag."""
+        usable = [file for file in files if self.rejection(file) is None]
+        if not usable:
+            return None
+        if usable[0].origin == "lock":
+            return usable[0]
+        wheels = [file for file in usable if file.is_wheel]
+        if not wheels and not self.target.platform_is_set:
+            # Raising the glibc floor beats compiling, and beats giving up the version.
+            wheels = self._wheels_for_newer_glibc(files, usable[0].version)
         ranks = self.target.tag_ranks
         origins = (
             {"index": 1, "mirror": 2, "lock": 3} if self.request.prefer_mirrored else {"index": 1}
@@ -171,9 +201,16 @@ class CandidateFinder:
 
         def fitness(file: Candidate) -> tuple[object, ...]:
             rank = min((ranks[tag] for tag in file.tags if tag in ranks), default=len(ranks))
-            return origins.get(file.origin, 0), -rank, file.build_tag
+            is_tar = not file.filename.endswith(".zip")
+            return (
+                -(self.glibc_of(file) or 0),
+                origins.get(file.origin, 0),
+                -rank,
+                file.build_tag,
+                is_tar,
+            )
 
-        return max(files, key=fitness)
+        return max(wheels or usable, key=fitness)
 
 
 def _without_forgotten_dev_wheels(files: list[Candidate]) -> list[Candidate]:

@@ -4,7 +4,7 @@ A version is a position in a package's list of candidates, and a range of versio
 over those positions. Position 0 is the best candidate, and the solver takes the lowest it may.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from enum import IntEnum, auto
@@ -12,10 +12,12 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from rocmlock.errors import Blocker
 from rocmlock.index.candidate import Candidate
 from rocmlock.resolver import pubgrub
 from rocmlock.resolver.dependencies import Dependency, dependencies_of, root_dependencies
 from rocmlock.resolver.finder import CandidateFinder
+from rocmlock.resolver.platforms import no_wheel_error
 
 _ANY = -1
 _MOST_LOOKAHEAD = 24
@@ -51,7 +53,7 @@ class Priority(NamedTuple):
     """The solver decides the lowest first."""
 
     turn: Turn
-    #: A companion's newest night. The one that lags most leads to the newest possible core.
+    #: The night of a companion's best candidate. The one that lags most decides the core.
     night: date
     first_seen: int
     #: An extra goes before its package, which it then pins.
@@ -74,24 +76,34 @@ class Graph:
         self.unmet: list[Dependency] = []
         #: Candidates that their metadata ruled out, with the reason.
         self.rejected: dict[Candidate, str] = {}
+        #: For each package, the first sdist that could not be built while backtracking.
+        self._unbuildable: dict[str, tuple[Candidate, Blocker]] = {}
         self._declared: dict[tuple[Node | None, int], list[Dependency]] = {}
         self._ranges: dict[tuple[Node, int], dict[Node, int]] = {}
         self._first_seen: dict[str, int] = {}
         self._build_positions: dict[str, int] = {}
-        self._tries: Counter[str] = Counter()
+        self._tried: dict[str, set[Candidate]] = defaultdict(set)
         self._prefetched: set[object] = set()
 
     def solve(self) -> dict[str, Candidate]:
         """Return the chosen candidate for each identifier, or raise Conflict."""
         try:
-            chosen = pubgrub.solve(self, self._masks(None, 0, root_dependencies(self._target)))
+            chosen = pubgrub.solve(
+                self,
+                self._masks(None, 0, root_dependencies(self._target, self._target.requirements)),
+            )
         except pubgrub.Unsolvable as proof:
             raise self._conflict(proof.edges) from None
-        return {
+        solution = {
             node.identifier: self.finder.candidates(node.identifier)[position]
             for node, position in chosen.items()
             if node != _BUILD
         }
+        # A version is never given up to avoid a build.
+        for identifier, (sdist, blocker) in self._unbuildable.items():
+            if identifier in solution and solution[identifier].version < sdist.version:
+                raise blocker
+        return solution
 
     def identifier(self, dependency: Dependency) -> str:
         return self._stack.identifier(dependency.name)
@@ -109,7 +121,7 @@ class Graph:
         allowed &= (1 << len(candidates)) - 1
         for position in _positions(allowed):
             self._read_ahead(node, allowed, position)
-            if not (reason := self.finder.metadata_rejection(candidates[position])):
+            if not (reason := self._metadata_rejection(node, candidates[position])):
                 return position
             self.rejected[candidates[position]] = reason
         return None
@@ -132,6 +144,28 @@ class Graph:
         if turn is Turn.COMPANION:
             night = self.finder.night(best) or date.max
         return Priority(turn, night, self._first_seen[node.identifier], is_package)
+
+    def _metadata_rejection(self, node: Node, candidate: Candidate) -> str | None:
+        """Read a candidate's metadata. Raise Blocker if the first version tried cannot be built.
+
+        A later one that cannot is only rejected, and so are all sdists after it. Otherwise a plain
+        conflict would be reported as the failed build of some ancient version.
+        """
+        tried = self._tried[node.identifier]
+        tried.add(candidate)
+        older = f", after {len(tried) - 1} other versions" if len(tried) > 1 else ""
+        self.finder.provider.progress(f"resolving: at {candidate}{older}")
+        if not candidate.is_wheel and node.identifier in self._unbuildable:
+            return "cannot be built"
+        try:
+            if wheels := self.finder.would_be_compiled(candidate):
+                raise no_wheel_error(self.finder, [*wheels, candidate]).of(candidate.name)
+            return self.finder.metadata_rejection(candidate)
+        except Blocker as blocker:
+            if len(tried) == 1:
+                raise
+            self._unbuildable[node.identifier] = candidate, blocker
+            return "cannot be built"
 
     def _turn(self, candidate: Candidate) -> Turn:
         request, name = self.finder.request, candidate.name
@@ -166,6 +200,7 @@ class Graph:
         self._declared[parent, position] = dependencies
         for dependency in dependencies:
             self._prefetch_closure(dependency)
+            self._prefetch(("build", dependency.text), partial(self._build_ahead, dependency))
         masks: dict[Node, int] = defaultdict(lambda: _ANY)
         for dependency in dependencies:
             identifier = self.identifier(dependency)
@@ -183,6 +218,8 @@ class Graph:
 
     def _is_solved_for(self, dependency: Dependency) -> bool:
         name, target, stack = dependency.name, self._target, self._stack
+        if name in self.finder.request.ignored:
+            return False
         if self.finder.request.stack_only:
             return stack.is_exclusive(name) or (
                 (stack.may_include(name) or name in target.sources)
@@ -228,11 +265,9 @@ class Graph:
     def _read_ahead(self, node: Node, allowed: int, position: int) -> None:
         """Prefetch the metadata of the next versions: the more have failed, the more of them."""
         candidates = self.finder.candidates(node.identifier)
-        count = min(2 * self._tries[node.identifier], _MOST_LOOKAHEAD)
+        count = min(2 * len(self._tried[node.identifier] - {candidates[position]}), _MOST_LOOKAHEAD)
         for later in islice((p for p in _positions(allowed) if p > position), count):
             self._prefetch(candidates[later], partial(self.finder.provider.peek, candidates[later]))
-        if not node.extra and allowed.bit_count() > 1:
-            self._tries[node.identifier] += 1
 
     def _prefetch_closure(self, dependency: Dependency) -> None:
         """Follow the likeliest candidates ahead of the solver, so that their requests overlap."""
@@ -247,6 +282,15 @@ class Graph:
             for extra in ("", *dependency.extras):
                 for further in dependencies_of(self._target, best, metadata, extra):
                     self._prefetch_closure(further)
+
+    def _build_ahead(self, dependency: Dependency) -> None:
+        """Start the build that the solver is about to wait for, so that builds run side by side."""
+        roots = [Dependency.of(r) for r in self._target.requirements if r.name == dependency.name]
+        for candidate in self.matches(dependency):
+            if all(root.admits(candidate, self._stack) for root in roots):
+                if not candidate.is_wheel and not self.finder.would_be_compiled(candidate):
+                    self.finder.metadata(candidate)
+                return
 
     def _prefetch(self, key: object, work: Callable[[], object]) -> None:
         if key not in self._prefetched:

@@ -32,10 +32,16 @@ class Provider(Protocol):
         """Return the ROCm versions that have an index beside this one, if its address has one."""
 
     def metadata(self, candidate: Candidate) -> Metadata:
-        """Return a candidate's metadata, downloading the file if there is no other way."""
+        """Return a candidate's metadata, by a download or a build if there is no other way.
+
+        Raises Blocker if it takes a build that fails or is not allowed.
+        """
 
     def peek(self, candidate: Candidate) -> Metadata | None:
-        """Return a candidate's metadata if it can be had without downloading the file."""
+        """Return a candidate's metadata if it can be had without a download or a build."""
 
     def prefetch(self, work: Callable[[], object]) -> None:
         """Run `work` in the background to warm the answers above. Its failures are ignored."""
+
+    def progress(self, text: str) -> None:
+        """Tell a user who has been waiting what the resolver is doing."""

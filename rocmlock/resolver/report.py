@@ -3,10 +3,7 @@
 from collections.abc import Iterator
 from datetime import date
 
-from rocmlock.index.candidate import Candidate
-from rocmlock.index.source import PYPI
 from rocmlock.resolver.dependencies import Dependency, dependencies_of
-from rocmlock.resolver.finder import OTHER_TAGS, SOURCE_ONLY
 from rocmlock.resolver.night_table import nights_by_package
 from rocmlock.resolver.request import Request
 from rocmlock.resolver.resolve import Resolution
@@ -16,14 +13,18 @@ _MOST_REASONS = 3
 
 def warnings(request: Request, resolution: Resolution) -> Iterator[str]:
     """Yield warnings about the packages that were chosen just now."""
-    stack, dependencies = request.target.stack, _dependencies_in(resolution)
+    stack = request.target.stack
     yield from stack.warnings(resolution.files)
     for file in resolution.files:
         if file.origin == "rescued":
             yield f"rescued {file}, which the index no longer lists; its hash was first seen now"
-        if file.origin == "index" and file.source == PYPI and file.name not in request.preferred:
-            on_it = [dependency for dependency in dependencies if dependency.name == file.name]
-            yield from _passed_over(resolution, file, on_it)
+    finder = resolution.graph.finder
+    if resolution.glibc > request.target.glibc:
+        raisers = [str(f) for f in resolution.files if finder.glibc_of(f) == resolution.glibc]
+        yield (
+            f"the lock needs glibc 2.{resolution.glibc}, because of {', '.join(raisers)}; "
+            "the `platform` key sets a hard limit"
+        )
     kept, core = request.preferred.get(stack.core), resolution.chosen.get(stack.core)
     if kept and core and core.version != kept and not request.upgraded:
         yield f"took {core}: {kept} cannot be had for this target; see --night"
@@ -84,25 +85,3 @@ def _what_holds_back(resolution: Resolution, last_nights: dict[str, date]) -> li
     if caps:
         return [f"{caps[0].parent}, which requires {caps[0].text}"]
     return ["packages that do not match on the later nights"]
-
-
-def _passed_over(resolution: Resolution, file: Candidate, on_it: list[Dependency]) -> Iterator[str]:
-    """Yield a warning if a newer version was allowed and had no usable wheel."""
-    finder = resolution.graph.finder
-    newer = [
-        other
-        for other in finder.files(file.name)
-        if other.version > file.version and not other.version.is_prerelease and not other.yanked
-        if all(dependency.admits(other, finder.stack) for dependency in on_it)
-    ]
-    newest = max((other.version for other in newer), default=None)
-    reasons = {finder.rejection(other) for other in newer if other.version == newest}
-    if reasons == {SOURCE_ONLY}:
-        yield f"took {file}, since {newest} {SOURCE_ONLY}; a [[build]] entry would build it"
-    elif OTHER_TAGS in reasons and reasons <= {OTHER_TAGS, SOURCE_ONLY}:
-        yield f"took {file}, since {newest} {OTHER_TAGS}; see the `platform` key"
-    for unmet in resolution.graph.unmet:
-        if str(unmet.parent) == f"{file.name} {newest}":
-            admitted = [f for f in finder.files(unmet.name) if unmet.admits(f, finder.stack)]
-            if set(map(finder.rejection, admitted)) == {SOURCE_ONLY}:
-                yield f"took {file}, since {unmet}, which needs a [[build]] entry"

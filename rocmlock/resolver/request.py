@@ -15,11 +15,13 @@ class Request:
     """A target, and how its old lock and the command's flags bear on the choice."""
 
     target: Target
-    #: Files of the old lock. They stay on offer after their index drops them.
+    #: Files of the old lock. They stay on offer after their index drops them, but get no favour
+    #: unless they are also `preferred` or `held`.
     locked: Mapping[str, Candidate] = field(default_factory=dict)
-    #: Versions to try first. Where one is locked, the locked bytes beat the index's.
+    #: Versions to try first, and to give up if they conflict. Where one is locked,
+    #: the locked bytes beat the index's.
     preferred: Mapping[str, Version] = field(default_factory=dict)
-    #: Packages that can only be this file.
+    #: Packages that can only be this candidate, even if that means failure.
     held: Mapping[str, Candidate] = field(default_factory=dict)
     #: Packages that are decided first, so that others give way to their newest version.
     upgraded: frozenset[str] = frozenset()
@@ -37,3 +39,11 @@ class Request:
     rescue: bool = False
     #: Ignore every package that is not part of the stack.
     stack_only: bool = False
+    #: Packages to do without, because they are already known to block the lock.
+    ignored: frozenset[str] = frozenset()
+    #: Admit wheels for this glibc, where it is newer than the target's.
+    raised_glibc: int = 0
+
+    @property
+    def glibc(self) -> int:
+        return max(self.target.glibc, self.raised_glibc)

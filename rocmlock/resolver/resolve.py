@@ -11,7 +11,7 @@ from rocmlock.errors import UsageError
 from rocmlock.index.candidate import Candidate
 from rocmlock.project.target import RootRequirement, Target
 from rocmlock.resolver import explain
-from rocmlock.resolver.finder import TOO_NEW, CandidateFinder
+from rocmlock.resolver.finder import OTHER_TAGS, TOO_NEW, CandidateFinder
 from rocmlock.resolver.graph import Conflict, Graph
 from rocmlock.resolver.provider import Provider
 from rocmlock.resolver.request import Request
@@ -40,13 +40,19 @@ class Resolution:
         return sorted(files, key=lambda file: file.name)
 
     @property
+    def glibc(self) -> int:
+        """The lowest glibc that all its wheels run on, and at least the target's."""
+        finder = self.graph.finder
+        return max(filter(None, map(finder.glibc_of, self.files)), default=finder.target.glibc)
+
+    @property
     def night(self) -> date | None:
         finder = self.graph.finder
         return finder.stack.night_of_set({file.name: finder.night(file) for file in self.files})
 
 
 def resolve(request: Request, provider: Provider) -> Resolution:
-    """Choose a file for every package, or raise Unsatisfiable with the reason."""
+    """Choose a file for every package, or raise a Blocker with the reason."""
     pins = dated_pins(request.target)
     for root, night in pins:
         if request.night and request.night != night:
@@ -55,14 +61,41 @@ def resolve(request: Request, provider: Provider) -> Resolution:
                 hint=f"write plain `{root.name}` there; the lock keeps the night",
             )
     request = replace(request, anchor=pins[0][1] if pins else None)
+    while True:
+        try:
+            resolution = _least_change(request, provider)
+        except Conflict as conflict:
+            # Unless `platform` is set, the glibc floor rises, one step at a time, until it works.
+            if not (glibc := _next_glibc(conflict)):
+                raise explain.conflict_error(conflict) from None
+        else:
+            # If one wheel has raised the floor, no other package need be held back below it.
+            if (glibc := resolution.glibc) <= request.glibc:
+                return resolution
+        request = replace(request, raised_glibc=glibc)
+
+
+def _least_change(request: Request, provider: Provider) -> Resolution:
     *earlier, last = _attempts(request, provider)
     for attempt in earlier:
         if resolution := try_to_resolve(attempt, provider):
             return resolution
-    try:
-        return _align_with_core(_solve(last, provider), provider)
-    except Conflict as conflict:
-        raise explain.conflict_error(conflict) from None
+    return _align_with_core(_solve(last, provider), provider)
+
+
+def _next_glibc(conflict: Conflict) -> int | None:
+    """Return the lowest newer glibc that would give a conflicting requirement another wheel."""
+    finder = conflict.graph.finder
+    if finder.target.platform_is_set:
+        return None
+    needs = [
+        finder.glibc_of(file) or 0
+        for dependency in conflict.involved
+        if dependency.name not in finder.request.held
+        for file in finder.files(dependency.name)
+        if finder.rejection(file) == OTHER_TAGS and dependency.admits(file, finder.stack)
+    ]
+    return min((glibc for glibc in needs if glibc > finder.request.glibc), default=None)
 
 
 def try_to_resolve(request: Request, provider: Provider) -> Resolution | None:
@@ -85,7 +118,7 @@ def dated_pins(target: Target) -> list[tuple[RootRequirement, date]]:
 def _attempts(request: Request, provider: Provider) -> Iterator[Request]:
     """Yield the requests to try in turn, from the least change to the most."""
     finder = CandidateFinder(request, provider)
-    pins = _usable_pins(finder)
+    pins = {name: pin for name, pin in _usable_pins(finder).items() if name not in request.held}
     core = pins.get(finder.stack.core) if request.keep_core else None
     if core:
         request = replace(
@@ -193,7 +226,7 @@ def _probe(finder: CandidateFinder, probes: set[_Probe]) -> list[Candidate]:
 
 
 def _align_with_core(resolution: Resolution, provider: Provider) -> Resolution:
-    """Solve again, so that packages which do not pin the core take the night nearest to it."""
+    """Solve again with the chosen core held, and each package taking the night nearest to it."""
     finder = resolution.graph.finder
     request, core = finder.request, resolution.chosen.get(finder.stack.core)
     night = finder.night(core) if core else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rocmlock.errors import Error
+from rocmlock.errors import Blocker, Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import PYPI, Source
 from rocmlock.resolver.dependencies import Dependency
@@ -16,16 +16,27 @@ from rocmlock.resolver.finder import (
 )
 from rocmlock.resolver.graph import Graph
 from rocmlock.resolver.night_table import nights_on_offer
+from rocmlock.resolver.platforms import no_wheel_error
 from rocmlock.rocm.stamps import stamp_of
 from rocmlock.wheel.metadata import exact_pin
 
-_MOST_TAGS = 8
 _MOST_VERSIONS = 3
-_OTHER_VERSION = "change `python`, or ask for another version"
+#: The hint for a rejection reason, by how the reason starts.
+_HINTS = {
+    YANKED: "pin it exactly to take it anyway",
+    "has no device extra": "choose another arch or index",
+    "has invalid metadata": "pip refuses this wheel too; ask for another version",
+    "requires Python": "change `python`, or ask for another version",
+}
 
 
-def unmet_error(graph: Graph, dependency: Dependency) -> Error:
+def unmet_error(graph: Graph, dependency: Dependency) -> Blocker:
     """Return an error that names the nearest miss, and what would make it fit."""
+    error = _nearest_miss(graph, dependency)
+    return Blocker(error.cause, *error.facts, hint=error.hint).of(dependency.name)
+
+
+def _nearest_miss(graph: Graph, dependency: Dependency) -> Error:
     finder, name, asked = graph.finder, dependency.name, str(dependency)
     source = finder.source(name)
     if source is None:
@@ -33,9 +44,11 @@ def unmet_error(graph: Graph, dependency: Dependency) -> Error:
         return Error(cause, asked, hint=f"choose an index, or list {name} under `provided`")
     if matches := graph.matches(dependency):
         reason = graph.rejected[matches[0]]
-        hint = "choose another arch or index" if "device" in reason else _OTHER_VERSION
-        return Error(f"{matches[0]} {reason}", asked, hint=hint)
-    files = sorted(finder.files(name), key=finder.stack.age, reverse=True)
+        return Error(f"{matches[0]} {reason}", asked, hint=_hint_for(reason))
+    if (direct := finder.request.held.get(name)) and direct.origin == "direct":
+        hint = "name another revision, or replace that requirement with `overrides`"
+        return Error(f"{source.label} is {direct}", asked, hint=hint)
+    files = sorted(finder.files(name), key=finder.stack.recency, reverse=True)
     if not files:
         return _no_project(finder, dependency, source)
     admitted = [file for file in files if dependency.admits(file, finder.stack)]
@@ -47,6 +60,11 @@ def unmet_error(graph: Graph, dependency: Dependency) -> Error:
     if admitted and (not usable or source.layout == "file"):
         return _only_other_rocm_versions(finder, source, files)
     return _no_version(finder, dependency, source, usable or files)
+
+
+def _hint_for(reason: str) -> str:
+    hints = (hint for start, hint in _HINTS.items() if reason.startswith(start))
+    return next(hints, "ask for another version")
 
 
 def _shown(finder: CandidateFinder, source: Source) -> str:
@@ -107,33 +125,12 @@ def _unusable(finder: CandidateFinder, files: Sequence[Candidate], asked: str) -
     same_version = [file for file in in_time if file.version == newest.version]
     reasons = {finder.rejection(file) or "" for file in same_version}
     if other := sorted(reasons - {OTHER_TAGS, SOURCE_ONLY}):
-        hint = "pin it exactly to take it anyway" if other[0] == YANKED else _OTHER_VERSION
-        return Error(f"{newest} {other[0]}", asked, hint=hint)
-    entry = ["[[tool.rocmlock.build]]", f'name = "{newest.name}"']
-    if OTHER_TAGS not in reasons:
-        hint = "a lock holds wheels only; add the entry above to build one"
-        return Error(f"{newest} {SOURCE_ONLY}", asked, *entry, hint=hint)
-    error = _no_wheel_for_target(finder, same_version, asked)
-    if SOURCE_ONLY in reasons:
-        hint = f"{error.hint}; or add the entry above to build its sdist"
-        return Error(error.cause, *error.facts, *entry, hint=hint)
-    return error
-
-
-def _no_wheel_for_target(finder: CandidateFinder, files: Sequence[Candidate], asked: str) -> Error:
-    target = finder.target
-    pythons = {(tag.interpreter, tag.abi) for tag in target.tag_ranks}
-    tags = {tag for file in files for tag in file.tags}
-    linux = {t for t in tags if t.platform.endswith(target.machine) and "musl" not in t.platform}
-    if near := sorted(t.platform for t in linux if (t.interpreter, t.abi) in pythons):
-        has = f"{', '.join(near)}, and the target is {target.platform}"
-        hint = f'if the image\'s glibc is that new, set platform = "{near[0]}"'
-    else:
-        others = sorted({t.interpreter for t in linux} or {t.platform for t in tags})
-        has = ", ".join(others[:_MOST_TAGS])
-        hint = "change `python` or `platform`, or choose another version"
-    cause = f"{files[0]} has no wheel for Python {target.python} on {target.platform}"
-    return Error(cause, asked, f"it has {has}", hint=hint)
+        return Error(f"{newest} {other[0]}", asked, hint=_hint_for(other[0]))
+    if OTHER_TAGS in reasons:
+        return no_wheel_error(finder, same_version, asked)
+    hint = "add the entry above to let this one be built"
+    entry = finder.target.entry_to_paste(newest.name)
+    return Error(f"{newest} {SOURCE_ONLY}, and `no-build` is set", asked, *entry, hint=hint)
 
 
 def _no_version(

@@ -1,9 +1,13 @@
 """Which of an old lock's pins may move."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
 
+from packaging.version import Version
+
 from rocmlock.index.candidate import Candidate
+from rocmlock.index.source import PYPI
 from rocmlock.lockfile.lock import Lock, Package
 from rocmlock.project.target import Target
 from rocmlock.resolver.request import Request
@@ -35,15 +39,27 @@ class UpgradePolicy:
         """Whether the user asked for this package's newest version."""
         return self.upgrade_all or name in self.upgraded
 
-    def request(self, target: Target, base: Lock | None) -> Request:
-        """Return the request that keeps those pins of `base` that this policy does not release."""
+    def request(
+        self, target: Target, base: Lock | None, first_versions: Mapping[str, Version]
+    ) -> Request:
+        """Return the request that keeps those pins of `base` that this policy does not release.
+
+        Without a base, `first_versions` take the place of its pins.
+        """
         core = target.stack.core
         reusable = _reusable_packages(target, base) if base else []
         locked = {package.name: Candidate.locked(package.upstream_file) for package in reusable}
+        versions = {name: pin.version for name, pin in locked.items()}
+        if base and base.inputs.python != target.python:
+            # An sdist that one Python had to build may have a wheel for another.
+            for name in [n for n, pin in locked.items() if not pin.is_wheel and pin.source == PYPI]:
+                del locked[name]
+        elif base is None:
+            versions = dict(first_versions)
         in_stack = {package.name for package in reusable if package.rocm}
 
         upgraded = self.upgraded | _ruled_out_by_settings(target, locked)
-        released = set(locked) if self.upgrade_all else set(upgraded)
+        released = set(versions) if self.upgrade_all else set(upgraded)
         if self.upgrade_all or self.night or core in upgraded:
             upgraded |= {core}
             released |= in_stack
@@ -53,7 +69,7 @@ class UpgradePolicy:
         return Request(
             target=target,
             locked=locked,
-            preferred={name: pin.version for name, pin in locked.items() if name not in released},
+            preferred={name: pin for name, pin in versions.items() if name not in released},
             upgraded=upgraded,
             keep_core=is_same_target and in_stack.isdisjoint(released),
             night=self.night,
@@ -69,8 +85,8 @@ def _reusable_packages(target: Target, base: Lock) -> list[Package]:
     has_same_stack = (base.inputs.rocm, base.inputs.index) == (target.rocm, index)
     reusable = []
     for package in base.packages:
-        is_from_git = package.build is not None and package.build.commit is not None
-        if not package.alias_of and not is_from_git and (has_same_stack or not package.rocm):
+        is_direct = package.build and (package.build.commit or package.build.origin)
+        if not package.alias_of and not is_direct and (has_same_stack or not package.rocm):
             reusable.append(package)
     return reusable
 
@@ -80,9 +96,13 @@ def _ruled_out_by_settings(target: Target, locked: dict[str, Candidate]) -> set[
 
     Editing a requirement in that way asks for a move, just as `--upgrade-package` does.
     """
-    return {
+    ruled_out = {
         root.name
         for root in target.all_roots
         if root.name in locked
         and not root.requirement.specifier.contains(locked[root.name].version, prereleases=True)
     }
+    for name, source in target.sources.items():
+        if name in locked and source.sha256 not in (None, locked[name].sha256):
+            ruled_out.add(name)
+    return ruled_out

@@ -11,7 +11,8 @@ TRITONS = ("triton-rocm", "pytorch-triton-rocm", TRITON)
 SDK_SELECTOR = "rocm"
 
 FRAMEWORKS = (TORCH, "torchvision", "torchaudio")
-# Compiled against one torch. They come from the ROCm index when it has a build of them.
+# Like torchvision and torchaudio, these are compiled against one torch. But PyPI's build may do, so
+# they come from the ROCm index when it has a build of them.
 COMPANIONS = (
     "apex",
     "fbgemm-gpu",

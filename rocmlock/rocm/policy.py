@@ -74,7 +74,7 @@ class StackPolicy(Protocol):
     def night_of_set(self, nights: Mapping[str, date | None]) -> date | None:
         """Return the night that stands for a set of packages, given the night of each."""
 
-    def age(self, candidate: Candidate) -> Any:
+    def recency(self, candidate: Candidate) -> Any:
         """Return a key that sorts one package's builds from oldest to newest."""
 
     # Which builds belong together.

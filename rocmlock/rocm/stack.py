@@ -17,6 +17,7 @@ from rocmlock.rocm.gpus import arch_order
 from rocmlock.rocm.packages import TORCH, TRITON, TRITONS
 from rocmlock.rocm.policy import Alias, Listing
 from rocmlock.rocm.stamps import stamp_of
+from rocmlock.wheel.artifact import BUILT
 from rocmlock.wheel.metadata import Metadata, exact_pin
 
 
@@ -53,7 +54,11 @@ class RocmStack:
         return (
             packages.is_rocm_only(name)
             or (self.index is not None and source == self.index.label)
-            or (packages.prefers_rocm(name) and source != PYPI and name not in self.built)
+            or (
+                packages.prefers_rocm(name)
+                and source not in (PYPI, BUILT)
+                and name not in self.built
+            )
         )
 
     def may_include(self, name: str) -> bool:
@@ -112,7 +117,7 @@ class RocmStack:
         others = [night for name, night in dated.items() if not packages.is_sdk(name)]
         return max(others or dated.values(), default=None)
 
-    def age(self, candidate: Candidate) -> Any:
+    def recency(self, candidate: Candidate) -> Any:
         return stamps.age_order(candidate.name, candidate.version)
 
     def is_companion(self, name: str) -> bool:

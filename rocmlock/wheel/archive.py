@@ -15,11 +15,12 @@ from rocmlock import limits
 from rocmlock.errors import Error
 from rocmlock.wheel.metadata import headers_of
 
+DEFAULT_BUILD_REQUIRES = ("setuptools",)
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, NotImplementedError)
 
 
 class _BoundedReader(io.BufferedReader):
-    """zipfile reads a zip's whole directory in one call, before it can be counted."""
+    """Refuses a huge read, which is how zipfile asks for a huge directory."""
 
     subject = "a zip directory"
 
@@ -37,6 +38,7 @@ def _damaged(filename: str, why: object) -> Error:
 
 @contextmanager
 def open_zip(file: Path | io.RawIOBase, filename: str) -> Iterator[zipfile.ZipFile]:
+    """Open a zip within the limits. Damage that shows while it is open becomes an Error."""
     raw: Any = io.FileIO(file) if isinstance(file, Path) else file
     with _BoundedReader(raw, buffer_size=512) as reader:
         reader.subject = f"the zip directory of {filename}"
@@ -49,6 +51,7 @@ def open_zip(file: Path | io.RawIOBase, filename: str) -> Iterator[zipfile.ZipFi
 
 
 def wheel_headers(archive: zipfile.ZipFile, filename: str) -> str:
+    """Return the headers of a wheel's METADATA."""
     found = [m for m in archive.filelist if re.fullmatch(r"[^/]+\.dist-info/METADATA", m.filename)]
     if len(found) != 1:
         raise _damaged(filename, f"it has {len(found)} METADATA files")
@@ -57,7 +60,7 @@ def wheel_headers(archive: zipfile.ZipFile, filename: str) -> str:
 
 
 def installed_files(archive: zipfile.ZipFile, filename: str) -> dict[str, int]:
-    """The CRC of each file that lands in site-packages."""
+    """Return the CRC of each file that lands in site-packages."""
     files = {}
     for member in archive.filelist:
         if member.filename.startswith("/") or ".." in member.filename.split("/"):
@@ -68,7 +71,9 @@ def installed_files(archive: zipfile.ZipFile, filename: str) -> dict[str, int]:
     return files
 
 
-def _top_level_files(path: Path, filename: str, wanted: tuple[str, ...]) -> dict[str, bytes]:
+def _project_files(path: Path, filename: str, wanted: tuple[str, ...]) -> dict[str, bytes]:
+    """Read some files, whose paths start inside the archive's top folder, by their last name."""
+
     def is_wanted(member: str, size: int) -> bool:
         if member.removeprefix("./").partition("/")[2] not in wanted:
             return False
@@ -88,24 +93,30 @@ def _top_level_files(path: Path, filename: str, wanted: tuple[str, ...]) -> dict
         }
 
 
-def source_facts(path: Path, filename: str) -> tuple[str, list[str]]:
-    """A source archive's PKG-INFO, if it has one, and the tools that it asks to be built with."""
-    files = _top_level_files(path, filename, ("PKG-INFO", "pyproject.toml"))
+def source_facts(path: Path, filename: str, subdirectory: str = "") -> tuple[str, list[str]]:
+    """Return a source archive's PKG-INFO, if it has one, and its declared build requirements."""
+    wanted = (Path(subdirectory, name).as_posix() for name in ("PKG-INFO", "pyproject.toml"))
+    files = _project_files(path, filename, tuple(wanted))
     try:
         project = tomllib.loads(files.get("pyproject.toml", b"").decode("utf-8-sig"))
-        tools = list(map(str, project.get("build-system", {}).get("requires", ["setuptools"])))
+        tools = list(
+            map(str, project.get("build-system", {}).get("requires", DEFAULT_BUILD_REQUIRES))
+        )
     except (ValueError, AttributeError, TypeError) as failure:
         raise _damaged(filename, f"pyproject.toml: {failure}") from None
     return headers_of(files.get("PKG-INFO", b"")), tools
 
 
 def unpack_source(path: Path, filename: str, folder: Path) -> Path:
-    """Returns the archive's single top folder."""
+    """Unpack a source archive into `folder`, and return its single top folder."""
     if filename.endswith(".zip"):
         with open_zip(path, filename) as zipped:
             installed_files(zipped, filename)
             limits.UNPACKED.check(sum(m.file_size for m in zipped.filelist), filename)
-            zipped.extractall(folder)
+            for member in zipped.filelist:
+                unpacked = Path(zipped.extract(member, folder))
+                if member.external_attr >> 16 & 0o100:  # zipfile drops the mode
+                    unpacked.chmod(0o755)
     else:
         with _open_tar(path, filename) as tar:
             tar.extractall(folder, _tar_members(tar, filename), filter="data")

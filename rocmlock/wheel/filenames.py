@@ -32,3 +32,8 @@ def parse_filename(filename: str) -> ParsedFilename | None:
     except ValueError:
         return None
     return parsed if re.match(SAFE_NAME, parsed.name) else None
+
+
+def safe_filename(text: str) -> str:
+    """Return a file name with every unsafe character replaced, for an archive of any name."""
+    return re.sub(r"[^A-Za-z0-9_.+!-]", "_", text)[-200:].lstrip("_.+!-")

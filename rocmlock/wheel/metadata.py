@@ -1,7 +1,7 @@
 """The part of core metadata that decides a resolution."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from packaging.metadata import parse_email
@@ -9,6 +9,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
+
+from rocmlock.wheel.filenames import parse_filename
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +22,11 @@ class Metadata:
     extras: frozenset[str] = frozenset()
     #: Why installers will refuse it, if they will.
     error: str | None = None
+
+    def says_the_same(self, other: "Metadata") -> bool:
+        """Whether the two differ at most in the order of their requirements."""
+        rest, others_rest = replace(self, requires=()), replace(other, requires=())
+        return rest == others_rest and set(self.requires) == set(other.requires)
 
 
 def headers_of(raw: bytes) -> str:
@@ -43,12 +50,7 @@ def parse_metadata(headers: str) -> Metadata:
 
 def describes(headers: str, name: str, version: Version) -> bool:
     """Whether this is the metadata of that package and version."""
-    fields = dict(re.findall(r"^(name|version): *(\S+)", headers.lower(), re.M))
-    try:
-        named = canonicalize_name(fields["name"]), Version(fields["version"])
-    except (KeyError, ValueError):
-        return False
-    return named == (name, version)
+    return identity_in(headers) == (name, version)
 
 
 def name_of(requirement: Requirement) -> str:
@@ -65,3 +67,35 @@ def exact_pin(requirement: Requirement) -> Version | None:
             except InvalidVersion:  # a wildcard
                 continue
     return None
+
+
+def is_static(pkg_info: str) -> bool:
+    """Whether an sdist's PKG-INFO promises that its wheel will have the same requirements."""
+    fields, _ = parse_email(pkg_info)
+    version = fields.get("metadata_version", "")
+    dynamic = {name.lower() for name in fields.get("dynamic", [])}
+    is_recent = re.fullmatch(r"2\.([2-9]|\d\d+)", version) is not None
+    return is_recent and dynamic.isdisjoint({"requires-dist", "provides-extra", "requires-python"})
+
+
+def identity_in(headers: str) -> tuple[str, Version] | None:
+    """Return the name and version that metadata states, or None if either is missing or invalid."""
+    fields = dict(re.findall(r"^(name|version): *(\S+)", headers.lower(), re.M))
+    try:
+        return canonicalize_name(fields["name"]), Version(fields["version"])
+    except (KeyError, ValueError):
+        return None
+
+
+def filename_for(filename: str, headers: str) -> str:
+    """Return a wheel's name with the local label of its METADATA, if only that differs.
+
+    pip installs such a wheel from its address, but not from a folder of wheels.
+    """
+    parsed, identity = parse_filename(filename), identity_in(headers)
+    if not parsed or not identity or identity[1] == parsed.version:
+        return filename
+    if identity[1].public != parsed.version.public:
+        return filename
+    name, _, rest = filename.split("-", 2)
+    return f"{name}-{identity[1]}-{rest}"

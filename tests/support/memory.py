@@ -51,6 +51,9 @@ class MemoryProvider:
     def prefetch(self, work):
         pass
 
+    def progress(self, text):
+        pass
+
     def solve(self, requirements, python="3.12", **more):
         """The pins, once they have passed the check that does not use the solver."""
         target = Target(

@@ -7,6 +7,7 @@ import subprocess
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import boto3
@@ -14,6 +15,7 @@ import pytest
 from packaging.version import Version
 
 from rocmlock.environment.installer import Installer
+from rocmlock.index.pip_config import pip_index_url
 
 ROOT = Path(__file__).parents[2]
 TOOLS = ROOT / ".tools"
@@ -26,6 +28,7 @@ BUILDAH = [
     "--storage-driver",
     "overlay",
 ]
+_CERTIFICATES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "HTTPS_PROXY", "NO_PROXY")
 KEYS = {"AWS_ACCESS_KEY_ID": "testkey", "AWS_SECRET_ACCESS_KEY": "testsecret123"}
 
 
@@ -40,6 +43,14 @@ def python(version):
     found = Installer(os.environ, reporter=None).find_python(Version(version))
     need(found, f"Python {version}")
     return found
+
+
+@cache
+def real_index():
+    """The variables with which a user reaches the general index that this machine's pip uses."""
+    url = pip_index_url(os.environ)
+    passed_on = {name: os.environ[name] for name in _CERTIFICATES if name in os.environ}
+    return passed_on | {"TEST_MAY_REACH_PYPI": "1", "PIP_INDEX_URL": url, "UV_DEFAULT_INDEX": url}
 
 
 class Minio:

@@ -11,7 +11,8 @@ from packaging.requirements import Requirement
 from rocmlock import urls
 from rocmlock.errors import UsageError
 from rocmlock.index.candidate import Candidate
-from rocmlock.project.requirements import IndexOption, Line, Requirements
+from rocmlock.project.lines import Line
+from rocmlock.project.requirements import IndexOption, Requirements
 from rocmlock.project.target import RootRequirement
 from rocmlock.rocm import gpus, packages, presets
 from rocmlock.rocm.stamps import release, stamp_of
@@ -59,9 +60,16 @@ class ImportResult(Requirements):
         except UsageError as failure:
             self.skip(failure.cause.removeprefix(f"{place}: "), place)
 
-    def add_project(self, extras: set[str], place: str) -> None:
-        """Record that an install of the project itself was skipped."""
-        self.skip('installs the project itself; to lock its dependencies, require "."', place)
+    def add_line(self, line: Line, *, constraint: bool) -> None:
+        """Add a requirement, unless it is a folder: that is a path in the image, not here."""
+        if line.located and line.located.layout == "folder":
+            if line.located.where.rstrip("/") == ".":
+                why = 'installs the project itself; to lock its dependencies, require "."'
+            else:
+                why = f"installs the folder {line.located.where}; require it by its path here"
+            self.skip(why, line.root.place)
+        else:
+            super().add_line(line, constraint=constraint)
 
     def skip(self, why: str, place: str) -> None:
         """Record something that was left out, to be shown to the user."""
@@ -151,9 +159,7 @@ class ImportResult(Requirements):
         merged: dict[tuple[str, str], Line] = {}
         for line in lines:
             root, requirement = line.root, line.root.requirement
-            if line.located and line.located.where.startswith("git+"):
-                self.skip(f"{root.name} comes from git; give it a [[build]] entry", root.place)
-            elif packages.is_cuda(root.name) or root.name == "pip":
+            if packages.is_cuda(root.name) or root.name == "pip":
                 self.skip(f"{root.name} does not belong in a ROCm lock", root.place)
             else:
                 self._infer_settings(line)
@@ -180,9 +186,11 @@ class ImportResult(Requirements):
         where = line.located.where
         if "://" not in where:
             where = os.path.relpath(line.located.base / where, self.root)
-        elif (plain := urls.public(where)) != where.partition("#")[0]:
+        elif (plain := re.sub(r"(https?://)[^/]*@|\?[^#]*", r"\1", where)) != where:
             self.skip(f"the login in {plain} was left out; put it in ~/.netrc", line.root.place)
             where = plain
+        if not line.located.is_named:
+            return f"{where} {semicolon}{marker}".strip()
         return f"{name} @ {where} {semicolon}{marker}".strip()
 
     def _infer_settings(self, line: Line) -> None:

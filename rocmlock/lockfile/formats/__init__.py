@@ -7,12 +7,13 @@ import hashlib
 import re
 import tomllib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Protocol
 
 import msgspec
 
 from rocmlock.errors import Error
-from rocmlock.lockfile.formats import format_1
+from rocmlock.lockfile.formats import format_1, format_2
 from rocmlock.lockfile.lock import Lock
 from rocmlock.wheel.filenames import parse_filename
 
@@ -25,7 +26,7 @@ class _Format(Protocol):
     def exports(self, lock: Lock) -> dict[str, str]: ...
 
 
-_FORMATS: dict[int, _Format] = {1: format_1}
+_FORMATS: dict[int, _Format] = {1: format_1, 2: format_2}
 NEWEST = max(_FORMATS)
 
 
@@ -37,6 +38,11 @@ def render(lock: Lock) -> str:
 def exports(lock: Lock) -> dict[str, str]:
     """Return the files that a lock's folder holds for pip, by name."""
     return _FORMATS[lock.format].exports(lock)
+
+
+def preflight(lock: Lock) -> str:
+    """Return the script with which the Dockerfile lines check an image against a lock."""
+    return Path(__file__).with_name(f"preflight_{lock.format}.py").read_text("utf-8")
 
 
 def id_of(lock: Lock) -> str:
@@ -61,7 +67,7 @@ def parse(text: str, shown: str) -> Lock:
         document = tomllib.loads(text)
         number = document["tool"]["rocmlock"]["format"]
         if number not in _FORMATS:
-            cause = f"{shown} has lock format {number}; this rocmlock reads {NEWEST}"
+            cause = f"{shown} has lock format {number}; this rocmlock reads up to {NEWEST}"
             raise Error(cause, hint="upgrade rocmlock")
         lock = _FORMATS[number].read(document)
     except KeyError as key:

@@ -110,7 +110,9 @@ def package_keys(package: Package) -> dict[str, Any]:
     )
 
 
-def package_tables(package: Package, target: str) -> list[str]:
+def package_tables(
+    package: Package, target: str, more_build_keys: Mapping[str, Any] | None = None
+) -> list[str]:
     """Return the tables that follow a wheel's [[packages]] table."""
     file = package.file
     wheel = {
@@ -132,7 +134,8 @@ def package_tables(package: Package, target: str) -> list[str]:
         table("[packages.tool.rocmlock]", {"source": file.source, **non_empty(facts)}),
     ]
     if package.build:
-        tables.append(table("[packages.tool.rocmlock.build]", _build_keys(package.build)))
+        keys = {**_build_keys(package.build), **(more_build_keys or {})}
+        tables.append(table("[packages.tool.rocmlock.build]", keys))
     return tables
 
 

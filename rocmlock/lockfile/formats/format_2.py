@@ -1,0 +1,92 @@
+"""Lock format 2: format 1, plus dependency groups, folders, the glibc floor and sources' origins.
+
+Frozen once released, like format 1. The files for pip keep their meaning, because Dockerfile lines
+from the first release read them.
+"""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from rocmlock.lockfile.formats import format_1
+from rocmlock.lockfile.formats.toml_text import non_empty, table
+from rocmlock.lockfile.lock import FolderPackage, Lock, Package
+
+#: From a lock's folder to the project's.
+_TO_ROOT = "../../"
+
+
+def read(document: Mapping[str, Any]) -> Lock:
+    """Return the lock in a parsed pylock.toml."""
+    facts, packages, folders = document["tool"]["rocmlock"], [], []
+    for entry in document["packages"]:
+        groups = re.findall(r"'([^']+)' in dependency_groups", entry.get("marker", ""))
+        if "directory" in entry:
+            folders.append({**_read_folder(entry), "groups": groups})
+        else:
+            packages.append({**format_1.read_package(entry), "groups": groups})
+    return msgspec.convert({**facts, "packages": packages, "folders": folders}, Lock)
+
+
+def _read_folder(entry: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        **entry["tool"]["rocmlock"],
+        "name": entry["name"],
+        "path": entry["directory"]["path"].removeprefix(_TO_ROOT),
+        "editable": entry["directory"]["editable"],
+        "dependencies": [dependency["name"] for dependency in entry.get("dependencies", [])],
+    }
+
+
+def write(lock: Lock) -> str:
+    """Return the canonical text of pylock.toml."""
+    inputs = lock.inputs
+    top = format_1.top_keys(inputs) | non_empty({"dependency-groups": list(inputs.groups)})
+    if not (lock.packages or lock.folders):
+        top["packages"] = []
+    facts = {"format": 2, **format_1.lock_keys(lock), "platform": lock.platform}
+    sections = [
+        table(format_1.HEADER, top),
+        table("[tool.rocmlock]", non_empty(facts)),
+        table(
+            "[tool.rocmlock.inputs]",
+            format_1.input_keys(inputs)
+            | non_empty({"groups": inputs.groups, "folders": inputs.folders}),
+        ),
+    ]
+    for package in lock.packages:
+        sections.append(table("[[packages]]", format_1.package_keys(package) | _marker(package)))
+        origin = non_empty({"origin": package.build and package.build.origin})
+        sections += format_1.package_tables(package, lock.target, more_build_keys=origin)
+    for folder in lock.folders:
+        sections += _folder_tables(folder)
+    return "\n".join(sections)
+
+
+def _marker(package: Package | FolderPackage) -> dict[str, str]:
+    return non_empty({"marker": " or ".join(f"'{g}' in dependency_groups" for g in package.groups)})
+
+
+def _folder_tables(folder: FolderPackage) -> list[str]:
+    dependencies = [{"name": name} for name in folder.dependencies]
+    keys = {
+        "name": folder.name,
+        **non_empty({"dependencies": dependencies}),
+        **_marker(folder),
+        "directory": {"path": posixpath.join(_TO_ROOT, folder.path), "editable": folder.editable},
+    }
+    tools = list(map(format_1.artifact_keys, folder.tools))
+    return [table("[[packages]]", keys), table("[packages.tool.rocmlock]", {"tools": tools})]
+
+
+def exports(lock: Lock) -> dict[str, str]:
+    """Return the files for pip, by name. requirements.txt holds no group and no folder."""
+    image = lock.select(groups=())
+    checks = format_1.image_checks(lock)
+    if newest := image.newest_glibc:
+        checks.append(f"# glibc: 2.{newest.minor} for {newest.package}")
+    requirements = format_1.export([*checks, *format_1.hashed_pins(image.packages)])
+    return format_1.exports(lock) | {"requirements.txt": requirements}

@@ -1,0 +1,121 @@
+"""Following folder requirements and dependency groups into the requirements that they declare."""
+
+import os
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from packaging.markers import Marker
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from rocmlock.project import uv, values
+from rocmlock.project.lines import Line, Located, parse_line
+from rocmlock.project.pyproject import PyProject
+from rocmlock.project.target import RootRequirement
+from rocmlock.project.values import invalid
+
+
+@dataclass
+class Expansion:
+    """A list of requirements in which every project with static metadata is followed.
+
+    Its dependencies then count as the user's own, so a pin there works as one in the settings does.
+    """
+
+    root: Path
+    lines: list[Line] = field(default_factory=list)
+    #: Every project that was read, by folder.
+    projects: dict[Path, PyProject] = field(default_factory=dict)
+    _followed: set[object] = field(default_factory=set)
+
+    @cached_property
+    def top(self) -> PyProject:
+        """The project beside the settings."""
+        return PyProject.read(self.root)
+
+    def add(self, line: Line) -> None:
+        """Take a line and, if it names a folder, what that folder requires."""
+        located, root = line.located, line.root
+        if not located or located.layout != "folder":
+            self.lines.append(line)
+            return
+        project = self._project_at(located, root.place)
+        requirement = Requirement(str(root.requirement))
+        if project.name and located.is_named and project.name != root.name:
+            raise invalid(root.place, f"{project.shown} is not {root.name}", "correct the name")
+        requirement.name = project.name or requirement.name
+        if located.install != "none" or not project.is_static:
+            is_named = located.is_named or project.name is not None
+            located = replace(located, where=str(project.folder), is_named=is_named)
+            named = replace(root, requirement=requirement, is_own=False)
+            self.lines.append(replace(line, root=named, located=located))
+        if project.is_static:
+            self._add_extras(project, ["", *requirement.extras], line)
+
+    def add_group(self, name: str, place: str) -> None:
+        """Take the requirements of one of the project's dependency groups."""
+        self.projects[self.root] = self.top
+        where = f"{self.top.shown}, group {name}"
+        via = Line(RootRequirement(Requirement("group"), where, group=name))
+        for text in self.top.group(name, place):
+            self._add_declared(self.top, text, name, where, via)
+
+    def _project_at(self, located: Located, place: str) -> PyProject:
+        """Read a folder. As with pip, its path starts at the project, else at the naming file."""
+        folders = [values.local_path(located.where, base) for base in (self.root, located.base)]
+        for folder in folders:
+            if folder not in self.projects:
+                project = PyProject.read(folder, os.path.relpath(folder, self.root))
+                if project.exists:
+                    self.projects[folder] = project
+            if folder in self.projects:
+                return self.projects[folder]
+        shown = os.path.relpath(folders[0], self.root)
+        if not folders[0].is_dir():
+            raise invalid(place, f"there is no folder {shown}", "paths start at the settings file")
+        cause = f"`{shown}` has no pyproject.toml or setup.py"
+        raise invalid(place, cause, "name a project's folder, or a requirements file with `-r`")
+
+    def _add_extras(self, project: PyProject, extras: list[str], via: Line) -> None:
+        marker = via.root.requirement.marker
+        via = replace(via, when=via.when | {marker} if marker else via.when)
+        for extra in sorted(map(canonicalize_name, extras)):
+            key = project.folder, extra, via.root.group, via.when, via.unless
+            if key not in self._followed:
+                self._followed.add(key)
+                place = f"{project.shown}, {f'extra {extra}' if extra else '[project]'}"
+                for text in project.dependencies(extra, via.root.place):
+                    self._add_declared(project, text, extra, place, via)
+
+    def _add_declared(
+        self, project: PyProject, text: str, section: str, place: str, via: Line
+    ) -> None:
+        """Take one requirement from a project's extra or group, which `section` names."""
+        parsed = parse_line(text, place, project.folder)
+        root = replace(parsed.root, group=via.root.group)
+        line = Line(root, parsed.located, via.when, via.unless)
+        if root.name == project.name and not line.located and project.is_static:
+            self._add_extras(project, ["", *root.requirement.extras], line)
+            return
+        owner = project if uv.sources_of(project, root.name, section) else self.top
+        markers: set[Marker] = set()
+        for source in uv.sources_of(owner, root.name, section):
+            where = f"{owner.shown}, [tool.uv.sources]"
+            marker = uv.marker_of(source, where)
+            located = uv.locate(source, root.name, owner, self.top, where)
+            self.add(_from_source(line, located, marker))
+            if marker is None:
+                return
+            markers.add(marker)
+        self.add(replace(line, unless=line.unless | markers))
+
+
+def _from_source(line: Line, located: Located, marker: Marker | None) -> Line:
+    """Return a line with its uv source. As in uv, one that is not an index drops the specifier."""
+    requirement = Requirement(str(line.root.requirement))
+    if located.layout not in ("simple", "flat"):
+        requirement.specifier = SpecifierSet()
+    when = line.when | {marker} if marker else line.when
+    return Line(replace(line.root, requirement=requirement), located, when, line.unless)

@@ -1,0 +1,141 @@
+"""One requirement as pip takes it: a name with a specifier, or an address or path."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from packaging.markers import Marker
+from packaging.requirements import InvalidRequirement, Requirement
+
+from rocmlock import urls
+from rocmlock.errors import UsageError
+from rocmlock.index.source import FolderInstall, Layout
+from rocmlock.project.target import RootRequirement
+from rocmlock.project.values import invalid
+from rocmlock.wheel.filenames import parse_filename
+from rocmlock.wheel.metadata import name_of
+
+_LOCATED = re.compile(
+    r"(?:(?P<name>[\w.-]+)\s*(?P<extras>\[[^\]]*\])?\s*@\s*)?"
+    r"(?P<where>.+?)(?P<trailing_extras>\[[\w\s,.-]*\])?(?:\s*;\s+(?P<marker>.+))?"
+)
+_ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.I)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Located:
+    """The address or path of a requirement. A path starts at `base`."""
+
+    where: str
+    base: Path
+    layout: Layout
+    install: FolderInstall = "copy"
+    is_named: bool = True
+
+
+@dataclass(frozen=True)
+class Line:
+    """A requirement, with its address if it has one."""
+
+    root: RootRequirement
+    located: Located | None = None
+    #: It counts only where all of `when` hold and none of `unless` does. These come from the
+    #: requirements that led to it, and from `tool.uv.sources`.
+    when: frozenset[Marker] = frozenset()
+    unless: frozenset[Marker] = frozenset()
+
+
+def parse_line(text: str, place: str, base: Path, *, editable: bool = False) -> Line:
+    """Parse one requirement. Nothing is read from disk."""
+    head = text.partition(";")[0].strip()
+    is_address = re.search(r"[@/\\]|^\.|\.whl$", head) or _ARCHIVE.search(head)
+    parts = _LOCATED.fullmatch(re.sub(r"\s+;\s*", "; ", text))
+    if not parts or not (is_address or editable):
+        return Line(RootRequirement(parse_requirement(text, place), place))
+    where = parts["where"]
+    if unset := re.search(r"\$\{(\w+)\}", urls.public(where) if "://" in where else where):
+        raise invalid(place, f"the variable {unset[1]} is not set", "set it, or write its value")
+    layout = _layout_of(where, place)
+    egg = re.match(r"([\w.-]+)(\[.*\])?", fragment(where, "egg"))
+    name = parts["name"] or (egg and egg[1]) or _name_in_filename(where, layout)
+    extras = parts["extras"] or parts["trailing_extras"] or (egg and egg[2]) or ""
+    marker = f"; {parts['marker']}" if parts["marker"] else ""
+    requirement = parse_requirement(
+        f"{name or _guessed_name(where, layout)}{extras}{marker}", place
+    )
+    if layout == "file" and _name_in_filename(where, layout) != name_of(requirement):
+        raise invalid(place, f"{_filename(where)} is not {requirement.name}", "correct the name")
+    install: FolderInstall = "editable" if editable else "copy"
+    if re.fullmatch(r"\./?", where) and not editable:
+        install = "none"
+    located = Located(where=where, base=base, layout=layout, install=install, is_named=bool(name))
+    return Line(RootRequirement(requirement, place), located)
+
+
+def parse_requirement(text: str, place: str) -> Requirement:
+    """Parse PEP 508 text, or raise an error that names its place."""
+    try:
+        return Requirement(text)
+    except InvalidRequirement as failure:
+        raise UsageError(
+            f"{place}: {shlex.quote(text)} is not a requirement",
+            str(failure).splitlines()[0],
+            hint="write one to a line, like `torch`, `numpy>=2` or `name @ URL`",
+        ) from None
+
+
+def fragment(where: str, key: str) -> str:
+    """Return a value from the `#key=value&…` part of an address, or an empty text."""
+    return parse_qs(where.partition("#")[2]).get(key, [""])[0]
+
+
+def split_git_url(where: str) -> tuple[str, str | None]:
+    """Split `git+URL@REV#…` into the address for git and the revision."""
+    parts = urlsplit(where.removeprefix("git+"))
+    path, at, rev = parts.path.rpartition("@")
+    address = parts._replace(path=path if at else parts.path, fragment="").geturl()
+    return address, unquote(rev) if at else None
+
+
+def _layout_of(where: str, place: str) -> Layout:
+    if re.match(r"git\+\w+:/", where):
+        return "git"
+    is_remote = "://" in where and not where.startswith("file:")
+    if where.startswith("git+") or (is_remote and not urls.is_web(where)):
+        hint = "use http(s), a path, git+https://HOST/REPOSITORY or git+ssh://git@HOST/REPOSITORY"
+        raise invalid(place, f"cannot read from `{urls.public(where)}`", hint)
+    filename = _filename(where)
+    if filename.endswith(".whl"):
+        if not parse_filename(filename):
+            raise invalid(place, f"{filename} is not the name of a wheel", "correct it")
+        return "file"
+    if _ARCHIVE.search(filename):
+        return "archive"
+    if is_remote:
+        cause = f"`{urls.public(where)}` is not a wheel or a source archive"
+        raise invalid(place, cause, "for a repository, put git+ before the address")
+    return "folder"
+
+
+def _filename(where: str) -> str:
+    return urls.last_part(where) if "://" in where else re.split(r"[/\\]", where.split("#")[0])[-1]
+
+
+def _name_in_filename(where: str, layout: Layout) -> str | None:
+    parsed = parse_filename(_filename(where)) if layout == "file" else None
+    return parsed.name if parsed else None
+
+
+def _guessed_name(where: str, layout: Layout) -> str:
+    """Return a name to go by until a build tells the real one. It is the same on any machine."""
+    if layout == "git":
+        words = urls.last_part(split_git_url(where)[0].rstrip("/")).removesuffix(".git")
+    elif layout == "archive" and (parsed := parse_filename(_filename(where))):
+        words = parsed.name
+    elif urls.is_web(where):
+        words = "unnamed " + _ARCHIVE.sub("", urlsplit(where).path)
+    else:
+        words = "unnamed " + _ARCHIVE.sub("", _filename(where.rstrip("/")))
+    return "-".join(re.findall(r"[A-Za-z0-9]+", words)[-8:]) or "unnamed"

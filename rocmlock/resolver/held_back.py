@@ -1,0 +1,87 @@
+"""Naming each ordinary package that ends behind its newest version, with the reason."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from rocmlock.index.candidate import Candidate
+from rocmlock.resolver.check import walk
+from rocmlock.resolver.dependencies import Dependency, dependencies_of
+from rocmlock.resolver.finder import OTHER_TAGS, SOURCE_ONLY
+from rocmlock.resolver.resolve import Resolution
+
+
+class HeldBack(NamedTuple):
+    text: str
+    #: A user would not expect it. The opposite is a dependent's cap within one major version.
+    is_surprising: bool
+
+
+def held_back(resolution: Resolution) -> Iterator[HeldBack]:
+    """Yield a line for each newly chosen package that the settings would allow to be newer."""
+    finder = resolution.graph.finder
+    files = {file: finder.metadata(file) for file in resolution.chosen.values()}
+    required = defaultdict(list)
+    for dependency in (
+        *(step.dependency for step in walk(finder.target, files)),
+        *map(Dependency.of, finder.target.constraints + finder.target.overrides),
+    ):
+        required[dependency.name].append(dependency)
+    for file in resolution.files:
+        is_kept = finder.request.preferred.get(file.name) == file.version
+        if file.origin == "index" and not finder.in_stack(file) and not is_kept:
+            if line := _explain(resolution, file, required):
+                yield line
+
+
+def _explain(
+    resolution: Resolution, file: Candidate, required: Mapping[str, Sequence[Dependency]]
+) -> HeldBack | None:
+    finder, on_it = resolution.graph.finder, required[file.name]
+    newer = [
+        other
+        for other in finder.files(file.name)
+        if other.version > file.version and not other.version.is_prerelease and not other.yanked
+        if all(own.admits(other, finder.stack) for own in on_it if own.is_root)
+    ]
+    if not newer:
+        return None
+    newest = max(newer, key=lambda other: other.version)
+    is_major = newest.version.major > file.version.major
+    uncapped = [other for other in newer if all(d.admits(other, finder.stack) for d in on_it)]
+    if not uncapped:
+        cap = next(d for d in on_it if not d.admits(newest, finder.stack))
+        return HeldBack(f"took {file}, not {newest.version}, since {cap}", is_major)
+
+    version = max(other.version for other in uncapped)
+    same_version = [other for other in uncapped if other.version == version]
+    usable = [c for c in finder.candidates(file.name) if c.version == version]
+    if usable:
+        return HeldBack(f"took {file}, since {_own_obstacle(resolution, usable[0], on_it)}", True)
+    reasons = {finder.rejection(other) or "" for other in same_version}
+    if other_reasons := sorted(reasons - {OTHER_TAGS, SOURCE_ONLY}):
+        return HeldBack(f"took {file}, since {version} {other_reasons[0]}", is_major)
+    if OTHER_TAGS not in reasons:
+        return HeldBack(f"took {file}, since {version} {SOURCE_ONLY}, and `no-build` is set", True)
+    text = f"took {file}, since {version} {OTHER_TAGS}"
+    if glibc := min(filter(None, map(finder.glibc_of, same_version)), default=None):
+        text += f'; it needs platform = "{finder.target.platform_with(glibc)}"'
+    return HeldBack(text, True)
+
+
+def _own_obstacle(resolution: Resolution, newer: Candidate, on_it: Sequence[Dependency]) -> str:
+    """Say what, in the metadata of a version that everyone would accept, rules it out."""
+    graph, finder = resolution.graph, resolution.graph.finder
+    if newer in graph.rejected:
+        return f"{newer} {graph.rejected[newer]}"
+    metadata = finder.provider.peek(newer)
+    extras = sorted({"", *(extra for dependency in on_it for extra in dependency.extras)})
+    for extra in extras if metadata else ():
+        assert metadata is not None
+        for dependency in dependencies_of(finder.target, newer, metadata, extra):
+            chosen = resolution.chosen.get(graph.identifier(dependency))
+            if chosen and not dependency.admits(chosen, finder.stack):
+                return f"{dependency}, and the lock has {chosen}"
+            if not chosen and dependency in graph.unmet:
+                return f"{dependency}, of which there is no usable version"
+    return f"the dependencies of {newer} conflict with the rest of the lock"

@@ -1,0 +1,34 @@
+"""Explaining why a version has no wheel for the target."""
+
+from collections.abc import Sequence
+
+from rocmlock.errors import Blocker
+from rocmlock.index.candidate import Candidate
+from rocmlock.resolver.finder import CandidateFinder
+
+_MOST_TAGS = 8
+
+
+def no_wheel_error(finder: CandidateFinder, files: Sequence[Candidate], *facts: str) -> Blocker:
+    """Return the error for these files of one version, none of which the target can install."""
+    target, name = finder.target, files[0].name
+    if glibc := min(filter(None, map(finder.glibc_of, files)), default=None):
+        has = f"{target.platform_with(glibc)}, and the target is {target.platform}"
+        hint = f'if the image\'s glibc is that new, set platform = "{target.platform_with(glibc)}"'
+    else:
+        tags = {tag for file in files for tag in file.tags}
+        linux = {
+            tag.interpreter
+            for tag in tags
+            if tag.platform.startswith(("manylinux", "linux"))
+            and tag.platform.endswith(target.machine)
+        }
+        has = ", ".join(sorted(linux or {tag.platform for tag in tags})[:_MOST_TAGS])
+        hint = "change `python` or `platform`, or choose another version"
+    lines = [*facts, f"it has {has}"]
+    if not all(file.is_wheel for file in files):
+        lines += target.entry_to_paste(name)
+        hint += ";\nor add the entry above to compile its sdist"
+        hint += f", or constrain it to `{name}<{files[0].version}`"
+    cause = f"{files[0]} has no wheel for Python {target.python} on {target.platform}"
+    return Blocker(cause, *lines, hint=hint)
