@@ -30,25 +30,28 @@ TORCH_NEEDS = [
     "jinja2",
     "fsspec",
 ]
-TRITON = "3.7.0"
 STAND_INS = {"torch", "torchvision", "torchaudio", "triton", "triton-rocm", "torchao", "xformers"}
 GIT_LINE = re.compile(r"git\+https://\S+#egg=([\w.-]+)")
 
 
-def serve_torch_family(upstream, rocm, python, version):
+def serve_torch_family(upstream, text, rocm, python, torch):
+    """Where the list pins one of them, the stand-in has that version."""
+    public, local = torch.split("+")
+    versions = {
+        "torchvision": f"0.{Version(public).minor + 15}.0",
+        "torchaudio": "2.11.0",
+        "torchao": "0.17.0",
+        "xformers": "0.0.35",
+    }
+    pinned = dict(re.findall(r"^([\w-]+) *== *([\w.+]+)", text, re.M))
+    triton = ("triton", pinned["triton"]) if "triton" in pinned else ("triton-rocm", "3.7.0")
     index = upstream.pytorch(rocm, "", hashes=True)
-    public, local = version.split("+")
-    tag = builds.tag(python)
-    torch = builds.torch(version, [*TORCH_NEEDS, f"triton-rocm=={TRITON}"], python=python)
-    vision = f"0.{Version(public).minor + 15}.0+{local}"
-    index.add(
-        torch,
-        builds.triton("triton-rocm", TRITON, python),
-        wheel("torchvision", vision, [f"torch=={public}", "numpy", "pillow"], tag=tag),
-        wheel("torchaudio", f"2.11.0+{local}", tag=tag),
-        wheel("torchao", f"0.17.0+{local}", tag=tag),
-        wheel("xformers", f"0.0.35+{local}", ["torch", "numpy"], tag=tag),
-    )
+    index.add(builds.torch(torch, [*TORCH_NEEDS, "==".join(triton)], python=python))
+    index.add(builds.triton(*triton, python))
+    for name, version in versions.items():
+        version = f"{Version(pinned.get(name, version)).public}+{local}"
+        needs = [f"torch=={public}", "numpy", "pillow"] if name == "torchvision" else ["torch"]
+        index.add(wheel(name, version, needs, tag=builds.tag(python)))
     return index
 
 
@@ -65,7 +68,9 @@ def with_local_repositories(text, home, upstream):
 
 def pins_of_uv(user, index, python, platform):
     """uv gets the stand-ins as files, and a `triton` like the one that rocmlock generates."""
-    files = [file for file, _ in index.files.values()] + [wheel("triton", f"{TRITON}+rocm")]
+    files = [file for file, _ in index.files.values()]
+    if "alias-of" in user.facts("triton"):
+        files.append(wheel("triton", user.pins()["triton"]))
     paths = [
         f"{f.project} @ {user.write(f'stand-ins/{f.filename}', f.data).as_uri()}" for f in files
     ]
@@ -91,7 +96,7 @@ def try_list(path, home):
     rocm, python = target["rocm"], target["python"]
     upstream = Upstream()
     try:
-        index = serve_torch_family(upstream, rocm, python, target["torch"])
+        index = serve_torch_family(upstream, text, rocm, python, target["torch"])
         user = User(home / "user", upstream)
         user.env |= tools.real_index()
         user.write("list.txt", with_local_repositories(text, home, upstream))

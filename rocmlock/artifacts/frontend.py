@@ -2,12 +2,18 @@
 
 import os
 import subprocess
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, HookMissing
+from pyproject_hooks import (
+    BackendUnavailable,
+    BuildBackendHookCaller,
+    BuildBackendWarning,
+    HookMissing,
+)
 
 from rocmlock.errors import Blocker
 from rocmlock.project.pyproject import PyProject
@@ -20,6 +26,9 @@ _REPEATABLE = {
     "PYTHONHASHSEED": "0",
     "PYTHONDONTWRITEBYTECODE": "1",
 }
+
+# The library repeats a backend's warnings in our process. They are for the source's author.
+warnings.filterwarnings("ignore", category=BuildBackendWarning)
 
 
 class BuildFailed(Blocker):

@@ -144,7 +144,7 @@ def pin(
     metavar="DAYS",
     type=click.IntRange(0, 36500),
     required=True,
-    help="Keep whatever was mirrored this recently.",
+    help="Keep whatever was current this recently.",
 )
 @click.option("--delete", is_flag=True, help="Carry out the plan.")
 @click.option(
