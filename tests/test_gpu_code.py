@@ -21,7 +21,7 @@ COMPRESSIONS = [None, (2, 0), (2, 1), (3, 1)]
 
 def scanned(library):
     with zipfile.ZipFile(io.BytesIO(wheel("a", "1", files={"a/x.so": library}).data)) as archive:
-        return scan(archive)
+        return scan(archive).libraries
 
 
 @pytest.mark.parametrize("flags", [[], ["--offload-compress"]])

@@ -119,6 +119,7 @@ def _mirrored(
         file=record.file,
         metadata=record.metadata,
         libraries=record.libraries,
+        has_cuda=record.has_cuda,
         members=record.members,
         build=build,
         alias_of=alias_of,

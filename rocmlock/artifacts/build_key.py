@@ -9,6 +9,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from rocmlock.artifacts import repack
 from rocmlock.artifacts.checkout import commit_of
@@ -38,8 +39,19 @@ class SourceArchive:
         return self.direct is not None and self.direct.layout == "git"
 
 
+class Scope(Enum):
+    """Which targets a wheel can serve, and so how much of the target its key covers."""
+
+    ANY = auto()
+    #: Those with the same Python and platform.
+    MACHINE = auto()
+    #: Those that also have the same ROCm version. A build against torch needs no such scope,
+    #: because torch's hash is in its key.
+    ROCM = auto()
+
+
 def build_inputs(
-    target: Target, source: SourceArchive, tools: Sequence[Artifact], *, any_machine: bool
+    target: Target, source: SourceArchive, tools: Sequence[Artifact], scope: Scope
 ) -> BuildInputs:
     """Return the inputs of a build, with their key."""
     name, entry = source.file.name, target.builds.get(source.file.name)
@@ -53,9 +65,13 @@ def build_inputs(
     elif target.stack.is_always_built(name):
         env = {selector.FAMILY_VARIABLE: selector.family(target.index, target.archs)}
         archs = target.device_archs
+    if target.is_free_threaded:
+        machine.append("t")
+    if scope is Scope.ROCM:
+        machine.append(f"rocm{target.rocm}")
     # A git archive's hash covers the commit's submodules, and its name the commit.
     files = [[file.filename, file.sha256] for file in (source.file, *tools)]
-    keyed = [repack.RECIPE, files, env, archs, [] if any_machine else machine]
+    keyed = [repack.RECIPE, files, env, archs, [] if scope is Scope.ANY else machine]
     if source.subdirectory:
         keyed.append(source.subdirectory)
     return BuildInputs(
@@ -80,4 +96,6 @@ def what_changed(inputs: BuildInputs, old: BuildInputs | None, core: str) -> str
     for part in ("source", "env", "archs"):
         if getattr(old, part) != getattr(inputs, part):
             changes.append(f"its {part} changed")
-    return "; ".join(changes) or "its Python, platform, `provided` packages or toolchain changed"
+    return (
+        "; ".join(changes) or "its ROCm, Python, platform, `provided` packages or toolchain changed"
+    )

@@ -11,8 +11,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.version import Version
-
 from rocmlock import disk, urls
 from rocmlock.artifacts import host, repack
 from rocmlock.artifacts.checkout import Checkout, check_out
@@ -209,7 +207,7 @@ class BuildRunner:
 
     def _interpreter(self, target: Target, name: str, tools: Sequence[Artifact]) -> str:
         """Return the target's Python or, if this machine lacks it and any will do, our own."""
-        entry, wanted = target.builds.get(name), target.python_version
+        entry, wanted = target.builds.get(name), target.python
         if not entry and target.stack.is_always_built(name):
             return sys.executable
         if python := self._find_python(wanted):
@@ -220,13 +218,13 @@ class BuildRunner:
             return self._installer.require_python(wanted)
         return sys.executable
 
-    def _find_python(self, wanted: Version) -> str | None:
+    def _find_python(self, wanted: str) -> str | None:
         return self._pythons.get(wanted, lambda: self._installer.find_python(wanted))
 
     def _create_environment_over_image(self, target: Target, venv: Path) -> None:
         """Create an environment that also sees the packages of the `python3` on PATH."""
         python = shutil.which("python3", path=self._environ.get("PATH", os.defpath))
-        python = python or self._installer.require_python(target.python_version)
+        python = python or self._installer.require_python(target.python)
         self._installer.create_venv(python, venv)
         ask = [python, "-c", "import site; print(*site.getsitepackages(), sep='\\n')"]
         [site] = venv.glob("lib/python*/site-packages")

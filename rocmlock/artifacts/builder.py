@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from packaging.version import Version
 
-from rocmlock.artifacts.build_key import SourceArchive, build_inputs
+from rocmlock.artifacts.build_key import Scope, SourceArchive, build_inputs
 from rocmlock.artifacts.build_rules import BuildRules
 from rocmlock.artifacts.build_runner import BuildRunner, MoreTools, runs_on_any_python
 from rocmlock.artifacts.build_tools import OLDEST_HOST_PYTHON, build_requirements, tools_request
@@ -51,6 +51,10 @@ class WheelBuilder:
     #: The packages that are waiting for this builder's wheels as their build tools.
     waiting: tuple[str, ...] = ()
     _builds: Once[Build] = field(default_factory=Once)
+
+    def for_target(self, target: Target) -> "WheelBuilder":
+        """Return a builder for this target after its direct sources have changed it."""
+        return replace(self, target=target, _builds=Once())
 
     def needs_the_lock(self, name: str) -> bool:
         """Whether a package is built against the lock's other wheels, and so after them."""
@@ -174,15 +178,28 @@ class _Job:
         tools = resolve_tools((), self._pinned)
         if self._is_unchanged() and set(tools) <= set(self._pinned):
             tools = list(self._pinned)  # with those that its backend added last time
-        for any_machine in (True, False) if portable else (False,):
-            if built := self._existing(self._inputs(tools, any_machine)):
-                return self._result(built, built.tools or tools, any_machine)
+        for scope in self._scopes(tools, portable):
+            if built := self._existing(self._inputs(tools, scope)):
+                return self._result(built, built.tools or tools, scope)
+        # The first release left the ROCm version out of the key. Its own lock still vouches for it.
+        previous = self._builder.previous
+        if previous and previous.inputs.rocm == self._target.rocm:
+            if built := self._from_old_lock(self._inputs(tools, Scope.MACHINE)):
+                return self._result(built, tools, Scope.MACHINE)
         return self._run(
             tools, lambda added: resolve_tools(added, [*self._pinned, *tools]), portable
         )
 
-    def _inputs(self, tools: Sequence[Artifact], any_machine: bool) -> BuildInputs:
-        return build_inputs(self._target, self._source, tools, any_machine=any_machine)
+    def _scopes(self, tools: Sequence[Artifact], portable: bool) -> list[Scope]:
+        """Return the scopes that this source's wheel may turn out to have, widest first."""
+        if any(self._target.stack.is_exclusive(tool.name) for tool in tools):
+            return [Scope.MACHINE]
+        if self._entry and self._entry.is_native:
+            return [Scope.ROCM]
+        return list(Scope) if portable else [Scope.MACHINE, Scope.ROCM]
+
+    def _inputs(self, tools: Sequence[Artifact], scope: Scope) -> BuildInputs:
+        return build_inputs(self._target, self._source, tools, scope)
 
     def _is_unchanged(self) -> bool:
         """Whether the old lock built the same source under the same entry."""
@@ -195,17 +212,23 @@ class _Job:
 
     def _existing(self, inputs: BuildInputs) -> BuildCacheEntry | None:
         """Return the old lock's wheel for these inputs, or else the mirror's."""
-        mirror, old = self._store.mirror, self._old
-        if old and old.build and old.build.key == inputs.key and mirror.has_file(old.file):
+        return self._from_old_lock(inputs) or self._store.mirror.cached_build(inputs.key)
+
+    def _from_old_lock(self, inputs: BuildInputs) -> BuildCacheEntry | None:
+        old = self._old
+        if (
+            old
+            and old.build
+            and old.build.key == inputs.key
+            and self._store.mirror.has_file(old.file)
+        ):
             return BuildCacheEntry(
                 wheel=old.file, compiler=old.build.compiler, glibc=old.build.glibc
             )
-        return mirror.cached_build(inputs.key)
+        return None
 
-    def _result(
-        self, built: BuildCacheEntry, tools: Sequence[Artifact], any_machine: bool
-    ) -> Build:
-        inputs = self._inputs(tools, any_machine)
+    def _result(self, built: BuildCacheEntry, tools: Sequence[Artifact], scope: Scope) -> Build:
+        inputs = self._inputs(tools, scope)
         self._store.commit([inputs.source, *inputs.tools])
         inputs = msgspec.structs.replace(inputs, compiler=built.compiler, glibc=built.glibc)
         return Build(self._store.acquire(Candidate.locked(built.wheel)), inputs)
@@ -213,7 +236,8 @@ class _Job:
     def _run(self, declared_tools: list[Artifact], more_tools: MoreTools, portable: bool) -> Build:
         """Build the wheel. Nothing reaches the mirror unless that succeeds."""
         store, runner, source = self._store, self._builder.runner, self._source
-        inputs, rules = self._inputs(declared_tools, portable), self._rules
+        scopes, rules = self._scopes(declared_tools, portable), self._rules
+        inputs = self._inputs(declared_tools, scopes[0])
         rules.require_permission(inputs, self._old.build if self._old else None)
         store.mirror.transaction()  # a read-only mirror must fail before the build, not after
         with runner.folder() as folder:
@@ -230,14 +254,17 @@ class _Job:
             record = store.add_built(wheel, self._name if is_named else None)
         rules.check_gpu_code(record, inputs.archs, store.mirror.place_of(record.file))
 
-        any_machine = portable and record.file.is_pure
+        if record.libraries:
+            scope = scopes[-1]
+        else:
+            scope = next(s for s in scopes if s is not Scope.ANY or record.file.is_pure)
         compiler, glibc = (None, None) if record.file.is_pure else runner.toolchain(inputs)
         built = BuildCacheEntry(wheel=record.file, tools=tools, compiler=compiler, glibc=glibc)
         store.commit([source.file, *tools])
         # Others find the wheel by the declared tools, without asking the backend for the rest.
         add_build = store.mirror.transaction().add_build
-        built = add_build(self._inputs(declared_tools, any_machine).key, built)
+        built = add_build(self._inputs(declared_tools, scope).key, built)
         tools = built.tools or tuple(declared_tools)
         if list(tools) != declared_tools:
-            built = add_build(self._inputs(tools, any_machine).key, built)
-        return self._result(built, tools, any_machine)
+            built = add_build(self._inputs(tools, scope).key, built)
+        return self._result(built, tools, scope)

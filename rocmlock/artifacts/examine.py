@@ -1,14 +1,12 @@
 """Reading a file once, into the record that the mirror keeps of it."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from packaging.version import Version
 
 from rocmlock.errors import Error
 from rocmlock.mirror.records import Record
-from rocmlock.rocm.gpu_code.evidence import Library
-from rocmlock.rocm.gpu_code.scan import scan
+from rocmlock.rocm.gpu_code.scan import GpuCode, scan
 from rocmlock.wheel import archive
 from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.metadata import describes
@@ -18,11 +16,11 @@ def examine(
     path: Path,
     file: Artifact,
     validator: str | None = None,
-    libraries: Sequence[Library] | None = None,
+    gpu_code: GpuCode | None = None,
 ) -> Record:
     """Return the record of a wheel or source archive, or raise Error if it is not sound.
 
-    `libraries` spares the scan for GPU code, where that was done during the download.
+    `gpu_code` spares the scan, where that was done during the download.
     """
     if not file.filename.endswith(".whl"):
         headers, tools = archive.source_facts(path, file.filename)
@@ -32,10 +30,12 @@ def examine(
         if not describes(headers, file.name, Version(file.version)):
             cause = f"the METADATA of {file.filename} names another package or version"
             raise Error(cause, hint="pip would refuse it too; rule it out with `constraints`")
+        gpu_code = gpu_code or scan(wheel, path.parent)
         return Record(
             file=file,
             validator=validator,
             metadata=headers,
             members=archive.installed_files(wheel, file.filename),
-            libraries=tuple(scan(wheel, path.parent) if libraries is None else libraries),
+            libraries=tuple(gpu_code.libraries),
+            has_cuda=gpu_code.has_cuda,
         )

@@ -1,13 +1,14 @@
 """The resolver's `Provider`, over real indexes and the mirror."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from typing import TYPE_CHECKING
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from rocmlock import urls
@@ -53,15 +54,27 @@ class IndexProvider:
         self._background, self._reporter, self._builder = background, reporter, builder
         self.offline = offline
         self._mirrored: Once[list[Candidate]] = Once()
+        self._projects: Once[set[str]] = Once()
         self._metadata: dict[Candidate, Metadata] = {}
 
     def listed(self, source: Source, name: str) -> Sequence[Candidate]:
         if self.offline and not urls.local_path(source.url or ""):
             return self.mirrored(source, name)
+        if source == self._target.index and (projects := self.projects(source)):
+            if name not in projects:
+                return []
         files = self._index.files(source, name)
         if source.layout == "file" and files and files[0].url and not self._exists(files[0].url):
             return self.mirrored(source, name) or files
         return files
+
+    def projects(self, source: Source) -> Collection[str]:
+        def read() -> set[str]:
+            names: set[str] = set(map(canonicalize_name, self._index.projects(source)))
+            # A page that does not even list the core is something other than a listing.
+            return names if self._target.stack.core in names else set()
+
+        return self._projects.get(source, read)
 
     def mirrored(self, source: Source, name: str) -> Sequence[Candidate]:
         def find() -> list[Candidate]:

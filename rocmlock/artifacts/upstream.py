@@ -18,8 +18,7 @@ from rocmlock.net.download import Download
 from rocmlock.net.random_access import RandomAccess
 from rocmlock.progress import Reporter
 from rocmlock.project.target import Target
-from rocmlock.rocm.gpu_code.evidence import Library
-from rocmlock.rocm.gpu_code.scan import scan
+from rocmlock.rocm.gpu_code.scan import GpuCode, scan
 from rocmlock.wheel import archive
 from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.metadata import filename_for
@@ -60,17 +59,12 @@ class Upstream:
             raise
 
     def _download(self, candidate: Candidate, path: Path) -> tuple[str, Download]:
-        def scan_early(arriving: RandomAccess) -> list[Library]:
-            with archive.open_zip(arriving, candidate.filename) as wheel:
-                return scan(wheel, path.parent)
-
-        early_scan = scan_early if candidate.is_wheel else None
         other_hash, answers = None, []
         for url in self._addresses(candidate):
-            size = candidate.size or self._index.remote(url).size
             try:
-                with self._reporter.transfer("downloading", candidate.filename, size) as advance:
-                    download = self._index.download(candidate, url, path, advance, early_scan)
+                download = self._transfer(candidate, url, path)
+                if candidate.sha256 is None:
+                    download = self._against_checksum(candidate, url, path, download)
             except (Absent, FileNotFoundError) as absent:
                 answers.append(str(absent))
                 continue
@@ -79,6 +73,35 @@ class Upstream:
             path.unlink()
             other_hash = download.sha256
         raise self._unavailable(candidate, other_hash, answers)
+
+    def _transfer(self, candidate: Candidate, url: str, path: Path) -> Download:
+        def scan_early(arriving: RandomAccess) -> GpuCode:
+            with archive.open_zip(arriving, candidate.filename) as wheel:
+                return scan(wheel, path.parent)
+
+        early_scan = scan_early if candidate.is_wheel else None
+        size = candidate.size or self._index.remote(url).size
+        with self._reporter.transfer("downloading", candidate.filename, size) as advance:
+            return self._index.download(candidate, url, path, advance, early_scan)
+
+    def _against_checksum(
+        self, candidate: Candidate, url: str, path: Path, first: Download
+    ) -> Download:
+        """Download once more if the bytes do not have the uploader's checksum.
+
+        A second mismatch is only a warning, since the checksum itself can be the stale part.
+        """
+        if first.checksum in (None, first.sha256):
+            return first
+        path.unlink()
+        self._index.forget(url)
+        second = self._transfer(candidate, url, path)
+        if second.checksum not in (None, second.sha256):
+            self._reporter.warn(
+                f"{candidate.filename} was downloaded twice and does not have its uploader's "
+                f"checksum {second.checksum}; the lock takes the bytes that came, {second.sha256}"
+            )
+        return second
 
     def _addresses(self, candidate: Candidate) -> Iterator[str]:
         """Yield the candidate's own address, then any other that its source has for that name."""

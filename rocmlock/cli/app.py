@@ -6,7 +6,7 @@ with nothing to do quick, and it is why the imports in this file stand inside it
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import wraps
 from pathlib import Path
@@ -187,16 +187,17 @@ class App:
             offline=self.offline,
         )
 
-    def relock(self, target: Target, base: "Lock | None", upgrades: "UpgradePolicy") -> "Lock":
+    def relock(
+        self, targets: "Sequence[tuple[Target, Lock | None]]", upgrades: "UpgradePolicy"
+    ) -> "list[Lock]":
         """Call `operations.relock` with its collaborators."""
-        if target.pypi.url is None and not self.offline:
+        if not self.offline and any(target.pypi.url is None for target, _ in targets):
             self.background().submit(self.pip_index_url)  # it takes as long as the import below
 
         from rocmlock.operations.relock import relock
 
         return relock(
-            target,
-            base,
+            targets,
             upgrades,
             root=self.project().root,
             provider_for=lambda builder: self.provider(builder.target, builder),

@@ -1,12 +1,14 @@
 """The `rocmlock status` command."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 
 import click
 
 from rocmlock.cli import options
 from rocmlock.cli.output import print_json, print_table, print_wrapped
 from rocmlock.errors import Error
+from rocmlock.lockfile.drift import drift
 from rocmlock.operations.status import Status, status
 from rocmlock.progress import plural
 
@@ -29,14 +31,19 @@ def command(
     found = [
         status(project, target, app.mirror(), provider_for) for target in project.select(targets)
     ]
+    differences = drift(one.lock for one in found if one.lock)
     if as_json:
-        print_json({"targets": list(map(_as_json, found))})
+        print_json(
+            {"targets": list(map(_as_json, found)), "differences": list(map(asdict, differences))}
+        )
     else:
         header = ["target", "night", "age", "lock", "mirrored", "listed"]
         print_table([header, *map(_row, found)], right=[2])
         for one in found:
             for warning in _warnings(one):
                 print_wrapped(f"{one.target.name}: {warning}")
+        for difference in differences:
+            print_wrapped(str(difference))
     if check and (unhealthy := [one.target.name for one in found if not one.is_healthy]):
         raise Error("some targets need attention", *unhealthy, hint="`rocmlock status` says why")
 

@@ -21,9 +21,12 @@ Tool = Literal["uv", "pip"]
 _UNREADABLE = re.compile(r"zip|failed to (extract|read)|extra field", re.I)
 
 
-def python_fits(found: Version, wanted: Version) -> bool:
-    """Whether an interpreter has the wanted minor version, and at least the wanted patch."""
-    return found.release[:2] == wanted.release[:2] and found.release >= wanted.release
+def python_fits(found: str, wanted: str) -> bool:
+    """Whether a Python like 3.13.1t has the wanted minor version and build and no older patch."""
+    if found.endswith("t") != wanted.endswith("t"):
+        return False
+    has, needs = (Version(text.removesuffix("t")).release for text in (found, wanted))
+    return has[:2] == needs[:2] and has >= needs
 
 
 class Installer:
@@ -37,25 +40,29 @@ class Installer:
             if name == "UV_PYTHON_INSTALL_DIR" or not name.startswith(("PIP_", "UV_", "PYTHONPATH"))
         } | {"PIP_CONFIG_FILE": os.devnull}
 
-    def find_python(self, wanted: Version) -> str | None:
+    def find_python(self, wanted: str) -> str | None:
         """Return an interpreter of this version: our own, or one on PATH or under uv or pyenv."""
-        if python_fits(Version(".".join(map(str, sys.version_info[:3]))), wanted):
+        own = ".".join(map(str, sys.version_info[:3])) + ("t" if "t" in sys.abiflags else "")
+        if python_fits(own, wanted):
             return sys.executable
-        request = f"cpython>={wanted},<3.{wanted.minor + 1}"
+        version = Version(wanted.removesuffix("t"))
+        request = f"cpython>={version},<3.{version.minor + 1}" + (
+            "t" if wanted.endswith("t") else ""
+        )
         done = self._uv("python", "find", "--no-cache", "--system", "--no-project", request)
         if not done.returncode:
             return done.stdout.strip()
         # pyenv puts only its active version on PATH.
         versions = Path(self._environ.get("PYENV_ROOT", "~/.pyenv"), "versions").expanduser()
-        for python in sorted(versions.glob(f"3.{wanted.minor}.*/bin/python"), reverse=True):
+        for python in sorted(versions.glob(f"3.{version.minor}.*/bin/python"), reverse=True):
             try:
-                if python_fits(Version(python.parents[1].name), wanted):
+                if python_fits(python.parents[1].name, wanted):
                     return str(python)
             except InvalidVersion:
                 continue
         return None
 
-    def require_python(self, wanted: Version) -> str:
+    def require_python(self, wanted: str) -> str:
         """Return an interpreter of this version, or raise Error."""
         if python := self.find_python(wanted):
             return python

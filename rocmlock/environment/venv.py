@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from rocmlock import disk
 from rocmlock.environment.installer import Installer, python_fits
@@ -36,7 +35,7 @@ class Environment:
         return (self.path / _OURS).exists()
 
     @contextmanager
-    def preparing(self, python: Version, installer: Installer, *, afresh: bool) -> Iterator[None]:
+    def preparing(self, python: str, installer: Installer, *, afresh: bool) -> Iterator[None]:
         """Make sure that it exists with this Python, creating it while the caller does other work.
 
         One that rocmlock created is replaced if it does not fit, or if `afresh` is set.
@@ -108,9 +107,10 @@ class Environment:
             identities[name] = identities.get(name, "") + identity
         return identities
 
-    def _python(self) -> Version | None:
+    def _python(self) -> str | None:
         config = self.path / "pyvenv.cfg"
         if not config.is_file() or not (self.path / "bin/python").exists():
             return None
         found = re.search(r"^version(?:_info)? *= *(\d+(\.\d+){1,2})", config.read_text(), re.M)
-        return Version(found[1]) if found else None
+        is_free_threaded = any(self.path.glob("lib/python3.*t"))
+        return found[1] + ("t" if is_free_threaded else "") if found else None

@@ -33,6 +33,7 @@ class Index:
         self._client, self._default_url = client, default_url
         self._cache = metadata_cache
         self._pages: Once[list[Candidate] | None] = Once()
+        self._names: Once[list[str]] = Once()
         self._remotes: Once[Remote] = Once()
         self._headers: Once[str | None] = Once()
         #: Small files that were read whole for their metadata, kept in case they win.
@@ -57,10 +58,26 @@ class Index:
 
     def names_at(self, url: str) -> list[str]:
         """Return the names that an index's root page lists."""
-        try:
-            return pages.parse_names(self._client.get(url, limits.PAGE)[1])
-        except Absent:
+
+        def fetch() -> list[str]:
+            try:
+                return pages.parse_names(self._client.get(url, limits.PAGE)[1])
+            except Absent:
+                return []
+
+        return self._names.get(url, fetch)
+
+    def projects(self, source: Source) -> list[str]:
+        """Return the projects that a simple index lists: none, if it has no such page."""
+        url = self._address(source)
+        if source.layout != "simple" or urls.local_path(url):
             return []
+        return self.names_at(url)
+
+    def forget(self, url: str) -> None:
+        """Drop what is known of a file, so that its next download starts afresh."""
+        self._remotes.forget(url)
+        self._small.pop(url, None)
 
     def remote(self, url: str) -> Remote:
         """Return a file's size and validator. The size is None if the file is not there."""
@@ -92,7 +109,7 @@ class Index:
         else:
             path.write_bytes(self._small[url])
         advance(path.stat().st_size)
-        return Download(disk.sha256_of(path), remote.validator)
+        return Download(disk.sha256_of(path), remote.validator, checksum=remote.checksum)
 
     def _single_file(self, url: str, source: Source) -> list[Candidate]:
         wheel, path = Candidate.parse(urls.last_part(url), source.label), urls.local_path(url)

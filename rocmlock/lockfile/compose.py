@@ -1,7 +1,6 @@
 """From mirrored wheels to a lock: GPU evidence, provenance, and what later installs must keep."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -10,10 +9,10 @@ from packaging.version import Version
 from rocmlock.errors import Error
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import BuildInputs, FolderPackage, Lock, LockInputs, Package
-from rocmlock.progress import plural
 from rocmlock.project.target import Target
 from rocmlock.rocm.gpu_code import evidence
 from rocmlock.rocm.gpu_code.evidence import Library, Verdict
+from rocmlock.rocm.gpu_code.versions import loaded_under
 from rocmlock.wheel.artifact import Artifact
 
 
@@ -25,6 +24,7 @@ class MirroredWheel:
     #: The headers of its METADATA.
     metadata: str
     libraries: Sequence[Library]
+    has_cuda: bool
     #: The CRC of each file that it installs.
     members: Mapping[str, int]
     build: BuildInputs | None = None
@@ -39,6 +39,8 @@ class Closure:
     edges: dict[str, set[str]] = field(default_factory=dict)
     #: The groups that lead to each package. None stands for the plain requirements.
     groups: dict[str, set[str | None]] = field(default_factory=dict)
+    #: The shortest chain of requirements that leads to each package, as text.
+    chains: dict[str, list[str]] = field(default_factory=dict)
 
     def groups_of(self, name: str) -> tuple[str, ...]:
         """Return the groups that need a package, or none if it is needed without any."""
@@ -144,6 +146,7 @@ def _with_same_bytes(lock: Lock | None, file: Artifact) -> Package | None:
 
 
 def _verdicts(target: Target, file: Artifact, libraries: list[Library]) -> dict[str, Verdict]:
+    libraries = loaded_under(libraries, target.rocm)
     verdicts = {arch: evidence.verdict(libraries, arch) for arch in target.archs}
     entry = target.builds.get(file.name)
     for arch in entry.archs if entry else target.archs:
@@ -168,22 +171,3 @@ def _compiled_against(
     if file.name == stack.core or file.name in stack.rivals(wheels):
         return None
     return core.file.version if stack.core in dependencies or not file.is_pure else None
-
-
-def wheel_warnings(wheels: Mapping[str, MirroredWheel]) -> Iterator[str]:
-    """Yield a warning for each unreadable GPU library, and each pair of wheels that clash."""
-    owners: dict[str, tuple[str, int]] = {}
-    clashes: Counter[tuple[str, str]] = Counter()
-    examples: dict[tuple[str, str], str] = {}
-    for name, wheel in sorted(wheels.items()):
-        for library in wheel.libraries:
-            if library.problem:
-                yield f"{wheel.file}: cannot read {library.path}: {library.problem}"
-        for path, crc in wheel.members.items():
-            owner, owners_crc = owners.setdefault(path, (name, crc))
-            if owners_crc != crc:
-                clashes[owner, name] += 1
-                examples.setdefault((owner, name), path)
-    for (first, second), count in clashes.items():
-        more = f" and {plural(count - 1, 'other file')}" if count > 1 else ""
-        yield f"{first} and {second} overwrite each other's {examples[first, second]}{more}"

@@ -27,7 +27,7 @@ class LockInputs(_Value, frozen=True, kw_only=True):
 
     rocm: Annotated[str, msgspec.Meta(pattern=r"\A\d+(\.\d+)+\Z")]
     archs: tuple[str, ...]
-    python: Annotated[str, msgspec.Meta(pattern=r"\A3\.\d+(\.\d+)?\Z")]
+    python: Annotated[str, msgspec.Meta(pattern=r"\A3\.\d+(\.\d+)?t?\Z")]
     platform: PlatformTag
     index: str | None = None
     requirements: tuple[str, ...] = ()

@@ -35,6 +35,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     #: The headers of its METADATA or PKG-INFO.
     metadata: str
     libraries: tuple[Library, ...] = ()
+    has_cuda: bool = False
     #: The CRC of each file that a wheel installs.
     members: dict[str, int] = {}
     #: What a source archive asks to be built with.

@@ -1,5 +1,6 @@
 """HTTP requests with retries. A missing file (Absent) is kept apart from every other failure."""
 
+import re
 import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -86,6 +87,12 @@ class Reply:
         """
         etag = self.headers.get("etag")
         return etag if etag and not etag.startswith("W/") else self.headers.get("last-modified")
+
+    @property
+    def checksum(self) -> str | None:
+        """The whole file's sha256, as PyTorch's upload scripts store it beside each wheel."""
+        digest = self.headers.get("x-amz-meta-checksum-sha256", "").strip().lower()
+        return digest if re.fullmatch(r"[0-9a-f]{64}", digest) else None
 
 
 class Client:

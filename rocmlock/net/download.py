@@ -37,6 +37,7 @@ class Remote:
     size: int | None = None
     validator: str | None = None
     has_ranges: bool = False
+    checksum: str | None = None
 
     @classmethod
     def probe(cls, client: Client, url: str) -> "Remote":
@@ -48,7 +49,7 @@ class Remote:
         if reply.status != 200:
             return cls(url)
         ranges = reply.headers.get("accept-ranges") == "bytes" and bool(reply.size)
-        return cls(url, reply.size, reply.validator, ranges)
+        return cls(url, reply.size, reply.validator, ranges, reply.checksum)
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Download:
     validator: str | None
     #: What the scan returned, or None if it did not run or failed.
     scan_result: Any = None
+    #: The sha256 that the uploader stored with these bytes, if the server passes it on.
+    checksum: str | None = None
 
 
 class Changed(Exception):
@@ -182,7 +185,7 @@ class _Transfer:
                     self._advance(len(chunk))
             if reply.size is None and self._remote.size not in (None, self._received):
                 raise Transient("the connection closed early")
-            return Download(digest.hexdigest(), reply.validator)
+            return Download(digest.hexdigest(), reply.validator, checksum=reply.checksum)
 
         return self._client.retrying(self._remote.url, attempt)
 
@@ -211,7 +214,7 @@ class _Transfer:
                 self._failure = self._failure or failure
                 raise self._failure from None
         self._checkpoint.unlink(missing_ok=True)
-        return Download(sha256, self._remote.validator, scan_result)
+        return Download(sha256, self._remote.validator, scan_result, self._remote.checksum)
 
     def _resume(self) -> int:
         """Keep what an interrupted download left, or start an empty file. Return the bytes kept."""

@@ -80,7 +80,7 @@ class NightTester:
         self.reporter.say(f"trying {spell_night(night)}")
         upgrades = UpgradePolicy(night=night, may_compile=self.may_compile)
         try:
-            lock = self.relock(self.target, self.lock, upgrades)
+            [lock] = self.relock([(self.target, self.lock)], upgrades)
         except Unsatisfiable as failure:
             if not exactly:
                 raise

@@ -3,7 +3,7 @@
 A command with nothing to do thereby never imports the network client or the resolver.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from rocmlock.lockfile.lock import Lock
@@ -17,4 +17,4 @@ if TYPE_CHECKING:
 OpenFiles = Callable[[Target, Lock], "LockedFiles"]
 
 #: `relock.relock`, with its collaborators filled in.
-Relock = Callable[[Target, Lock | None, UpgradePolicy], Lock]
+Relock = Callable[[Sequence[tuple[Target, Lock | None]], UpgradePolicy], list[Lock]]

@@ -10,4 +10,4 @@ from rocmlock.wheel.archive import open_zip
 def inspect(path: Path) -> list[Library]:
     """Return the GPU libraries in a wheel."""
     with open_zip(path, path.name) as wheel:
-        return scan(wheel)
+        return scan(wheel).libraries

@@ -4,6 +4,7 @@ from rocmlock import disk
 from rocmlock.errors import Error, UsageError, suggest
 from rocmlock.lockfile import folder
 from rocmlock.lockfile.diff import Diff, nearest
+from rocmlock.lockfile.drift import drift
 from rocmlock.lockfile.lock import Lock, LockInputs
 from rocmlock.lockfile.staleness import orphans, predates_editables, staleness
 from rocmlock.lockfile.warnings import standing_warnings
@@ -31,28 +32,36 @@ def lock(
     with disk.taking_turns(project.locks_guard, reporter):
         old = _old_locks(project, targets)
         _check_upgraded_names(upgrades, targets, old)
+        stale = {t.name for t in targets if staleness(project, t, old.get(t.name))}
+        unresolved = [
+            (target, old.get(target.name) or nearest(LockInputs.of(target), old.values()))
+            for target in targets
+            if target.name in stale
+            or upgrades != UpgradePolicy()
+            or predates_editables(target, old[target.name])
+        ]
+        new = {lock.target: lock for lock in relock(unresolved, upgrades)} if unresolved else {}
+
         orphaned = [old[name] for name in orphans(project) if name in old]
         diffs, changed = [], {}
         for target in targets:
-            before, inputs = old.get(target.name), LockInputs.of(target)
-            is_current = staleness(project, target, before) is None
-            has_nothing_to_do = is_current and upgrades == UpgradePolicy()
-            if before and has_nothing_to_do and not predates_editables(target, before):
-                after = before
-            else:
-                reporter.say(f"resolving {target.name}")
-                after = relock(target, before or nearest(inputs, old.values()), upgrades)
-            if after != before or not is_current:
+            before = old.get(target.name)
+            after = new.get(target.name) or old[target.name]
+            if after != before or target.name in stale:
                 open_files(target, after).restore()
                 changed[target.name] = after
             else:
                 top_up_mirror(project, target, after, mirror, open_files)
-            diffs.append(Diff(target.name, before or nearest(inputs, orphaned), after))
+            predecessor = before or nearest(LockInputs.of(target), orphaned)
+            diffs.append(Diff(target.name, predecessor, after))
             for warning in standing_warnings(target, after):
                 reporter.warn(warning)
         for name, after in changed.items():
             mirror.transaction().publish(after, project.name, replaces=old.get(name))
         folder.write_locks(project.locks, changed.values())
+    locks = old | changed
+    for difference in drift(locks[t.name] for t in project.targets if t.name in locks):
+        reporter.say(str(difference))
     for name in orphans(project):
         reporter.warn(f"{LOCKS}/{name} has no target; remove it, or `lock --check` will fail")
     return diffs

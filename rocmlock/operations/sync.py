@@ -38,7 +38,7 @@ def sync(
     if own := predates_editables(target, lock):
         reporter.warn(f"this lock is too old to install {own} itself; run `rocmlock lock`")
     with disk.taking_turns(work / "syncing", reporter):
-        with environment.preparing(target.python_version, installer, afresh=reinstall):
+        with environment.preparing(target.python, installer, afresh=reinstall):
             plan = plan_sync(environment, selected, root, reinstall=reinstall, prune=prune)
             wheels = fetch(target, lock, work, open_files, reporter, only=selected.wheels)
             tools = {

@@ -94,7 +94,11 @@ class Target:
 
     @property
     def python_version(self) -> Version:
-        return Version(self.python)
+        return Version(self.python.removesuffix("t"))
+
+    @property
+    def is_free_threaded(self) -> bool:
+        return self.python.endswith("t")
 
     @property
     def machine(self) -> str:
@@ -130,10 +134,11 @@ class Target:
                 platforms.append(f"{LEGACY_MANYLINUX[minor]}_{self.machine}")
         platforms.append(f"linux_{self.machine}")
         python = self.python_version.release[:2]
-        abi = f"cp{python[0]}{python[1]}"
+        interpreter = f"cp{python[0]}{python[1]}"
+        abi = f"{interpreter}t" if self.is_free_threaded else interpreter
         ordered = [
             *tags.cpython_tags(python, [abi], platforms),
-            *tags.compatible_tags(python, abi, platforms),
+            *tags.compatible_tags(python, interpreter, platforms),
         ]
         return {tag: rank for rank, tag in enumerate(dict.fromkeys(ordered))}
 

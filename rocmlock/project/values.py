@@ -36,13 +36,15 @@ def rocm_version(text: str, place: str) -> str:
 
 def python_version(text: str, place: str) -> str:
     match = re.fullmatch(
-        r"(?:c?python|py|cp)?\s*3\.?([89]|[1-9]\d)(\.\d{1,3})?", text.strip(), re.I
+        r"(?:c?python|py|cp)?\s*3\.?([89]|[1-9]\d)(\.\d{1,3})?(t?)", text.strip(), re.I
     )
     if not match:
         raise invalid(
             place, f"`{text}` is not a Python version of 3.8 or later", 'write it like "3.12"'
         )
-    return f"3.{match[1]}{match[2] or ''}"
+    if match[3] and int(match[1]) < 13:
+        raise invalid(place, f"`{text}` does not exist", "free-threaded builds begin with 3.13t")
+    return f"3.{match[1]}{match[2] or ''}{match[3].lower()}"
 
 
 def archs(text: str, place: str) -> tuple[str, ...]:

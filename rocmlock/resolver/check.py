@@ -33,13 +33,15 @@ def check(target: Target, files: Mapping[Candidate, Metadata]) -> tuple[Closure,
     """Return how the files depend on each other, and warnings. Raise Error if one is missing."""
     stack, closure, warnings = target.stack, Closure(), []
     chosen = {stack.identifier(file.name): file for file in files}
-    for dependency, _, group in walk(target, files):
+    for dependency, chain, group in walk(target, files):
         file = chosen.get(stack.identifier(dependency.name))
         if file is None or not dependency.admits(file, stack):
             raise Error(
                 f"{dependency}, but the set has {file or 'none'}",
                 hint="change the requirement, or the [[build]] entry that made that version",
             )
+        if file.name not in closure.chains:
+            closure.chains[file.name] = list(map(str, chain))
         closure.groups.setdefault(file.name, set()).add(group)
         if dependency.parent_name and dependency.parent_name != file.name:
             closure.edges.setdefault(dependency.parent_name, set()).add(dependency.name)
@@ -50,7 +52,7 @@ def check(target: Target, files: Mapping[Candidate, Metadata]) -> tuple[Closure,
                 warnings.append(f"{file} has no extra `{extra}`")
             for declared in declared_dependencies(target, file, files[file], extra):
                 warnings += _broken_by_settings(target, declared, chosen)
-    stack.check(chosen, closure.edges.get(stack.core, ()))
+    stack.check(chosen, closure.edges)
     return closure, warnings
 
 

@@ -84,9 +84,13 @@ def declared_dependencies(
 def dependencies_of(
     target: Target, candidate: Candidate, metadata: Metadata, extra: str
 ) -> list[Dependency]:
-    """Return the declared dependencies after `exclude`, `provided` and `overrides`."""
+    """Return the declared and implied dependencies, after `exclude`, `provided` and `overrides`."""
+    own = declared_dependencies(target, candidate, metadata, extra)
+    if not extra and candidate.origin != "provided":
+        implied = target.stack.implied_requirements(candidate, metadata)
+        own += [Dependency(requirement, candidate) for requirement in implied]
     dependencies = []
-    for declared in declared_dependencies(target, candidate, metadata, extra):
+    for declared in own:
         if not is_left_out(target, declared.name):
             dependencies += _overridden(target, declared)
     return dependencies

@@ -38,8 +38,20 @@ def _explain(conflict: Conflict) -> Error:
             if candidate.origin == "provided" or candidate is held_core:
                 return _clash_with_fixed(conflict, candidate)
 
+    for identifier in identifiers:
+        names = sorted(
+            {d.name for d in involved if d.is_root and graph.identifier(d) == identifier}
+        )
+        if len(names) > 1:
+            return Error(
+                f"{' and '.join(names)} install the same files, so a lock can hold only one",
+                *(str(d) for d in involved if d.is_root and d.name in names),
+                hint=f"drop them from the requirements: {finder.stack.core} brings the right one",
+            )
+
     dated = nights_by_package(finder, identifiers)
-    if len(dated) > 1 and len(dated) == len(identifiers):
+    has_no_common_night = len(dated) > 1 and not set.intersection(*dated.values())
+    if has_no_common_night and len(dated) == len(identifiers):
         return Error(
             f"no night has a matching set of {', '.join(dated)}",
             *night_table(dated),
@@ -98,8 +110,11 @@ def _chains(conflict: Conflict) -> list[str]:
     lines = []
     for newest, *older in pairs.values():
         line = str(newest)
-        if not graph.matches(newest) and newest.name not in finder.request.held:
+        matches, candidates = graph.matches(newest), finder.candidates(graph.identifier(newest))
+        if not matches and newest.name not in finder.request.held:
             line += ", which is not available"
+        elif not newest.requirement.specifier and len(matches) < len(candidates):
+            line += f", and belongs with {matches[0].version if matches else 'another'}"
         lines.append(f"{line} (and {len(older)} older)" if older else line)
     identifiers = set(map(graph.identifier, conflict.involved))
     for root in finder.target.constraints + finder.target.overrides:
@@ -107,7 +122,17 @@ def _chains(conflict: Conflict) -> list[str]:
             lines.append(f"{root.place} sets {root.requirement}")
     lines += [f"{file} {reason}" for file, reason in list(graph.rejected.items())[:1]]
     if conflict.mixes_builds:
-        lines.append("ROCm packages must all come from one build")
+        lines += [*_builds_on_offer(conflict), "ROCm packages must all come from one build"]
+    lines = lines or [str(dependency) for dependency in conflict.involved]
     if len(lines) > _MOST_LINES:
         return [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES} more"]
     return lines
+
+
+def _builds_on_offer(conflict: Conflict) -> list[str]:
+    """Return a line for each conflicting package with its best version, which shows its build."""
+    best = (
+        match for d in conflict.involved if d.is_root for match in conflict.graph.matches(d)[:1]
+    )
+    stack = conflict.graph.finder.stack
+    return [f"the best {c.name} is {c.version}" for c in dict.fromkeys(best) if stack.build_id(c)]

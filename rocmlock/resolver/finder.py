@@ -7,6 +7,7 @@ from datetime import date
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
+from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import PYPI, Source
 from rocmlock.resolver.provider import Provider
@@ -33,11 +34,17 @@ class CandidateFinder:
         self._rescued = rescued
         names = {root.name for root in self.target.requirements} | request.locked.keys()
         self._has_framework = self.stack.has_framework(names)
+        #: Packages for which the stack's index could not be asked, with the reason.
+        self.unasked: dict[str, Error] = {}
+        self._files: Once[list[Candidate]] = Once()
         self._candidates: Once[list[Candidate]] = Once()
 
     def source(self, name: str) -> Source | None:
-        """Return a package's source, or None if it needs a ROCm index and the target has none."""
-        return self.stack.source_of(name, self.request.locked.get(name), self.provider.listed)
+        """Return where a package's best files are, or None if it can have no source."""
+        sources = self.stack.sources_of(name)
+        if len(sources) > 1 and not any(map(self.in_stack, self.files(name))):
+            return sources[-1]
+        return sources[0] if sources else None
 
     def in_stack(self, candidate: Candidate) -> bool:
         return self.stack.includes(candidate.name, candidate.source)
@@ -54,26 +61,16 @@ class CandidateFinder:
 
     def files(self, name: str) -> list[Candidate]:
         """Return every file on offer, usable or not. Of two with one name, the first counts."""
-        request, source = self.request, self.source(name)
-        if source is None:
-            return []
-        files = list(self.provider.listed(source, name))
-        if source.label == PYPI and not self.target.may_build(name):
-            files = _without_forgotten_dev_wheels(files)
-        if request.use_mirror:
-            if self.stack.includes(name, source.label) or source.layout == "file":
-                files += self.provider.mirrored(source, name)
-        files += [file for file in self._rescued if file.name == name]
-        if (locked := request.locked.get(name)) and locked.source == source.label:
-            files.insert(0 if name in request.preferred else len(files), locked)
-        if source.sha256:
-            files = [file for file in files if file.sha256 == source.sha256]
-        return files
+        return self._files.get(name, lambda: self._find_files(name))
+
+    def usable_files(self, name: str) -> list[Candidate]:
+        """Return a package's files that suit the target, on whatever night."""
+        return [file for file in self.files(name) if self.rejection(file) in (None, TOO_NEW)]
 
     def rejection(self, file: Candidate) -> str | None:
         """Say why a file cannot be used, as far as that shows without its metadata."""
         target = self.target
-        if self.in_stack(file) and not self.stack.is_for_target(file):
+        if not self.stack.is_for_target(file):
             return OTHER_STACK
         if self._is_too_new(file):
             return TOO_NEW
@@ -114,6 +111,48 @@ class CandidateFinder:
             if missing := self.stack.missing_device(candidate, metadata):
                 return missing
         return metadata.error or self._python_rejection(metadata.requires_python)
+
+    def _find_files(self, name: str) -> list[Candidate]:
+        request, sources = self.request, self.stack.sources_of(name)
+        locked = request.locked.get(name)
+        files = self.stack.files_of(name, locked, self._listed)
+        files += [file for file in self._rescued if file.name == name]
+        if self._has_no_fallback([file for file in files if self.in_stack(file)]):
+            files = list(filter(self.in_stack, files))
+        if locked and locked.source in (source.label for source in sources):
+            files.insert(0 if name in request.preferred else len(files), locked)
+        if sources and sources[0].sha256:
+            files = [file for file in files if file.sha256 == sources[0].sha256]
+        return files
+
+    def _listed(self, source: Source, name: str) -> list[Candidate]:
+        """Return what a source lists for a package and, if allowed, what the mirror has from it."""
+        stack = self.stack
+        in_stack = stack.includes(name, source.label)
+        is_only_a_guess = (
+            in_stack and not stack.may_include(name) and name not in self.target.sources
+        )
+        try:
+            files = list(self.provider.listed(source, name))
+        except Error as failure:
+            # An ordinary package can be added to a lock whose index is gone.
+            if not is_only_a_guess or stack.core not in self.request.held:
+                raise
+            self.unasked[name] = failure
+            return []
+        if source.label == PYPI and not self.target.may_build(name):
+            files = _without_forgotten_dev_wheels(files)
+        if self.request.use_mirror and (in_stack or source.layout == "file"):
+            if files or not is_only_a_guess:
+                files += self.provider.mirrored(source, name)
+        return files
+
+    def _has_no_fallback(self, own: list[Candidate]) -> bool:
+        """Whether the general index's files must not stand in for builds that do not fit."""
+        if not own or any(self.rejection(file) is None for file in own):
+            return False
+        needs_newer_glibc = any(self.rejection(f) == OTHER_TAGS and self.glibc_of(f) for f in own)
+        return needs_newer_glibc or self.stack.forbids_fallback(own)
 
     def _fits_platform(self, wheel: Candidate) -> bool:
         if (needed := self.glibc_of(wheel)) is None:
@@ -156,8 +195,13 @@ class CandidateFinder:
         names = [name for name in names if name not in self.target.exclude]
         ranked = gather(self._ranked, names) if len(names) > 1 else map(self._ranked, names)
         candidates = [candidate for one_name in ranked for candidate in one_name]
-        # The sort is stable, so this only moves the old lock's version to the front.
-        return sorted(candidates, key=lambda c: self.request.preferred.get(c.name) != c.version)
+        return sorted(candidates, key=self._distance_from_pins)
+
+    def _distance_from_pins(self, candidate: Candidate) -> int:
+        """Return a key that moves the old lock's version to the front, then the other targets'."""
+        if self.request.preferred.get(candidate.name) == candidate.version:
+            return 0 if candidate.origin == "lock" else 1
+        return 2 if self.request.shared.get(candidate.name) == candidate.version else 3
 
     def _only_choice(self, name: str) -> Candidate | None:
         """Return the one candidate of a package that is provided or held."""
@@ -170,18 +214,22 @@ class CandidateFinder:
     def _ranked(self, name: str) -> list[Candidate]:
         by_version = defaultdict(list)
         for file in self.files(name):
-            by_version[file.version].append(file)
+            by_version[file.version, self.in_stack(file)].append(file)
         candidates = list(filter(None, map(self._best_file, by_version.values())))
-        if candidates and self.in_stack(candidates[0]):
-            candidates.sort(key=self.stack.recency, reverse=True)
-            if anchor := self.request.anchor:
-                candidates.sort(key=lambda c: abs((self.night(c) or date.min) - anchor))
-            return candidates
-        candidates.sort(key=lambda c: c.version, reverse=True)
-        asked = (root.requirement for root in self.target.all_roots if root.name == name)
-        if not any(requirement.specifier.prereleases for requirement in asked):
-            candidates.sort(key=lambda c: c.version.is_prerelease)
-        return candidates
+        roots = (root.requirement for root in self.target.all_roots if root.name == name)
+        wants_prereleases = any(requirement.specifier.prereleases for requirement in roots)
+
+        own = self.stack.newest_first(list(filter(self.in_stack, candidates)))
+        if anchor := self.request.anchor:
+            own.sort(key=lambda c: abs((self.night(c) or date.min) - anchor))
+        general = [candidate for candidate in candidates if not self.in_stack(candidate)]
+        general.sort(key=lambda c: c.version, reverse=True)
+        if not wants_prereleases:
+            general.sort(key=lambda c: c.version.is_prerelease)
+        if not general or wants_prereleases:
+            return own + general
+        first = [candidate for candidate in own if self.stack.displaces(candidate, general[0])]
+        return first + general + [candidate for candidate in own if candidate not in first]
 
     def _best_file(self, files: list[Candidate]) -> Candidate | None:
         """Choose among the files of one version: a wheel if there is one, by origin and tag."""

@@ -40,7 +40,7 @@ class Turn(IntEnum):
 
     ONLY_CHOICE = auto()
     UPGRADED_IN_STACK = auto()
-    #: Before the core, because a companion's pin names the core that it needs.
+    #: Before the core, because what is built against the core names the one that it needs.
     COMPANION = auto()
     CORE = auto()
     REST_OF_STACK = auto()
@@ -175,7 +175,7 @@ class Graph:
             return Turn.LOCKED if name in request.preferred else Turn.NEW
         if name in request.upgraded and self._stack.core not in request.upgraded:
             return Turn.UPGRADED_IN_STACK
-        if self._stack.is_companion(name):
+        if self._stack.leads(name):
             return Turn.COMPANION
         return Turn.CORE if name == self._stack.core else Turn.REST_OF_STACK
 
@@ -221,10 +221,9 @@ class Graph:
         if name in self.finder.request.ignored:
             return False
         if self.finder.request.stack_only:
+            is_known = stack.may_include(name) or name in target.sources or self._is_root(name)
             return stack.is_exclusive(name) or (
-                (stack.may_include(name) or name in target.sources)
-                and name not in target.builds
-                and self.finder.source(name) == target.index
+                is_known and name not in target.builds and self.finder.source(name) == target.index
             )
         # `check` refuses these two kinds. Solving for them would only backtrack to some ancient
         # version of their parent.
@@ -234,6 +233,9 @@ class Graph:
         )
         return not (stack.is_foreign(name) or is_unvetted_url)
 
+    def _is_root(self, name: str) -> bool:
+        return any(root.name == name for root in self._target.requirements)
+
     def _mask(self, dependency: Dependency) -> int:
         identifier, parent = self.identifier(dependency), dependency.parent
         constraints = [
@@ -242,13 +244,15 @@ class Graph:
             if self._stack.identifier(constraint.name) == identifier
         ]
 
+        belongs = None
+        if not isinstance(parent, str):
+            belongs = self._stack.partners(parent, dependency.requirement, self.finder.usable_files)
+
         def is_allowed(candidate: Candidate) -> bool:
             applying = [c for c in constraints if c.name in (candidate.name, identifier)]
             if not all(one.admits(candidate, self._stack) for one in (dependency, *applying)):
                 return False
-            return isinstance(parent, str) or self._stack.pairs(
-                parent, dependency.requirement, candidate
-            )
+            return belongs is None or belongs(candidate)
 
         candidates = enumerate(self.finder.candidates(identifier))
         return sum(1 << position for position, candidate in candidates if is_allowed(candidate))

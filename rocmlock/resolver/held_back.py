@@ -1,4 +1,4 @@
-"""Naming each ordinary package that ends behind its newest version, with the reason."""
+"""Naming each package that is not the newest or the only fitting one, with the reason."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,10 +28,45 @@ def held_back(resolution: Resolution) -> Iterator[HeldBack]:
     ):
         required[dependency.name].append(dependency)
     for file in resolution.files:
-        is_kept = finder.request.preferred.get(file.name) == file.version
-        if file.origin == "index" and not finder.in_stack(file) and not is_kept:
-            if line := _explain(resolution, file, required):
+        if file.origin == "index" and finder.request.preferred.get(file.name) != file.version:
+            yield from _other_builds(resolution, file, required[file.name])
+            if not finder.in_stack(file) and (line := _explain(resolution, file, required)):
                 yield line
+
+
+def _other_builds(
+    resolution: Resolution, file: Candidate, on_it: Sequence[Dependency]
+) -> Iterator[HeldBack]:
+    """Yield a line if the stack's index has another build that the user may have meant."""
+    finder, name = resolution.graph.finder, file.name
+    stack, others = finder.stack, finder.candidates(finder.stack.identifier(name))
+    admitted = [c for c in others if c.name == name and all(d.admits(c, stack) for d in on_it)]
+    if not finder.in_stack(file):
+        own = [f for f in finder.files(name) if finder.in_stack(f) and stack.displaces(f, file)]
+        if own:
+            newest = stack.newest_first(own)[0]
+            reason = finder.rejection(newest) or "does not fit the requirements"
+            text = (
+                f"took {file} from the general index, "
+                f"since the ROCm index's {newest.version} {reason}"
+            )
+            yield HeldBack(
+                text, is_surprising=stack.forbids_fallback(own) or not stack.may_include(name)
+            )
+        return
+    if twin := next((other for other in admitted if stack.are_twins(file, other)), None):
+        text = (
+            f"took {file}, and nothing tells it from {twin.version}; "
+            f"to take that one, require `{name}=={twin.version}`"
+        )
+        yield HeldBack(text, is_surprising=True)
+    newer = [c for c in admitted if not finder.in_stack(c) and c.version > file.version]
+    if newer and not stack.may_include(name):
+        text = (
+            f"took the ROCm index's own {file}, not the general index's {newer[0].version}; "
+            f'for that one, set sources.{name} = "pypi"'
+        )
+        yield HeldBack(text, is_surprising=False)
 
 
 def _explain(
@@ -42,6 +77,7 @@ def _explain(
         other
         for other in finder.files(file.name)
         if other.version > file.version and not other.version.is_prerelease and not other.yanked
+        if other.source == file.source
         if all(own.admits(other, finder.stack) for own in on_it if own.is_root)
     ]
     if not newer:
@@ -56,6 +92,8 @@ def _explain(
     version = max(other.version for other in uncapped)
     same_version = [other for other in uncapped if other.version == version]
     usable = [c for c in finder.candidates(file.name) if c.version == version]
+    if usable and finder.request.shared.get(file.name) == file.version:
+        return HeldBack(f"took {file}, not {version}, as the other targets do", is_major)
     if usable:
         return HeldBack(f"took {file}, since {_own_obstacle(resolution, usable[0], on_it)}", True)
     reasons = {finder.rejection(other) or "" for other in same_version}

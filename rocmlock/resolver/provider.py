@@ -1,6 +1,6 @@
 """What the resolver may ask of indexes and the mirror."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import date
 from typing import Protocol
 
@@ -18,6 +18,9 @@ class Provider(Protocol):
 
     def listed(self, source: Source, name: str) -> Sequence[Candidate]:
         """Return the files that a source lists for a package."""
+
+    def projects(self, source: Source) -> Collection[str]:
+        """Return the projects on an index's root page, or none if it has no such listing."""
 
     def mirrored(self, source: Source, name: str) -> Sequence[Candidate]:
         """Return a package's files that were once mirrored from a source, newest first."""

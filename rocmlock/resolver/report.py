@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from datetime import date
 
+from rocmlock.progress import Reporter
 from rocmlock.resolver.dependencies import Dependency, dependencies_of
+from rocmlock.resolver.held_back import held_back
 from rocmlock.resolver.night_table import nights_by_package
 from rocmlock.resolver.request import Request
 from rocmlock.resolver.resolve import Resolution
@@ -11,14 +13,32 @@ from rocmlock.resolver.resolve import Resolution
 _MOST_REASONS = 3
 
 
-def warnings(request: Request, resolution: Resolution) -> Iterator[str]:
+def tell(request: Request, resolution: Resolution, reporter: Reporter) -> None:
+    """Report what was held back, then the warnings."""
+    for note in _night_notes(request, resolution):
+        reporter.say(note)
+    for line in sorted(held_back(resolution), key=lambda line: line.is_surprising):
+        if line.is_surprising:
+            reporter.warn(line.text)
+        else:
+            reporter.say(line.text)
+    for warning in _warnings(request, resolution):
+        reporter.warn(warning)
+
+
+def _warnings(request: Request, resolution: Resolution) -> Iterator[str]:
     """Yield warnings about the packages that were chosen just now."""
     stack = request.target.stack
-    yield from stack.warnings(resolution.files)
+    yield from stack.warnings(resolution.chosen)
     for file in resolution.files:
         if file.origin == "rescued":
             yield f"rescued {file}, which the index no longer lists; its hash was first seen now"
     finder = resolution.graph.finder
+    if unasked := sorted(finder.unasked.keys() & resolution.chosen.keys()):
+        yield (
+            f"took {', '.join(unasked)} from the general index without knowing whether the ROCm "
+            f"index has its own build: {finder.unasked[unasked[0]].cause}"
+        )
     if resolution.glibc > request.target.glibc:
         raisers = [str(f) for f in resolution.files if finder.glibc_of(f) == resolution.glibc]
         yield (
@@ -30,7 +50,7 @@ def warnings(request: Request, resolution: Resolution) -> Iterator[str]:
         yield f"took {core}: {kept} cannot be had for this target; see --night"
 
 
-def night_notes(request: Request, resolution: Resolution) -> list[str]:
+def _night_notes(request: Request, resolution: Resolution) -> list[str]:
     """Say why a freely chosen night is not the newest, or not the one asked for."""
     finder, night = resolution.graph.finder, resolution.night
     was_pinned = any(finder.in_stack(f) and f.name in request.preferred for f in resolution.files)

@@ -21,6 +21,8 @@ class Request:
     #: Versions to try first, and to give up if they conflict. Where one is locked,
     #: the locked bytes beat the index's.
     preferred: Mapping[str, Version] = field(default_factory=dict)
+    #: Versions to try next, because the project's other targets have them.
+    shared: Mapping[str, Version] = field(default_factory=dict)
     #: Packages that can only be this candidate, even if that means failure.
     held: Mapping[str, Candidate] = field(default_factory=dict)
     #: Packages that are decided first, so that others give way to their newest version.

@@ -11,7 +11,7 @@ from rocmlock.errors import UsageError
 from rocmlock.index.candidate import Candidate
 from rocmlock.project.target import RootRequirement, Target
 from rocmlock.resolver import explain
-from rocmlock.resolver.finder import OTHER_TAGS, TOO_NEW, CandidateFinder
+from rocmlock.resolver.finder import OTHER_TAGS, CandidateFinder
 from rocmlock.resolver.graph import Conflict, Graph
 from rocmlock.resolver.provider import Provider
 from rocmlock.resolver.request import Request
@@ -147,7 +147,7 @@ def _usable_pins(finder: CandidateFinder) -> dict[str, Candidate]:
         name: pin
         for name, pin in request.locked.items()
         if name in request.preferred and finder.rejection(pin) is None
-        if (source := finder.source(name)) and source.label == pin.source
+        if pin.source in (source.label for source in finder.stack.sources_of(name))
     }
 
 
@@ -203,11 +203,9 @@ def _unlisted_nights(finder: CandidateFinder, names: set[str]) -> set[_Probe]:
         return set()
     probes: set[_Probe] = set()
     for name in names - finder.request.held.keys():
-        source = finder.source(name)
-        if source and finder.stack.includes(name, source.label):
-            usable = [file for file in finder.files(name) if not finder.rejection(file)]
-            if night not in map(finder.night, usable):
-                probes.add((name, night))
+        nights = set(map(finder.night, finder.usable_files(name)))
+        if any(nights) and night not in nights:
+            probes.add((name, night))
     return probes
 
 
@@ -216,9 +214,8 @@ def _probe(finder: CandidateFinder, probes: set[_Probe]) -> list[Candidate]:
         name, wanted = probe
         listed = [
             file
-            for file in finder.files(name)
+            for file in finder.usable_files(name)
             if file.origin == "index" and finder.in_stack(file)
-            if finder.rejection(file) in (None, TOO_NEW)
         ]
         return list(finder.provider.unlisted(listed, wanted))
 

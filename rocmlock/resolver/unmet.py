@@ -48,7 +48,7 @@ def _nearest_miss(graph: Graph, dependency: Dependency) -> Error:
     if (direct := finder.request.held.get(name)) and direct.origin == "direct":
         hint = "name another revision, or replace that requirement with `overrides`"
         return Error(f"{source.label} is {direct}", asked, hint=hint)
-    files = sorted(finder.files(name), key=finder.stack.recency, reverse=True)
+    files = _best_first(finder, name)
     if not files:
         return _no_project(finder, dependency, source)
     admitted = [file for file in files if dependency.admits(file, finder.stack)]
@@ -60,6 +60,13 @@ def _nearest_miss(graph: Graph, dependency: Dependency) -> Error:
     if admitted and (not usable or source.layout == "file"):
         return _only_other_rocm_versions(finder, source, files)
     return _no_version(finder, dependency, source, usable or files)
+
+
+def _best_first(finder: CandidateFinder, name: str) -> list[Candidate]:
+    own = [file for file in finder.files(name) if finder.in_stack(file)]
+    general = [file for file in finder.files(name) if not finder.in_stack(file)]
+    general.sort(key=lambda file: (not file.version.is_prerelease, file.version), reverse=True)
+    return finder.stack.newest_first(own) + general
 
 
 def _hint_for(reason: str) -> str:
@@ -82,9 +89,13 @@ def _no_project(finder: CandidateFinder, dependency: Dependency, source: Source)
         hint = "lock without --offline, or import a bundle that has it"
     elif source.label == PYPI:
         hint = "check its spelling, or name its index under `sources`"
+    elif finder.provider.projects(source):
+        hint = f"do without {dependency.name}, or name an index that has it under `sources`"
     elif source.layout == "simple" and finder.provider.is_flat_listing(source):
         hint = "that page is a flat list of files: give it as `find-links`, not as `index`"
-    elif versions := finder.provider.sibling_versions(source):
+    elif versions := [
+        v for v in finder.provider.sibling_versions(source) or () if v != source.rocm
+    ]:
         hint = f"set `rocm` to a version that has an index: {', '.join(versions)}"
     else:
         hint = (
@@ -100,8 +111,14 @@ def _ruled_out_by_settings(graph: Graph, dependency: Dependency) -> Error:
         for constraint in finder.target.constraints
         if finder.stack.identifier(constraint.name) == identifier
     ]
+    candidates = finder.candidates(identifier)
+    if not facts and any(dependency.admits(candidate, finder.stack) for candidate in candidates):
+        has = ", ".join(str(candidate.version) for candidate in candidates[:_MOST_VERSIONS])
+        cause = f"no {dependency.name} belongs with {dependency.parent}"
+        hint = f"ask for another version of {dependency.parent_name}, or do without it"
+        return Error(cause, f"the choices for {dependency.name} begin with {has}", hint=hint)
     cause = f"{dependency.text} conflicts with {'a constraint' if facts else 'what is fixed'}"
-    facts = facts or [f"{fixed} is fixed" for fixed in finder.candidates(identifier)[:1]]
+    facts = facts or [f"{fixed} is fixed" for fixed in candidates[:1]]
     return Error(cause, str(dependency), *facts, hint="loosen one of these")
 
 
@@ -111,7 +128,8 @@ def _only_other_rocm_versions(
     versions = sorted({stamp_of(file.name, file.version).rocm for file in files} - {()})
     has = ", ".join(".".join(map(str, version)) for version in versions) or "none"
     cause = f"{_shown(finder, source)} has no {files[0].name} for ROCm {finder.target.rocm}"
-    return Error(cause, f"the ROCm versions that it has: {has}", hint="set `rocm` to one")
+    facts = f"the ROCm versions that it has: {has}", f"its newest is {files[0]}"
+    return Error(cause, *facts, hint="set `rocm` to one" if versions else "choose another index")
 
 
 def _unusable(finder: CandidateFinder, files: Sequence[Candidate], asked: str) -> Error:

@@ -86,8 +86,10 @@ def _reusable_packages(target: Target, base: Lock) -> list[Package]:
     reusable = []
     for package in base.packages:
         is_direct = package.build and (package.build.commit or package.build.origin)
-        if not package.alias_of and not is_direct and (has_same_stack or not package.rocm):
-            reusable.append(package)
+        lost_its_source = package.name in base.inputs.sources and package.name not in target.sources
+        if not (package.alias_of or is_direct or lost_its_source):
+            if has_same_stack or not package.rocm:
+                reusable.append(package)
     return reusable
 
 

@@ -4,7 +4,7 @@ import re
 
 from rocmlock.errors import suggest
 
-ARCH = r"gfx(?:[6-9]|[1-5]\d)\d[0-9a-f]"
+ARCH = r"gfx(?:[6-9]|[1-5]\d)\d[0-9a-f](?:-strict)?"
 
 # arch: (name of its per-family index, products)
 _GPUS: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -32,16 +32,22 @@ _GPUS: dict[str, tuple[str, tuple[str, ...]]] = {
     "gfx1200": ("gfx120X-all", ("RX 9060",)),
     "gfx1201": ("gfx120X-all", ("RX 9070", "R9700")),
     "gfx1250": ("gfx1250", ("MI450", "MI455X")),
+    "gfx1250-strict": ("gfx1250", ()),
 }
 
-# Code for one of LLVM's generic processors runs on each of these.
+# Code for one of LLVM's generic processors runs on each of these (AMDGPUUsage, "Generic
+# Processors").
 _GENERIC = {
     "gfx9-generic": r"gfx90[02469c]",
     "gfx9-4-generic": r"gfx94[0-2]|gfx950",
     "gfx10-1-generic": r"gfx101[0-3]",
     "gfx10-3-generic": r"gfx103[0-6]",
-    "gfx11-generic": r"gfx11[05][0-3]",
+    "gfx11-generic": r"gfx110[0-3]|gfx115[0-4]",
+    "gfx11-7-generic": r"gfx117[0-2]",
     "gfx12-generic": r"gfx120[01]",
+    "gfx12-5-generic": r"gfx125[01]",
+    "gfx13-generic": r"gfx1310",
+    "amdgcnspirv": r".*",  # SPIR-V, which the runtime compiles for whatever GPU it finds
 }
 
 

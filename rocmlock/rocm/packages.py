@@ -11,8 +11,8 @@ TRITONS = ("triton-rocm", "pytorch-triton-rocm", TRITON)
 SDK_SELECTOR = "rocm"
 
 FRAMEWORKS = (TORCH, "torchvision", "torchaudio")
-# Like torchvision and torchaudio, these are compiled against one torch. But PyPI's build may do, so
-# they come from the ROCm index when it has a build of them.
+# Compiled against one torch, like torchvision and torchaudio. PyPI has CUDA builds under the very
+# same versions, so it is asked only if the ROCm index has no build at all.
 COMPANIONS = (
     "apex",
     "fbgemm-gpu",
@@ -24,7 +24,17 @@ COMPANIONS = (
     "torchtext",
     "xformers",
 )
-_ALSO_ON_ROCM_INDEXES = re.compile(r"rocm-bootstrap|jaxlib|jax-rocm\d+-(plugin|pjrt)")
+JAXLIB = "jaxlib"
+_JAX_PLUGIN = re.compile(r"jax-rocm\d+-plugin")
+_JAX_BUILD = re.compile(r"jaxlib|jax-rocm\d+-(plugin|pjrt)")
+#: What to use on ROCm in place of a CUDA build.
+COUNTERPARTS = {
+    "onnxruntime-gpu": "onnxruntime-migraphx or onnxruntime-rocm",
+    "tensorflow": "tensorflow-rocm",
+    "cupy": "cupy-rocm-7-0",
+    "faiss-gpu": "faiss-cpu",
+    "vllm": 'vllm from index = "vllm"',
+}
 _SDK = re.compile(r"rocm|rocm-sdk(-.+)?|rocm-profiler")
 _DEVICE = re.compile(r"amd-torch(vision|audio)?-device-.+")
 _CUDA = re.compile(
@@ -41,9 +51,18 @@ def is_rocm_only(name: str) -> bool:
     return name in FRAMEWORKS or name in TRITONS or is_sdk(name) or bool(_DEVICE.fullmatch(name))
 
 
-def prefers_rocm(name: str) -> bool:
-    """Whether a package comes from the ROCm index when that has a build of it."""
-    return name in COMPANIONS or _ALSO_ON_ROCM_INDEXES.fullmatch(name) is not None
+def is_jax_build(name: str) -> bool:
+    """Whether a package is one of the parts of JAX that AMD compiles."""
+    return _JAX_BUILD.fullmatch(name) is not None
+
+
+def is_jax_plugin(name: str) -> bool:
+    return _JAX_PLUGIN.fullmatch(name) is not None
+
+
+def is_often_rocm(name: str) -> bool:
+    """Whether ROCm indexes are known to build a package that the general index has too."""
+    return name in COMPANIONS or name == "rocm-bootstrap" or is_jax_build(name)
 
 
 def follows_torch(name: str) -> bool:
@@ -58,13 +77,3 @@ def is_cuda(name: str) -> bool:
 def alias_version(version: Version) -> Version:
     """Return the version of the generated `triton`, whose local label tells it from PyPI's."""
     return version if version.local else Version(f"{version}+rocm")
-
-
-def pairs_with_torch(name: str, version: Version, torch: Version) -> bool:
-    """Whether a companion's release line is the one that AMD builds with this torch."""
-    line, torch_line = version.release[:2], torch.release[:2]
-    if name == "torchvision" and torch.major == 2:
-        return line == (0, torch.minor + 15)
-    if name == "torchaudio":
-        return line == torch_line or (line == (2, 11) and torch_line > line)
-    return True

@@ -4,9 +4,9 @@ A *stack* is the set of packages that are built for one accelerator and must mat
 ROCm, torch with its companions, a Triton and the SDK. All other packages are *ordinary*.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import date
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -36,14 +36,23 @@ class StackPolicy(Protocol):
 
     # Where packages come from.
 
-    def source_of(self, name: str, locked: Candidate | None, listed: Listing) -> Source | None:
-        """Return a package's source, or None if it needs a stack index and the target has none."""
+    def sources_of(self, name: str) -> Sequence[Source]:
+        """Return the sources that a package may come from, with the stack's index first."""
+
+    def files_of(self, name: str, locked: Candidate | None, listed: Listing) -> list[Candidate]:
+        """Return the files of those sources that count, leaving out the stack index's copies."""
+
+    def displaces(self, own: Candidate, general: Candidate) -> bool:
+        """Whether a build on the stack's index goes before the general index's best version."""
+
+    def forbids_fallback(self, own: Sequence[Candidate]) -> bool:
+        """Whether these builds, none of which suits the target, show that no general one will."""
 
     def includes(self, name: str, source: str) -> bool:
         """Whether a package, taken from the source with this label, is part of the stack."""
 
     def may_include(self, name: str) -> bool:
-        """Whether a package of this name is part of the stack when the stack's index has it."""
+        """Whether a package is known by its name to be part of the stack, if its index has it."""
 
     def is_exclusive(self, name: str) -> bool:
         """Whether the general index's package of this name must never be taken."""
@@ -57,7 +66,7 @@ class StackPolicy(Protocol):
     # Which builds suit the target.
 
     def is_for_target(self, candidate: Candidate) -> bool:
-        """Whether a file of the stack is built for the target's accelerator and its version."""
+        """Whether a file is built for the target's accelerator and its version, or for any."""
 
     def wrong_version(self, name: str, version: Version, source: Source) -> str | None:
         """Say why a version cannot be a build for the target, if its text shows that."""
@@ -74,8 +83,11 @@ class StackPolicy(Protocol):
     def night_of_set(self, nights: Mapping[str, date | None]) -> date | None:
         """Return the night that stands for a set of packages, given the night of each."""
 
-    def recency(self, candidate: Candidate) -> Any:
-        """Return a key that sorts one package's builds from oldest to newest."""
+    def newest_first(self, files: Sequence[Candidate]) -> list[Candidate]:
+        """Sort one package's files from the best build to the worst."""
+
+    def are_twins(self, first: Candidate, second: Candidate) -> bool:
+        """Whether two builds of a package differ in nothing that tells which one is better."""
 
     # Which builds belong together.
 
@@ -91,8 +103,22 @@ class StackPolicy(Protocol):
     def build_id(self, candidate: Candidate) -> str | None:
         """Return a label on which all the stack's packages that have one must agree."""
 
-    def pairs(self, parent: Candidate, requirement: Requirement, candidate: Candidate) -> bool:
-        """Whether a candidate belongs with a parent whose requirement it already satisfies."""
+    def leads(self, name: str) -> bool:
+        """Whether a package of the stack is chosen before those that it is built against."""
+
+    def implied_requirements(self, candidate: Candidate, metadata: Metadata) -> list[Requirement]:
+        """Return what a package needs although its metadata does not say so."""
+
+    def partners(
+        self,
+        parent: Candidate,
+        requirement: Requirement,
+        usable: Callable[[str], Sequence[Candidate]],
+    ) -> Callable[[Candidate], bool]:
+        """Return a test of whether a candidate that meets a parent's requirement belongs with it.
+
+        `usable` returns a package's files for the target.
+        """
 
     # Packages that install the same files under different names.
 
@@ -113,11 +139,17 @@ class StackPolicy(Protocol):
 
     # Judging a finished set.
 
-    def check(self, chosen: Mapping[str, Candidate], core_requires: Collection[str]) -> None:
+    def check(self, chosen: Mapping[str, Candidate], edges: Mapping[str, Collection[str]]) -> None:
         """Raise Error if a set holds a package that may be another accelerator's."""
 
-    def warnings(self, chosen: Iterable[Candidate]) -> Iterator[str]:
-        """Yield what the user should know about newly chosen packages."""
+    def warnings(self, chosen: Mapping[str, Candidate]) -> Iterator[str]:
+        """Yield what the user should know about a newly chosen set."""
+
+    def counterpart(self, name: str) -> str | None:
+        """Return what to use instead of another accelerator's package, if that is known."""
+
+    def must_be_native(self, name: str) -> bool:
+        """Whether another accelerator's build of a package would make the whole lock useless."""
 
     def rivals(self, locked: Collection[str]) -> set[str]:
         """Return the packages that would overwrite files of these locked ones."""

@@ -1,24 +1,25 @@
 """The ROCm stack's rules. `StackPolicy` documents each method."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from rocmlock.errors import Error
-from rocmlock.index.candidate import Candidate
+from rocmlock.index.candidate import UNKNOWN_VERSION, Candidate
 from rocmlock.index.source import PYPI, Source
 from rocmlock.rocm import packages, stamps
 from rocmlock.rocm.gpus import arch_order
+from rocmlock.rocm.own_builds import displaces, is_stamped, own_builds
 from rocmlock.rocm.packages import TORCH, TRITON, TRITONS
+from rocmlock.rocm.pairing import Pairing, follows_release_lines, on_same_line
 from rocmlock.rocm.policy import Alias, Listing
 from rocmlock.rocm.stamps import stamp_of
 from rocmlock.wheel.artifact import BUILT
-from rocmlock.wheel.metadata import Metadata, exact_pin
+from rocmlock.wheel.metadata import Metadata, exact_pin, name_of
 
 
 @dataclass(kw_only=True)
@@ -35,34 +36,47 @@ class RocmStack:
     built: Collection[str]
     provided: Collection[str]
 
-    def source_of(self, name: str, locked: Candidate | None, listed: Listing) -> Source | None:
+    def sources_of(self, name: str) -> Sequence[Source]:
         if name in self.sources:
-            return self.sources[name]
+            return [self.sources[name]]
+        index = [self.index] if self.index else []
         if packages.is_rocm_only(name):
-            return self.index
-        if self.index and packages.prefers_rocm(name):
-            if locked and locked.source == self.index.label:
-                return self.index
-            # A ROCm wheel for any Python settles it. Going to PyPI because one Python has none
-            # would pick the CUDA build.
-            wheels = (file for file in listed(self.index, name) if file.is_wheel)
-            if any(not stamps.is_for_other_accelerator(wheel.version) for wheel in wheels):
-                return self.index
-        return self.pypi
+            return index
+        # An entry builds the sdist, and a ROCm index has none but `rocm`.
+        return [self.pypi] if name in self.built else [*index, self.pypi]
+
+    def files_of(self, name: str, locked: Candidate | None, listed: Listing) -> list[Candidate]:
+        sources = self.sources_of(name)
+        if len(sources) < 2:
+            return [file for source in sources for file in listed(source, name)]
+        index, general = sources
+        on_index = listed(index, name)
+        if name in packages.COMPANIONS:
+            if own_builds(on_index, ()) or (locked and locked.source == index.label):
+                return list(on_index)
+        on_general = listed(general, name)
+        return [*own_builds(on_index, on_general), *on_general]
+
+    def displaces(self, own: Candidate, general: Candidate) -> bool:
+        return displaces(own, general)
+
+    def forbids_fallback(self, own: Sequence[Candidate]) -> bool:
+        # AMD's later plugins use PyPI's jaxlib, which has no GPU code of its own.
+        return any(is_stamped(file) and file.name != packages.JAXLIB for file in own)
 
     def includes(self, name: str, source: str) -> bool:
         return (
             packages.is_rocm_only(name)
             or (self.index is not None and source == self.index.label)
             or (
-                packages.prefers_rocm(name)
+                packages.is_often_rocm(name)
                 and source not in (PYPI, BUILT)
                 and name not in self.built
             )
         )
 
     def may_include(self, name: str) -> bool:
-        return packages.is_rocm_only(name) or packages.prefers_rocm(name)
+        return packages.is_rocm_only(name) or packages.is_often_rocm(name)
 
     def is_exclusive(self, name: str) -> bool:
         return packages.is_rocm_only(name)
@@ -76,12 +90,17 @@ class RocmStack:
     def is_for_target(self, candidate: Candidate) -> bool:
         known = (self.index, *self.sources.values())
         source = next((s for s in known if s and s.label == candidate.source), None)
+        stamp = stamp_of(candidate.name, candidate.version)
+        if not self.includes(candidate.name, candidate.source):
+            # Only a ROCm stamp can rule out an ordinary package, and never a file that was named.
+            return (source is not None and source.layout == "file") or stamp.fits(
+                self.rocm, exactly=False
+            )
         if stamps.is_for_other_accelerator(candidate.version):
             return False
         if candidate.name in packages.FRAMEWORKS and not candidate.version.local:
             # On an index, a framework without a local label is a copy of PyPI's CUDA build.
             return source is not None and source.layout == "file"
-        stamp = stamp_of(candidate.name, candidate.version)
         if source and source.rocm and not packages.is_sdk(candidate.name):
             return stamp.fits(source.rocm, exactly=True)
         return stamp.fits(self.rocm, exactly=False)
@@ -117,8 +136,17 @@ class RocmStack:
         others = [night for name, night in dated.items() if not packages.is_sdk(name)]
         return max(others or dated.values(), default=None)
 
-    def recency(self, candidate: Candidate) -> Any:
-        return stamps.age_order(candidate.name, candidate.version)
+    def newest_first(self, files: Sequence[Candidate]) -> list[Candidate]:
+        versions = stamps.newest_first(files[0].name, {f.version for f in files}) if files else []
+        rank = {version: position for position, version in enumerate(versions)}
+        return sorted(files, key=lambda file: rank[file.version])
+
+    def are_twins(self, first: Candidate, second: Candidate) -> bool:
+        return (
+            first.version != second.version
+            and first.version.public == second.version.public
+            and stamp_of(first.name, first.version) == stamp_of(second.name, second.version)
+        )
 
     def is_companion(self, name: str) -> bool:
         return packages.follows_torch(name)
@@ -132,11 +160,30 @@ class RocmStack:
     def build_id(self, candidate: Candidate) -> str | None:
         return stamp_of(candidate.name, candidate.version).build
 
-    def pairs(self, parent: Candidate, requirement: Requirement, candidate: Candidate) -> bool:
-        """AMD's companions ask for a bare `torch`, so a table of release lines pairs them."""
-        if candidate.name != TORCH or exact_pin(requirement) or not self.build_id(parent):
-            return True
-        return packages.pairs_with_torch(parent.name, parent.version, candidate.version)
+    def leads(self, name: str) -> bool:
+        return packages.follows_torch(name) or not (
+            packages.is_rocm_only(name) or name == packages.JAXLIB
+        )
+
+    def implied_requirements(self, candidate: Candidate, metadata: Metadata) -> list[Requirement]:
+        name = candidate.name
+        if packages.is_jax_plugin(name) and candidate.version != UNKNOWN_VERSION:
+            # JAX ignores a plugin of any other version than its jaxlib's.
+            return [Requirement(f"{packages.JAXLIB}=={candidate.version.base_version}.*")]
+        if packages.follows_torch(name) and self.includes(name, candidate.source):
+            if not any(name_of(r) == TORCH and not r.marker for r in metadata.requires):
+                return [Requirement(TORCH)]
+        return []
+
+    def partners(
+        self,
+        parent: Candidate,
+        requirement: Requirement,
+        usable: Callable[[str], Sequence[Candidate]],
+    ) -> Callable[[Candidate], bool]:
+        if name_of(requirement) != TORCH or exact_pin(requirement):
+            return lambda _: True
+        return Pairing(parent, usable).accepts
 
     def identifier(self, name: str) -> str:
         return TRITON if name in TRITONS else name
@@ -164,25 +211,43 @@ class RocmStack:
             return False
         return any(other in self.provided for other in (TORCH, *TRITONS))
 
-    def check(self, chosen: Mapping[str, Candidate], core_requires: Collection[str]) -> None:
-        # PyTorch's ROCm indexes also list its CUDA `triton`. AMD's build has a local label.
+    def check(self, chosen: Mapping[str, Candidate], edges: Mapping[str, Collection[str]]) -> None:
+        # PyTorch's ROCm indexes also list its CUDA `triton`. AMD's build has a local label, and
+        # vLLM's is required by another build of its index.
         triton = chosen.get(TRITON)
-        if not triton or triton.name != TRITON or triton.origin == "provided":
+        if not triton or triton.name != TRITON or triton.origin in ("provided", "direct"):
             return
-        if not (triton.version.local or TRITON in core_requires or TRITON in self.sources):
-            cause = f"{triton} has no sign of being a ROCm build"
-            raise Error(cause, hint="require `torch` too, so that its own Triton is taken")
+        stack = (file.name for file in chosen.values() if self.includes(file.name, file.source))
+        is_required = any(TRITON in edges.get(name, ()) for name in stack)
+        if not (triton.version.local or is_required or TRITON in self.sources):
+            hint = 'if you know that it is one, set sources.triton = "rocm"'
+            if TORCH not in chosen:
+                hint = f"require `torch` too, so that its own Triton is taken; or,\n{hint}"
+            raise Error(f"{triton} has no sign of being a ROCm build", hint=hint)
 
-    def warnings(self, chosen: Iterable[Candidate]) -> Iterator[str]:
-        for candidate in chosen:
-            name = candidate.name
-            from_pypi = candidate.origin == "index" and candidate.source == PYPI
-            if from_pypi and self.index and name in packages.COMPANIONS:
-                if name not in self.sources:
-                    yield (
-                        f"the ROCm index has no {name}, and PyPI's may be for CUDA or unrelated; "
-                        f'to accept it, set sources.{name} = "pypi"'
-                    )
+    def warnings(self, chosen: Mapping[str, Candidate]) -> Iterator[str]:
+        torch = chosen.get(TORCH)
+        for name, file in chosen.items():
+            from_pypi = file.origin == "index" and file.source == PYPI
+            if (
+                from_pypi
+                and self.index
+                and name in packages.COMPANIONS
+                and name not in self.sources
+            ):
+                yield (
+                    f"the ROCm index has no {name}, and PyPI's may be for CUDA or unrelated; "
+                    f'to accept it, set sources.{name} = "pypi"'
+                )
+            if torch and file.origin != "provided" and follows_release_lines(file):
+                if not on_same_line(name, file.version, torch.version):
+                    yield f"{file} is not of the release line that usually goes with {torch}"
+
+    def counterpart(self, name: str) -> str | None:
+        return packages.COUNTERPARTS.get(name)
+
+    def must_be_native(self, name: str) -> bool:
+        return name in packages.FRAMEWORKS
 
     def rivals(self, locked: Collection[str]) -> set[str]:
         return set(TRITONS) if any(name in locked for name in (TORCH, *TRITONS)) else set()
@@ -197,5 +262,5 @@ def _device_archs(candidate: Candidate, metadata: Metadata) -> list[str]:
     """Return the archs for which a ROCm package has a `device-…` extra."""
     if not packages.is_rocm_only(candidate.name):
         return []
-    found = (re.fullmatch(r"device-(gfx\w+)", extra) for extra in metadata.extras)
+    found = (re.fullmatch(r"device-(gfx[\w-]+)", extra) for extra in metadata.extras)
     return sorted((match[1] for match in found if match), key=arch_order)

@@ -39,6 +39,9 @@ class MemoryProvider:
     def listed(self, source, name):
         return [link for link in self.files if (link.name, link.source) == (name, source.label)]
 
+    def projects(self, source):
+        return ()
+
     def mirrored(self, source, name):
         return []
 

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import boto3
 import pytest
-from packaging.version import Version
 
 from rocmlock.environment.installer import Installer
 from rocmlock.index.pip_config import pip_index_url
@@ -40,7 +39,7 @@ def need(present, what, see="tests/install-tools"):
 
 
 def python(version):
-    found = Installer(os.environ, reporter=None).find_python(Version(version))
+    found = Installer(os.environ, reporter=None).find_python(version)
     need(found, f"Python {version}")
     return found
 

@@ -29,6 +29,7 @@ HOSTS = (
     "repo.amd.com",
     "rocm.nightlies.amd.com",
     "repo.radeon.com",
+    "wheels.vllm.ai",
 )
 
 

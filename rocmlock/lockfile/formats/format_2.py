@@ -44,7 +44,8 @@ def _read_folder(entry: Mapping[str, Any]) -> dict[str, Any]:
 def write(lock: Lock) -> str:
     """Return the canonical text of pylock.toml."""
     inputs = lock.inputs
-    top = format_1.top_keys(inputs) | non_empty({"dependency-groups": list(inputs.groups)})
+    version_only = msgspec.structs.replace(inputs, python=inputs.python.removesuffix("t"))
+    top = format_1.top_keys(version_only) | non_empty({"dependency-groups": list(inputs.groups)})
     if not (lock.packages or lock.folders):
         top["packages"] = []
     facts = {"format": 2, **format_1.lock_keys(lock), "platform": lock.platform}

@@ -20,10 +20,13 @@ def normal(name: str) -> str:
 
 
 def check_python(wanted: str) -> None:
-    parts = tuple(map(int, wanted.split(".")))
-    if sys.version_info[:2] != parts[:2] or sys.version_info < parts:
+    parts = tuple(map(int, wanted.rstrip("t").split(".")))
+    suffix = "t" if "t" in sys.abiflags else ""
+    is_same_build = wanted.endswith("t") == bool(suffix)
+    if sys.version_info[:2] != parts[:2] or sys.version_info < parts or not is_same_build:
+        found = sys.version.split()[0] + suffix
         fail(
-            f"this lock is for Python {wanted}, but the image has Python {sys.version.split()[0]}",
+            f"this lock is for Python {wanted}, but the image has Python {found}",
             "change the base image, or set `python` in the rocmlock settings and lock again",
         )
 

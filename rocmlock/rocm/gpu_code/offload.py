@@ -34,6 +34,10 @@ class Unreadable(Exception):
     """The library is damaged, or holds its GPU code in an unknown format."""
 
 
+class CudaOnly(Exception):
+    """The library has CUDA device code, and no HIP code."""
+
+
 class Split(Exception):
     """The library's GPU code was moved out into kernel packs."""
 
@@ -45,7 +49,7 @@ class _Stream(Protocol):
 def library_archs(file: IO[bytes]) -> set[str] | None:
     """Return the archs that an ELF library has code for, or None if it has no GPU code.
 
-    Raises Split if the code is in kernel packs, and Unreadable if it cannot be parsed.
+    Raises Split if the code is in kernel packs, CudaOnly, or Unreadable if it cannot be parsed.
     """
     try:
         position, end = _fatbin_span(file)
@@ -66,14 +70,14 @@ def _fatbin_span(file: IO[bytes]) -> tuple[int, int]:
     """Return the start and end offsets of `.hip_fatbin`, or (0, 0) if there is none."""
     try:
         elf = ELFFile(file)
-        section, has_packs = (
-            elf.get_section_by_name(".hip_fatbin"),
-            elf.has_section(_KERNEL_PACK_SECTION),
-        )
+        section = elf.get_section_by_name(".hip_fatbin")
+        has_packs, has_cuda = elf.has_section(_KERNEL_PACK_SECTION), elf.has_section(".nv_fatbin")
     except Exception as failure:  # on damaged headers, pyelftools fails in many ways
         raise Unreadable(f"its ELF headers are damaged: {failure}") from None
     if has_packs or (section and section["sh_type"] == "SHT_NOBITS"):
         raise Split
+    if not section and has_cuda:
+        raise CudaOnly
     if not section:
         return 0, 0
     start = section["sh_offset"]
@@ -125,7 +129,7 @@ def _read_table(stream: _Stream) -> tuple[set[str], int]:
         offset, size, id_length = struct.unpack("<QQQ", _read_exactly(stream, 24))
         if id_length > _LONGEST_ID:
             raise Unreadable("a bundle entry has an impossible id")
-        target = re.match(rb"hip.*?-(gfx[0-9a-z-]+)", _read_exactly(stream, id_length))
+        target = re.match(rb"hip.*?-(gfx[0-9a-z-]+|amdgcnspirv)", _read_exactly(stream, id_length))
         if target and size:
             archs.add(target[1].decode())
         table_end += 24 + id_length

@@ -4,6 +4,7 @@ import re
 import shutil
 import tempfile
 import zipfile
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rocmlock import limits
@@ -16,29 +17,39 @@ _TORCH_LIBRARY = "torch/lib/libtorch_hip.so"
 _SHARED_OBJECT = re.compile(r".+\.so(\.\d+)*")
 
 
-def scan(wheel: zipfile.ZipFile, scratch: Path | None = None) -> list[Library]:
-    """Return the wheel's libraries and kernel packs that hold GPU code, with their archs.
+@dataclass
+class GpuCode:
+    """The device code in a wheel."""
+
+    #: Its libraries and kernel packs for AMD GPUs.
+    libraries: list[Library] = field(default_factory=list)
+    has_cuda: bool = False
+
+
+def scan(wheel: zipfile.ZipFile, scratch: Path | None = None) -> GpuCode:
+    """Read the archs of every GPU library in a wheel.
 
     Libraries are unpacked one at a time into `scratch`, because ELF needs random access.
     """
     # A fat torch bundles gigabytes of ROCm, whose archs say nothing about torch's own kernels.
     is_torch = _TORCH_LIBRARY in wheel.NameToInfo
-    libraries = []
+    found = GpuCode()
     for member in sorted(wheel.filelist, key=lambda member: member.filename):
         path = member.filename
         if pack := KERNEL_PACK.fullmatch(path):
-            libraries.append(Library(path=path, archs=(pack["arch"],) if member.file_size else ()))
+            found.libraries.append(
+                Library(path=path, archs=(pack["arch"],) if member.file_size else ())
+            )
             continue
-        is_relevant = path == _TORCH_LIBRARY if is_torch else _SHARED_OBJECT.fullmatch(path)
-        if is_relevant and (library := _read_library(wheel, member, scratch)):
-            libraries.append(library)
-    return libraries
+        if path == _TORCH_LIBRARY if is_torch else _SHARED_OBJECT.fullmatch(path):
+            _read_library(wheel, member, scratch, found)
+    return found
 
 
 def _read_library(
-    wheel: zipfile.ZipFile, member: zipfile.ZipInfo, scratch: Path | None
-) -> Library | None:
-    """Unpack one member and read its archs. Return None if it has no GPU code."""
+    wheel: zipfile.ZipFile, member: zipfile.ZipInfo, scratch: Path | None, found: GpuCode
+) -> None:
+    """Unpack one member, and add its device code to `found`."""
     from rocmlock.rocm.gpu_code import offload
 
     path = member.filename
@@ -47,12 +58,16 @@ def _read_library(
         with wheel.open(member) as packed, tempfile.TemporaryFile(dir=scratch) as file:
             magic = packed.read(4)
             if magic != b"\x7fELF" and path != _TORCH_LIBRARY and magic.isascii():
-                return None  # a linker script, or a symlink that zip turned into text
+                return  # a linker script, or a symlink that zip turned into text
             file.write(magic)
             shutil.copyfileobj(packed, file, limits.MIB)
             archs = offload.library_archs(file)
+    except offload.CudaOnly:
+        found.has_cuda = True
     except offload.Split:
-        return Library(path=path, split=True)
+        found.libraries.append(Library(path=path, split=True))
     except (offload.Unreadable, Error, *DAMAGE) as failure:
-        return Library(path=path, problem=str(failure) or "it is cut short")
-    return None if archs is None else Library(path=path, archs=tuple(sorted(archs, key=arch_order)))
+        found.libraries.append(Library(path=path, problem=str(failure) or "it is cut short"))
+    else:
+        if archs is not None:
+            found.libraries.append(Library(path=path, archs=tuple(sorted(archs, key=arch_order))))
