@@ -34,6 +34,8 @@ class Installer:
 
     def __init__(self, environ: Mapping[str, str], reporter: Reporter, tool: Tool = "uv") -> None:
         self._reporter, self._tool = reporter, tool
+        # Before builds call uv from several threads: Python 3.11's `sysconfig` is not thread-safe.
+        self._uv_program = find_uv_bin()
         self._environ = {
             name: value
             for name, value in environ.items()
@@ -119,7 +121,7 @@ class Installer:
 
     def _uv(self, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
         options = "--no-config", "--offline", "--no-python-downloads"
-        return self._run(find_uv_bin(), *options, *arguments)
+        return self._run(self._uv_program, *options, *arguments)
 
     def _pip(self, venv: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
         options = "--python", venv, "--no-cache-dir", "--disable-pip-version-check"
