@@ -50,8 +50,9 @@ def _broken_rules(target: Target, lock: Lock) -> list[str]:
     broken = []
     if target.platform_is_set and lock.platform not in (None, target.platform):
         broken.append("platform")
-    built = (package.name for package in lock.packages if package.build)
-    if target.no_build and (lock.folders or not all(map(target.may_build, built))):
+    built = [package.name for package in lock.packages if package.build]
+    built += [package.name for package in lock.folders]
+    if not all(map(target.may_build, built)):
         broken.append("no-build")
     for name, source in target.sources.items():
         package = lock.built_from(source.label) or lock.package(name)
