@@ -136,6 +136,9 @@ def _guessed_name(where: str, layout: Layout) -> str:
         words = parsed.name
     elif urls.is_web(where):
         words = "unnamed " + _ARCHIVE.sub("", urlsplit(where).path)
-    else:
+    elif where.startswith(("/", "file:")):
         words = "unnamed " + _ARCHIVE.sub("", _filename(where.rstrip("/")))
+    else:
+        words = "unnamed " + _ARCHIVE.sub("", where.partition("#")[0])
+    words += " " + fragment(where, "subdirectory")
     return "-".join(re.findall(r"[A-Za-z0-9]+", words)[-8:]) or "unnamed"
