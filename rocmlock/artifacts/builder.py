@@ -12,7 +12,7 @@ from rocmlock.artifacts.build_rules import BuildRules
 from rocmlock.artifacts.build_runner import BuildRunner, MoreTools, runs_on_any_python
 from rocmlock.artifacts.build_tools import OLDEST_HOST_PYTHON, build_requirements, tools_request
 from rocmlock.artifacts.frontend import BuildFailed
-from rocmlock.artifacts.sources import SourceFetcher
+from rocmlock.artifacts.sources import SourceFetcher, direct_source
 from rocmlock.artifacts.store import ArtifactStore
 from rocmlock.errors import Blocker
 from rocmlock.index.candidate import Candidate
@@ -73,6 +73,8 @@ class WheelBuilder:
         if not self.target.may_build(name):
             cause = f"{name} has to be built from source, and `no-build` is set"
             hint = "add the entry above to let this one be built"
+            if (source := direct_source(self.target, name)) and source.layout == "git":
+                hint += ", and run `rocmlock lock --build`"
             raise Blocker(cause, *self.target.entry_to_paste(name), hint=hint).of(name)
         identity = name, candidate.origin == "direct" or candidate, *locked.values()
         try:

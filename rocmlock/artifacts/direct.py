@@ -84,10 +84,21 @@ def _read(name: str, builder: WheelBuilder, reporter: Reporter) -> Direct | Bloc
             return Direct(candidate=Candidate.direct(name))
         build = builder.build(Candidate.direct(name))
     except Blocker as blocker:
-        return blocker
+        is_guess = source is not None and not source.is_named
+        return _asking_for_a_name(blocker, name, builder.target) if is_guess else blocker
     wheel = Candidate.locked(build.record.file)
     candidate = Candidate.direct(wheel.name, wheel.version)
     return Direct(candidate=candidate, metadata=parse_metadata(build.record.metadata), build=build)
+
+
+def _asking_for_a_name(blocker: Blocker, guess: str, target: Target) -> Blocker:
+    """Take a guessed name out of the entry that a blocker shows, since it must be the real one."""
+    guessed, blank = target.entry_to_paste(guess)[-1], target.entry_to_paste("NAME")[-1]
+    if guessed not in blocker.facts:
+        return blocker
+    facts = (blank if fact == guessed else fact for fact in blocker.facts)
+    hint = "write the requirement as `NAME @ ADDRESS`, with the package's name here and above;\n"
+    return Blocker(blocker.cause, *facts, hint=hint + blocker.hint).of(guess)
 
 
 def _read_folder(folder: Folder) -> Direct:
