@@ -67,12 +67,24 @@ def read_direct_sources(
                 result.found[real_name] = outcome
                 result.target = _renamed(result.target, name, real_name)
         result.target = _with_required_addresses(result, target, root)
+        result.target = replace(result.target, possible_sources=_not_yet_required(result))
+    sources, unused = result.target.sources.items(), result.target.possible_sources
+    result.target = replace(result.target, sources={n: s for n, s in sources if n not in unused})
     return result
+
+
+def _not_yet_required(result: DirectSources) -> frozenset[str]:
+    """Return the possible sources that nothing read so far leads to."""
+    found = result.found.values()
+    if any(one.folder and not one.facts for one in found):
+        return frozenset()  # its backend can be asked only after resolving
+    steps = walk(result.target, {one.candidate: one.metadata for one in found if one.metadata})
+    return result.target.possible_sources - {step.dependency.name for step in steps}
 
 
 def _unread(target: Target, attempted: set[str]) -> list[str]:
     names = sorted({*target.sources, *target.builds} - attempted - target.exclude)
-    return [name for name in names if direct_source(target, name)]
+    return [n for n in names if n not in target.possible_sources and direct_source(target, n)]
 
 
 def _read(name: str, builder: WheelBuilder, reporter: Reporter) -> Direct | Blocker:

@@ -53,6 +53,8 @@ class Expansion:
             self.lines.append(replace(line, root=named, located=located))
         if project.is_static:
             self._add_extras(project, ["", *requirement.extras], line)
+        else:
+            self._add_possible(project, line)
 
     def add_group(self, name: str, place: str) -> None:
         """Take the requirements of one of the project's dependency groups."""
@@ -82,12 +84,21 @@ class Expansion:
         marker = via.root.requirement.marker
         via = replace(via, when=via.when | {marker} if marker else via.when)
         for extra in sorted(map(canonicalize_name, extras)):
-            key = project.folder, extra, via.root.group, via.when, via.unless
+            key = project.folder, extra, via.root.group, via.when, via.unless, via.is_required
             if key not in self._followed:
                 self._followed.add(key)
                 place = f"{project.shown}, {f'extra {extra}' if extra else '[project]'}"
                 for text in project.dependencies(extra, via.root.place):
                     self._add_declared(project, text, extra, place, via)
+
+    def _add_possible(self, project: PyProject, via: Line) -> None:
+        """Take the uv sources that may apply to a project whose dependencies are dynamic."""
+        names = {*uv.settings_of(project).sources, *uv.settings_of(self.top).sources}
+        place = f"{project.shown}, [tool.uv.sources]"
+        for name in sorted(set(map(canonicalize_name, names)) - {project.name}):
+            if (key := (project.folder, name, via.when, via.unless)) not in self._followed:
+                self._followed.add(key)
+                self._add_declared(project, name, "", place, replace(via, is_required=False))
 
     def _add_declared(
         self, project: PyProject, text: str, section: str, place: str, via: Line
@@ -95,7 +106,7 @@ class Expansion:
         """Take one requirement from a project's extra or group, which `section` names."""
         parsed = parse_line(text, place, project.folder)
         root = replace(parsed.root, group=via.root.group)
-        line = Line(root, parsed.located, via.when, via.unless)
+        line = replace(via, root=root, located=parsed.located)
         if root.name == project.name and not line.located and project.is_static:
             self._add_extras(project, ["", *root.requirement.extras], line)
             return
@@ -118,4 +129,6 @@ def _from_source(line: Line, located: Located, marker: Marker | None) -> Line:
     if located.layout not in ("simple", "flat"):
         requirement.specifier = SpecifierSet()
     when = line.when | {marker} if marker else line.when
-    return Line(replace(line.root, requirement=requirement), located, when, line.unless)
+    return replace(
+        line, root=replace(line.root, requirement=requirement), located=located, when=when
+    )

@@ -45,6 +45,8 @@ class Line:
     #: requirements that led to it, and from `tool.uv.sources`.
     when: frozenset[Marker] = frozenset()
     unless: frozenset[Marker] = frozenset()
+    #: If not, it only gives the source of a package that a build backend may turn out to require.
+    is_required: bool = True
 
 
 def parse_line(text: str, place: str, base: Path, *, editable: bool = False) -> Line:

@@ -64,14 +64,20 @@ def with_roots(target: Target, lists: Lists) -> tuple[Target, list[str]]:
         if root.is_own and root.name in target.exclude:
             raise invalid(root.place, f"{root.name} is required and excluded", "drop one")
     required = [line for line in required if line.root.name not in exclude]
+    possible = [line for line in required if not line.is_required]
+    required = [line for line in required if line.is_required]
 
     provided = _provided(
         target, lists.provided, {li.root.name for li in required if not li.root.group}
     )
     required = [line for line in required if provided.get(line.root.name, "") is not None]
     target, notices = _with_sources(target, [*required, *constraints, *overrides], expansion.root)
+    settled = {*target.sources, *target.builds, *provided}
+    possible = [line for line in possible if line.root.name not in {*target.sources, *provided}]
+    target, more_notices = _with_sources(target, possible, expansion.root)
     target = replace(
         target,
+        possible_sources=frozenset(target.sources.keys() - settled),
         requirements=_distinct(required),
         constraints=_distinct(constraints),
         overrides=_distinct(overrides),
@@ -79,7 +85,7 @@ def with_roots(target: Target, lists: Lists) -> tuple[Target, list[str]]:
         provided=provided,
         uv_lock=top.folder / uv.LOCK if top and (top.folder / uv.LOCK).is_file() else None,
     )
-    return target, [*notices, *_project_notices(target, expansion)]
+    return target, [*notices, *more_notices, *_project_notices(target, expansion)]
 
 
 def _distinct(lines: Sequence[Line]) -> tuple[RootRequirement, ...]:

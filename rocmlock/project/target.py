@@ -77,6 +77,8 @@ class Target:
     overrides: tuple[RootRequirement, ...] = ()
     exclude: frozenset[str] = frozenset()
     sources: Mapping[str, Source] = field(default_factory=dict)
+    #: Those of `sources` that count only if a folder's backend says that it requires them.
+    possible_sources: frozenset[str] = frozenset()
     provided: Mapping[str, Version | None] = field(default_factory=dict)
     allow_missing_arch: frozenset[str] = frozenset()
     all_devices: bool = False
