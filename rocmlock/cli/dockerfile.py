@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from rocmlock.cli import options
-from rocmlock.docker.emit.lines import Style, install_lines
+from rocmlock.docker.emit.lines import Style, folder_arguments, install_lines
 from rocmlock.operations import dockerfile
 
 
@@ -47,6 +47,7 @@ def command(
         netrc=netrc,
         constraints=not no_constraints,
         matrix=matrix,
+        folders=folder_arguments(chosen),
     )
     if not file:
         click.echo("\n".join(install_lines(chosen.name, style)))

@@ -4,10 +4,12 @@ They use no heredoc, `COPY --link` or `RUN --network`, which some builders lack.
 """
 
 import re
-from dataclasses import dataclass
+import shlex
+from dataclasses import dataclass, replace
 
 from rocmlock import urls
 from rocmlock.errors import UsageError
+from rocmlock.project.target import Target
 
 BEGIN = "# rocmlock:begin"
 END = "# rocmlock:end"
@@ -31,6 +33,8 @@ class Style:
     constraints: bool = True
     #: Let the build argument ROCMLOCK_TARGET select the target.
     matrix: bool = False
+    #: pip's arguments for the folders that the lines leave out.
+    folders: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         url = self.mirror_url
@@ -46,6 +50,19 @@ class Style:
             raise UsageError(cause, hint="pip cannot sign S3 requests; see `rocmlock mirror serve`")
 
 
+def folder_arguments(target: Target) -> tuple[str, ...]:
+    """Return pip's arguments for the folders that a target installs without any group."""
+    arguments = []
+    for name in sorted({root.name for root in target.requirements if not root.group}):
+        source = target.sources.get(name)
+        if source and source.layout == "folder" and source.install != "none":
+            path = source.label.partition(":")[2]
+            if source.install == "editable":
+                arguments.append("-e")
+            arguments.append(path if path.startswith(".") else f"./{path}")
+    return tuple(arguments)
+
+
 def install_lines(target: str, style: Style) -> list[str]:
     """Return the block for a target, markers included."""
     return _block(target, style, _CONSTRAINT_VARIABLES)
@@ -53,7 +70,7 @@ def install_lines(target: str, style: Style) -> list[str]:
 
 def first_release_lines(target: str, style: Style) -> list[str]:
     """Return the block as the first release wrote it, which `--check` still accepts."""
-    return _block(target, style, _FIRST_RELEASE_VARIABLES)
+    return _block(target, replace(style, folders=()), _FIRST_RELEASE_VARIABLES)
 
 
 def _block(target: str, style: Style, constraint_variables: tuple[str, ...]) -> list[str]:
@@ -67,6 +84,10 @@ def _block(target: str, style: Style, constraint_variables: tuple[str, ...]) -> 
     if style.constraints:
         settings = [f"{name}={_LOCK}/constraints.txt" for name in constraint_variables]
         lines += ("ENV " + " \\\n    ".join(settings)).splitlines()
+    if style.folders:
+        pip = "python3 -m pip install" if style.installer == "pip" else "uv pip install --system"
+        lines.append("# These lines install no folder. Further down, COPY the project and add:")
+        lines.append(f"#   RUN {pip} --no-deps {shlex.join(style.folders)}")
     return [*lines, END]
 
 
