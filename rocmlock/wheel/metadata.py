@@ -45,7 +45,9 @@ def parse_metadata(headers: str) -> Metadata:
             extras=frozenset(map(canonicalize_name, fields.get("provides_extra", []))),
         )
     except ValueError as failure:
-        return Metadata(error="has invalid metadata: " + str(failure).splitlines()[0])
+        why, *quoted = str(failure).splitlines()
+        culprit = f", in `{quoted[0].strip()}`" if quoted else ""
+        return Metadata(error=f"has invalid metadata: {why}{culprit}")
 
 
 def describes(headers: str, name: str, version: Version) -> bool:
