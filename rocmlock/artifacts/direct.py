@@ -131,7 +131,7 @@ def _renamed(target: Target, guess: str, name: str) -> Target:
         raise Blocker(cause, hint="keep one")
 
     def rename(root: RootRequirement) -> RootRequirement:
-        if root.name != guess:
+        if root.name != guess or root.is_named:
             return root
         requirement = Requirement(str(root.requirement))
         requirement.name = name

@@ -73,7 +73,7 @@ def parse_line(text: str, place: str, base: Path, *, editable: bool = False) -> 
     if re.fullmatch(r"\./?", where) and not editable:
         install = "none"
     located = Located(where=where, base=base, layout=layout, install=install, is_named=bool(name))
-    return Line(RootRequirement(requirement, place), located)
+    return Line(RootRequirement(requirement, place, is_named=bool(name)), located)
 
 
 def parse_requirement(text: str, place: str) -> Requirement:

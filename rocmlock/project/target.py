@@ -32,6 +32,8 @@ class RootRequirement:
     group: str | None = None
     #: It stands in the settings themselves, not in a file or project that they name.
     is_own: bool = False
+    #: If not, it is only an address, and its name is a guess until it is built.
+    is_named: bool = True
 
     @property
     def name(self) -> str:
