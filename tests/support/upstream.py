@@ -195,7 +195,8 @@ class Handler(BaseHTTPRequestHandler):
         upstream.log.append(request)
         upstream.hook(request)
         if request.status:
-            return self.reply(request.status, 0, {"Retry-After": "0"})
+            challenge = {"WWW-Authenticate": 'Basic realm="test"'} if request.status == 401 else {}
+            return self.reply(request.status, 0, {"Retry-After": "0", **challenge})
         if path in upstream.redirects:
             return self.reply(302, 0, {"Location": upstream.redirects[path]})
         if "+" in raw or "urllib" in self.headers.get("User-Agent", ""):

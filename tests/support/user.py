@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -57,6 +58,11 @@ class User:
             "python": "3.11",
         }
         self.write("rocmlock.toml", tomlkit.dumps(defaults | keys))
+        return self
+
+    def write_all(self, files, folder="."):
+        for name, content in files.items():
+            self.write(f"{folder}/{name}", content)
         return self
 
     def write(self, name, content):
@@ -125,7 +131,9 @@ class User:
         return {package["name"]: package for package in lock["packages"]}
 
     def pins(self, target=""):
-        return {name: package["version"] for name, package in self.packages(target).items()}
+        """The version of each locked wheel. A folder has none."""
+        packages = self.packages(target).items()
+        return {name: package["version"] for name, package in packages if "wheels" in package}
 
     def facts(self, name, target=""):
         return self.packages(target)[name]["tool"]["rocmlock"]
@@ -137,6 +145,32 @@ class User:
     def lock_bytes(self):
         files = (self.root / "locks").glob("[!.]*/*")
         return {str(path.relative_to(self.root)): path.read_bytes() for path in files}
+
+    def fails_cleanly(self, *arguments, **options):
+        """As `fails`, for a command that must leave the locks and the mirror's files as they were."""
+
+        def state():
+            folders = ("files", "builds", "locks")
+            kept = (path for name in folders for path in (self.mirror / name).rglob("*"))
+            return self.lock_bytes(), {path: path.read_bytes() for path in kept if path.is_file()}
+
+        before = state()
+        error = self.fails(*arguments, **options)
+        assert error.count("\nhint: ") == 1 and "\nerror: " not in error, error
+        assert state() == before
+        return error
+
+    def paste_entries(self, error, file="rocmlock.toml"):
+        """Append each [[build]] entry that an error shows to a settings file, as it is shown."""
+        entries = re.findall(r"^ +\[\[[\w.]*build\]\]\n(?: +\w+ = .*\n)+", error, re.M)
+        assert entries, error
+        self.write(file, "\n".join([self.read(file), *entries]))
+
+    def installed(self, *arguments):
+        """The names of the packages in the environment, after a sync with these arguments."""
+        venv = self.root / self("sync", *arguments).stdout.strip()
+        found = venv.glob("lib/*/site-packages/*.dist-info")
+        return {path.name.partition("-")[0].replace("_", "-") for path in found}
 
     def python(self, code, *arguments):
         return self("run", *arguments, "--", "python", "-c", code).stdout.strip()

@@ -34,3 +34,7 @@ sys.addaudithook(_hook)
 
 if now := os.environ.get("TEST_NOW"):
     time.time = lambda: float(now)
+
+# A clock that stands still, until the test makes this file longer: by a byte for each second.
+if clock := os.environ.get("TEST_CLOCK_FILE"):
+    time.monotonic = lambda: float(os.path.getsize(clock))
