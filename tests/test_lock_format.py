@@ -7,15 +7,23 @@ from hypothesis import strategies as st
 from packaging.pylock import Pylock
 
 from rocmlock.lockfile import formats
-from rocmlock.lockfile.lock import BuildInputs, Lock, LockInputs, Package
+from rocmlock.lockfile.lock import BuildInputs, FolderPackage, Lock, LockInputs, Package
 from rocmlock.wheel.artifact import Artifact
+
+GROUPS = ("dev", "docs", "type-checks")
 
 
 @st.composite
-def locks(draw):
-    def package(name):
+def locks(draw, format):
+    def since_format_2(strategy, before):
+        return draw(strategy) if format >= 2 else before
+
+    def some_groups():
+        return tuple(group for group in groups if draw(st.booleans()))
+
+    def artifact(name):
         version = draw(st.sampled_from(["1.0", "1!2.6.0.dev20241113+rocm6.2"]))
-        file = Artifact(
+        return Artifact(
             name=name,
             version=version,
             filename=f"{name}-{version}-py3-none-any.whl",
@@ -23,33 +31,72 @@ def locks(draw):
             size=draw(st.integers(0, 2**40)),
             source=draw(st.text()),
         )
+
+    def package(name):
+        file = artifact(name)
         build = BuildInputs(
             key="0" * 64,
             source=file,
             tools=(file,),
             env=draw(st.dictionaries(st.text(), st.text(), max_size=2)),
+            origin=since_format_2(st.none() | st.text(min_size=1), None),
         )
         return Package(
-            file=file, rocm=draw(st.booleans()), build=draw(st.sampled_from([None, build]))
+            file=file,
+            rocm=draw(st.booleans()),
+            build=draw(st.sampled_from([None, build])),
+            groups=some_groups(),
         )
 
+    def folder(name):
+        odd_path = st.text(min_size=1).filter(lambda path: not path.startswith("/"))
+        return FolderPackage(
+            name=name,
+            path=draw(st.sampled_from([".", "libs/a b", "..", "../../up"]) | odd_path),
+            editable=draw(st.booleans()),
+            dependencies=tuple(name for name in names if draw(st.booleans())),
+            groups=some_groups(),
+            tools=tuple(map(artifact, sorted(draw(st.sets(st.sampled_from("tu")))))),
+        )
+
+    names = sorted(draw(st.sets(st.sampled_from("abc"))))
+    groups = sorted(since_format_2(st.sets(st.sampled_from(GROUPS)), ()))
+    folders = sorted(since_format_2(st.sets(st.sampled_from("xy")), ()))
     inputs = LockInputs(
         rocm="6.2",
         archs=("gfx942",),
         python="3.12",
         platform="manylinux_2_28_x86_64",
         requirements=tuple(draw(st.lists(st.text()))),
+        groups={group: tuple(draw(st.lists(st.text(), max_size=2))) for group in groups},
+        folders={name: draw(st.text()) for name in folders},
     )
+    platforms = st.sampled_from(["manylinux_2_28_x86_64", "manylinux_2_31_x86_64"])
     return Lock(
         target="t",
-        format=1,
+        format=format,
         inputs=inputs,
-        packages=tuple(map(package, sorted(draw(st.sets(st.sampled_from("abc")))))),
+        packages=tuple(map(package, names)),
+        folders=tuple(map(folder, folders)),
+        platform=since_format_2(platforms, None),
     )
 
 
-@given(locks())
+@given(locks(format=1) | locks(format=2))
 def test_a_lock_is_valid_pep_751_and_survives_a_round_trip(lock):
     text = formats.render(lock)
     Pylock.from_dict(tomllib.loads(text))
     assert formats.parse(text, "lock") == lock
+
+
+@given(locks(format=2), st.sets(st.sampled_from(GROUPS)))
+def test_another_installer_selects_the_same_packages(lock, groups):
+    entries = Pylock.from_dict(tomllib.loads(formats.render(lock))).packages
+    environment = {"dependency_groups": groups}
+    theirs = [
+        entry.name
+        for entry in entries
+        if not entry.marker or entry.marker.evaluate(environment, context="lock_file")
+    ]
+    ours = lock.select(groups)
+    assert theirs == [package.name for package in (*ours.packages, *ours.folders)]
