@@ -57,7 +57,11 @@ def test_a_version_that_the_floor_holds_back_is_named(user, guidance):
 def test_distributions_stand_for_their_glibc(user, upstream):
     minors = {"rhel8": 28, "rhel9": 34, "ubuntu22.04": 35, "debian12": 36, "ubuntu24.04": 39}
     upstream.pypi.add(*(for_glibc("probe", str(minor), minor) for minor in range(27, 41)))
-    targets = [{"name": name, "platform": name} for name in minors]
+    # Without the lower bounds, all targets would share the version that rhel8 can have.
+    targets = [
+        {"name": name, "platform": name, "constraints": [f"probe>={minor}"]}
+        for name, minor in minors.items()
+    ]
     user.settings(["probe"], target=targets)("lock")
     assert {name: int(user.pins(name)["probe"]) for name in minors} == minors
     assert "ubuntu22.04" in user.settings(["probe"], platform="arch").fails("lock", status=2)

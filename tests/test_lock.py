@@ -42,7 +42,8 @@ def test_pruned_pins_stay(user, nightly, upstream):
     upstream.pypi.add(wheel("extra", "1.0", ["torch", "numpy"]), wheel("numpy", "2.2.0"))
     assert user.settings(["torch", "torchvision", "extra"]).lock() == pins | {"extra": "1.0"}
     assert user.lock("-P", "numpy")["numpy"] == "2.2.0"
-    assert not [request for request in upstream.log if "pytorch" in request.path]
+    asked = {request.path.partition("rocm6.2")[2] for request in upstream.log}
+    assert asked <= {"", "/", "/numpy/"}  # whether the index has a build of its own
 
 
 def test_a_night_that_is_gone(user, nightly, snapshot):
