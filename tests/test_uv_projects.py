@@ -109,3 +109,15 @@ def test_sources_apply_to_dynamic_dependencies(user, new_user, upstream):
     user.write("pyproject.toml", user.read("pyproject.toml").replace("einops =", "other ="))
     assert "sources" in user.fails("lock", "--check")
     assert user.lock() == {"einops": "0.8"}
+
+
+def test_limited_sources_of_dynamic_dependencies(user, upstream):
+    publish(upstream, "einops 0.8")
+    uv = '[tool.uv.sources]\neinops = {path = "fork", extra = "fast"}\n'
+    uv += 'tools = {path = "tools", package = false}\n'
+    user.write_all(project("app", ['einops; extra == "fast"'], dynamic=True, more=uv))
+    user.write_all(project("einops", version="0.7"), "fork").write_all(project("tools"), "tools")
+    stderr = user.settings(["-e .[fast]"])("lock").stderr
+    assert "tools has `package = false`" in stderr
+    assert user.packages()["einops"]["directory"]["path"].endswith("fork")
+    assert "same wheels, other folders" in user.settings(["-e ."])("lock").stdout

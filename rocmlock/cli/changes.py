@@ -12,6 +12,10 @@ from rocmlock.progress import format_size, plural
 from rocmlock.wheel.artifact import Artifact
 
 
+def _groups(lock: Lock) -> dict[str, tuple[str, ...]]:
+    return {package.name: package.groups for package in lock.packages}
+
+
 def _headline(diff: Diff) -> str:
     old, new = diff.old, diff.new
     if new is None:
@@ -20,8 +24,12 @@ def _headline(diff: Diff) -> str:
     parts = [f"was {diff.renamed_from}"] if diff.renamed_from else []
     if old is None:
         parts += ["new", plural(len(new.packages), "package"), size]
+    elif diff.changes:
+        parts.append(plural(len(diff.changes), "change"))
+    elif old.folders != new.folders or _groups(old) != _groups(new):
+        parts.append("same wheels, other folders or groups")
     else:
-        parts.append(plural(len(diff.changes), "change") if diff.changes else "unchanged")
+        parts.append("unchanged")
     if new.night:
         if old and old.night and old.night != new.night:
             parts.append(f"night {old.night} -> {new.night}")

@@ -96,9 +96,12 @@ class Expansion:
         names = {*uv.settings_of(project).sources, *uv.settings_of(self.top).sources}
         place = f"{project.shown}, [tool.uv.sources]"
         for name in sorted(set(map(canonicalize_name, names)) - {project.name}):
-            if (key := (project.folder, name, via.when, via.unless)) not in self._followed:
+            if (
+                key := (project.folder, name, str(via.root.requirement), via.when, via.unless)
+            ) not in self._followed:
                 self._followed.add(key)
-                self._add_declared(project, name, "", place, replace(via, is_required=False))
+                extra = _extra_with_source(project, name, via.root.requirement.extras)
+                self._add_declared(project, name, extra, place, replace(via, is_required=False))
 
     def _add_declared(
         self, project: PyProject, text: str, section: str, place: str, via: Line
@@ -121,6 +124,14 @@ class Expansion:
                 return
             markers.add(marker)
         self.add(replace(line, unless=line.unless | markers))
+
+
+def _extra_with_source(project: PyProject, name: str, extras: set[str]) -> str:
+    """Return the first of these extras that has a uv source of its own for a package, or ""."""
+    for extra in sorted(map(canonicalize_name, extras)):
+        if any(source.extra for source in uv.sources_of(project, name, extra)):
+            return extra
+    return ""
 
 
 def _from_source(line: Line, located: Located, marker: Marker | None) -> Line:

@@ -157,6 +157,14 @@ def not_honoured(project: PyProject) -> Iterator[str]:
     for key in project.table(dict[str, Any], "tool", "uv"):
         if key in _NOT_HONOURED:
             yield f"{project.shown}: tool.uv.{key} is not honoured; use {_NOT_HONOURED[key]}"
+    for name in () if project.is_static else settings_of(project).sources:
+        if any(
+            source.package is False for source in sources_of(project, canonicalize_name(name), "")
+        ):
+            yield (
+                f"{project.shown}: the source of {name} has `package = false`, which is not "
+                "honoured with dynamic dependencies; list them in [project]"
+            )
     if (path := project.folder / "uv.toml").is_file():
         for key in parse_toml(disk.read_text(path), path.name):
             if key in _NOT_HONOURED or key.replace("-", "_") in UvTable.__struct_fields__:
