@@ -91,9 +91,27 @@ def test_gc_gives_way_to_a_writer(racers):
     collector, writer = racers
     with writer.start("lock", "--night", "20241111", env={"TEST_HOLD_AT": "/pages/"}) as locking:
         wait_for(locking, "held")
-        assert "nothing was deleted" in collector.fails(*GC)
+        assert "nothing was deleted" in collector.fails(*GC, "--wait", "1")
         assert finish(locking) == 0
     assert_sound(writer)
+
+
+def test_gc_gets_its_turn_between_writers_that_overlap(racers, new_user):
+    collector, first = racers
+    second = new_user().checks_out(first)
+    second.env["ROCMLOCK_MIRROR"] = str(collector.mirror)
+    hold = {"TEST_HOLD_AT": "/pages/"}
+    with first.start("lock", "--night", "20241113", env=hold) as early:
+        wait_for(early, "held")
+        with collector.start(*GC) as collecting:
+            wait_for(collecting, "waiting for the commands that are writing")
+            with second.start("lock", "--night", "20241114", env=hold) as late:
+                wait_for(late, "waiting for `rocmlock mirror gc`")
+                assert (finish(early), finish(collecting)) == (0, 0)
+                assert not list(collector.mirror.glob("files/*/torch-*20241111*"))
+                wait_for(late, "held")
+                assert finish(late) == 0
+    assert_sound(second)
 
 
 def test_a_writer_waits_for_gc_and_restores_what_it_took(racers):
@@ -113,7 +131,7 @@ def test_a_dead_writers_lease_expires(racers):
     lease = collector.mirror / "leases" / ("0" * 32)
     stranger = collector.mirror / "incoming/not-ours.tar"
     lease.touch(), stranger.touch(), os.utime(stranger, (0, 0))
-    collector.fails(*GC)
+    collector.fails(*GC, "--wait", "0")
     os.utime(lease, (time.time() - 301,) * 2)
     assert "deleted 1 lock" in collector(*GC).stdout
     assert not lease.exists() and stranger.exists()

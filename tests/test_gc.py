@@ -1,26 +1,19 @@
 """What `mirror gc` keeps and what it deletes."""
 
 import shutil
-import time
 from pathlib import Path
 
 import pytest
 
+from tests.support import first_release
 from tests.support.builds import fat
-from tests.support.user import TARGET, flip_byte
+from tests.support.user import TARGET, days_ago, flip_byte
 
 GC = "mirror", "gc", "--keep-days"
 
 
 def nights_in(mirror):
     return sorted(path.name[19:23] for path in mirror.glob("files/*/torch-*"))
-
-
-def days_ago(user, age):
-    """Set the clock of the user's next commands, git's too."""
-    now = time.time() - age * 86400
-    user.env |= {"TEST_NOW": str(now), "GIT_COMMITTER_DATE": f"{int(now)} +0000"}
-    return user
 
 
 def test_gc_keeps_what_it_promises(user, new_user, nightly, snapshot):
@@ -177,3 +170,47 @@ def test_another_projects_damaged_lock_stays_a_fault_and_stops_gc(
 
         assert "repaired" in repair().stdout
         assert "nothing to delete" in user(*GC, "0", "--delete").stdout
+
+
+@pytest.mark.parametrize("command", ["fetch", "sync"])
+def test_files_that_only_a_fetch_mirrored_are_kept(user, new_user, nightly, command):
+    user.settings(project="ours")("lock"), user.commit()
+    other = new_user().settings(project="theirs")
+    other("lock", "--night", "20241111")
+    other(command, "--mirror", user.mirror)
+    days_ago(user, -200)(*GC, "90", "--delete")
+    assert nights_in(user.mirror) == ["1111", "1122"]
+
+
+def test_a_lock_that_two_projects_have_left_is_collected_by_the_second(user, new_user, nightly):
+    other = new_user()
+    other.env["ROCMLOCK_MIRROR"] = str(user.mirror)
+    for who, name in ((user, "ours"), (other, "theirs")):
+        days_ago(who.settings(project=name), 200)("lock", "--night", "20241111")
+        who("lock", "--night", "20241112"), who.commit(), days_ago(who, 0)
+    user(*GC, "90", "--delete")
+    assert nights_in(user.mirror) == ["1111", "1112"]
+    other(*GC, "90", "--delete")
+    assert nights_in(user.mirror) == ["1112"]
+
+
+def test_the_first_release_and_this_one_share_a_mirror_unharmed(user, new_user, nightly):
+    old = new_user().settings(project="old")
+    old.env["ROCMLOCK_MIRROR"], old.program = str(user.mirror), first_release.program()
+    old("lock", "--night", "20241111"), old("mirror", "pin"), old("lock", "--night", "20241112")
+    user.settings(project="new")("lock", "--night", "20241113"), user("mirror", "pin")
+    user("lock", "--night", "20241114")
+    old.commit(), user.commit()
+
+    def contents():
+        sections = ("files", "records", "pages", "locks", "pins")
+        paths = (path for name in sections for path in (user.mirror / name).rglob("*"))
+        return {path: path.read_bytes() for path in paths if path.is_file()}
+
+    before = contents()
+    user("mirror", "verify"), user(*GC, "0", "--delete")
+    # The first release cannot read the newer locks, so it stops and says so.
+    for command in (("mirror", "verify"), (*GC, "0", "--delete")):
+        assert "upgrade rocmlock" in old.fails(*command)
+    assert contents() == before
+    old("fetch", "--offline"), user("fetch", "--offline")

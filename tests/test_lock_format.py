@@ -1,7 +1,10 @@
 """Writing and reading pylock.toml."""
 
 import tomllib
+from contextlib import nullcontext
 
+import pytest
+import tomlkit
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.pylock import Pylock
@@ -9,6 +12,8 @@ from packaging.pylock import Pylock
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import BuildInputs, FolderPackage, Lock, LockInputs, Package
 from rocmlock.wheel.artifact import Artifact
+from tests.support import first_release
+from tests.support.user import TRIO
 
 GROUPS = ("dev", "docs", "type-checks")
 
@@ -100,3 +105,22 @@ def test_another_installer_selects_the_same_packages(lock, groups):
     ]
     ours = lock.select(groups)
     assert theirs == [package.name for package in (*ours.packages, *ours.folders)]
+
+
+def reformatted(pylock):
+    """The same TOML with its keys sorted and other quotes, spacing and table styles."""
+    return "# tidied\n" + tomlkit.dumps(tomllib.loads(pylock), sort_keys=True)
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_a_reformatted_lock_is_the_same_lock(user, nightly, old):
+    with first_release.used_by(user) if old else nullcontext():
+        user.settings(TRIO, arch="gfx950+gfx942", sources={"numpy": "pypi", "filelock": "pypi"})
+        user("lock")
+    pylock = user.lock_folder() / "pylock.toml"
+    pylock.write_text(reformatted(pylock.read_text()))
+    before, mirrored = user.lock_bytes(), user.json("mirror", "list")
+    user("lock", "--check"), user("fetch"), user("lock")
+    assert (user.lock_bytes(), user.json("mirror", "list")) == (before, mirrored)
+    pylock.write_text(pylock.read_text().replace('lock-version = "1.0"', 'lock-version = "1.1"'))
+    assert "edited files: pylock.toml" in user.fails("lock", "--check")

@@ -134,6 +134,8 @@ def test_pip_alone_installs_from_a_public_bucket(user, nightly, minio, buildah):
 def test_uv_installs_through_serve_from_a_private_bucket(user, nightly, minio, buildah):
     on_s3(user.settings(), minio.bucket(), minio.env)("lock")
     shutil.copy(find_uv_bin(), user.root / "uv")
+    with (user.lock_folder() / "pylock.toml").open("a") as pylock:
+        pylock.write("\n")  # as a formatter might
     with serving(user) as url:
         lines = user("dockerfile", "--mirror-url", url, "--installer", "uv").stdout
         log = user.build("COPY uv /usr/local/bin/", SHOW, lines, options=[], network=True)

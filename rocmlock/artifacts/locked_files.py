@@ -13,6 +13,7 @@ from rocmlock.artifacts.store import ArtifactStore
 from rocmlock.errors import Blocker, Error
 from rocmlock.index.source import Source
 from rocmlock.lockfile.lock import BuildInputs, Lock
+from rocmlock.mirror.mirror import Mirror
 from rocmlock.mirror.records import FileId, Record
 from rocmlock.project.addresses import git_source
 from rocmlock.project.lines import fragment, split_git_url
@@ -35,18 +36,22 @@ class LockedFiles:
     ) -> None:
         self._target, self._lock, self._store, self._runner = target, lock, store, runner
 
+    @property
+    def mirror(self) -> Mirror:
+        return self._store.mirror
+
     def local_copy(self, file: Artifact) -> Path:
         """Return a checked copy: from the mirror, from upstream, or built again."""
         return self._store.local_copy(file, self._rebuild)
 
     def record(self, file: Artifact) -> Record:
         """Return the mirror's record of a file, or make one if a read-only mirror has none."""
-        record = self._store.mirror.record(file.source, file.name, FileId.of(file))
+        record = self.mirror.record(file.source, file.name, FileId.of(file))
         return record or examine(self.local_copy(file), file)
 
     def restore(self) -> None:
         """Put into the mirror every file and record that it lacks."""
-        mirror = self._store.mirror
+        mirror = self.mirror
         mirror.transaction()  # only now is it certain that gc will not take what is there
         lacking = mirror.lacks(self._lock.files)
         gather(self._restore, [file for file in lacking if file.source != BUILT])
@@ -55,11 +60,11 @@ class LockedFiles:
 
     def _restore(self, file: Artifact) -> None:
         path = self.local_copy(file)
-        if self._store.mirror.lacks([file]):
+        if self.mirror.lacks([file]):
             self._store.add_copy(path, file)
 
     def _rebuild(self, file: Artifact) -> Path:
-        mirror = self._store.mirror
+        mirror = self.mirror
         with disk.scratch_folder() as scratch:
             path = self._make(file, scratch)
             if (sha256 := disk.sha256_of(path)) != file.sha256:

@@ -1,6 +1,7 @@
 """Getting files into the mirror, and checked copies out of it. Each is downloaded only once."""
 
 import hashlib
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -143,6 +144,13 @@ class ArtifactStore:
                 return rebuild(file)
             return self.download_locked(file, repair=is_damaged)
         except Error as failure:
+            if self.mirror.was_absent:
+                raise Error(
+                    f"there was no mirror at {self.mirror.location}",
+                    failure.cause,
+                    *failure.facts,
+                    hint="mount it, or check --mirror, ROCMLOCK_MIRROR and the `mirror` key",
+                ) from None
             if not is_damaged:
                 raise
             cause = f"{file.filename} is damaged in the mirror, and there is no other copy"
@@ -195,7 +203,8 @@ class ArtifactStore:
     @contextmanager
     def _partial_download(self, folder: Path, candidate: Candidate) -> Iterator[Path]:
         """Reserve a download's path. It is the same in every run, so that one can resume."""
-        identity = f"{candidate.source} {candidate.filename}".encode()
+        # In a shared folder, one user may not write to another's unfinished download.
+        identity = f"{os.getuid()} {candidate.source} {candidate.filename}".encode()
         path = folder / f"{hashlib.sha256(identity).hexdigest()[:32]}.part"
         waiting = f"waiting for another download of {candidate.filename}"
         with disk.exclusive(path.with_suffix(".lock"), lambda: self._reporter.say(waiting)):

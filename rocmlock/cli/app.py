@@ -88,10 +88,14 @@ class App:
         if self._named_mirror:
             return self.open_mirror(self._named_mirror)
         if self.has_default_mirror():
-            return self.open_mirror(str(platformdirs.user_data_path("rocmlock") / "mirror"))
+            return self.open_mirror(
+                str(platformdirs.user_data_path("rocmlock") / "mirror"), is_default=True
+            )
         return self.open_mirror(self.project().mirror or "", self.project().root)
 
-    def open_mirror(self, location: str, base: Path | None = None) -> "Mirror":
+    def open_mirror(
+        self, location: str, base: Path | None = None, *, is_default: bool = False
+    ) -> "Mirror":
         """Open any mirror. A relative path starts at `base`, or else at the working folder."""
         from rocmlock.mirror.cache import Cache
         from rocmlock.mirror.locations import open_backend
@@ -100,7 +104,9 @@ class App:
         location = location.strip()
         backend = open_backend(location, base or self.cwd, self.environ, self.client)
         limit = _parse_size(self.environ.get("ROCMLOCK_CACHE_SIZE") or _DEFAULT_CACHE_SIZE)
-        mirror = Mirror(backend, Cache(_cache_folder(), limit), self.reporter)
+        mirror = Mirror(
+            backend, Cache(_cache_folder(), limit), self.reporter, is_default=is_default
+        )
         self._closing.callback(mirror.close)
         if urls.is_web(location):
             mirror.require_existing()

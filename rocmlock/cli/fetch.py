@@ -19,5 +19,12 @@ def command(targets: tuple[str, ...], offline: bool, mirror: str | None) -> None
     project = app.project()
     for target in project.select(targets):
         lock = current_lock(project, target)
-        wheels = fetch(target, lock, project.work_folder(target), app.locked_files, app.reporter)
+        wheels = fetch(
+            target,
+            lock,
+            project.work_folder(target),
+            app.locked_files,
+            app.reporter,
+            project=lambda: project.name,
+        )
         click.echo(shown(wheels.path))

@@ -109,6 +109,12 @@ def copy_(source: str, destination: str) -> None:
     done = copy(app.open_mirror(source), app.open_mirror(destination))
     files = plural(done.files, "file")
     click.echo(f"copied {files} ({format_size(done.size)}) and {plural(done.locks, 'lock')}")
+    if done.holes:
+        raise Error(
+            "the copy is not whole, because this is damaged or missing in the source",
+            *sorted(done.holes),
+            hint="run `rocmlock mirror verify` on the source, then copy again",
+        )
 
 
 @command.command("pin")
@@ -148,12 +154,25 @@ def pin(
 )
 @click.option("--delete", is_flag=True, help="Carry out the plan.")
 @click.option(
+    "--wait",
+    metavar="SECONDS",
+    type=click.IntRange(0),
+    default=600,
+    show_default=True,
+    help="How long to wait for commands that are writing.",
+)
+@click.option(
     "--project", "projects", metavar="NAME", multiple=True, help="A former name of this project."
 )
 @options.mirror
 @options.as_json
 def gc_(
-    keep_days: int, delete: bool, projects: tuple[str, ...], mirror: str | None, as_json: bool
+    keep_days: int,
+    delete: bool,
+    wait: int,
+    projects: tuple[str, ...],
+    mirror: str | None,
+    as_json: bool,
 ) -> None:
     """Show, or delete, what nothing needs any more.
 
@@ -161,7 +180,7 @@ def gc_(
     projects.
     """
     app = options.open_app(mirror)
-    plan = gc(app.project(), app.mirror(), keep_days, projects, delete=delete)
+    plan = gc(app.project(), app.mirror(), keep_days, projects, delete=delete, wait=wait)
     size = sum(plan.files.values())
     if as_json:
         locks = [_lock_as_json(mirrored) | {"kept": why} for mirrored, why in plan.locks]
@@ -175,7 +194,7 @@ def gc_(
     unneeded = [mirrored for mirrored, why in plan.locks if why is None]
     files = plural(len(plan.files), "file")
     what = f"{plural(len(unneeded), 'lock')} and {files} ({format_size(size)})"
-    if not plan.keys:
+    if not unneeded and not plan.files:
         click.echo("nothing to delete")
     elif delete:
         click.echo(f"deleted {what}")

@@ -51,6 +51,7 @@ def synced(
         environment,
         project.root,
         work,
+        project=lambda: project.name,
         groups=_selected_groups(target, groups, no_groups),
         reinstall=reinstall,
         prune=prune,

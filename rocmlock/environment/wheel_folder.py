@@ -31,10 +31,13 @@ class WheelFolder:
         path = self.path / wheel.filename
         return path if path.is_file() else None
 
-    def put(self, wheel: Artifact, checked_copy: Path) -> None:
-        """Add a wheel, by hard link where possible."""
+    def put(self, wheel: Artifact, checked_copy: Path, *, link: bool) -> None:
+        """Add a wheel. With `link`, it is a hard link where that is possible."""
         with disk.draft_of(self.path / wheel.filename) as draft:
-            disk.link_or_copy(checked_copy, draft)
+            if link:
+                disk.link_or_copy(checked_copy, draft)
+            else:
+                shutil.copyfile(checked_copy, draft)
             draft.replace(self.path / wheel.filename)
 
     def keep_only(self, wheels: Sequence[Artifact], *, checked: Sequence[Artifact]) -> None:

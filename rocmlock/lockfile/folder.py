@@ -1,6 +1,7 @@
 """Reading and replacing `locks/TARGET/`."""
 
 import shutil
+import tomllib
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -44,13 +45,20 @@ def contents(lock: Lock) -> dict[str, str]:
 
 
 def altered_files(folder: Path, lock: Lock) -> list[str]:
-    """Return the files that are missing or edited. Any release's preflight.py will do."""
-    return [
-        name
-        for name, text in contents(lock).items()
-        if not (folder / name).is_file()
-        or (name != _PREFLIGHT and disk.read_text(folder / name, Error) != text)
-    ]
+    """Return the files that are missing or edited."""
+    return [name for name, text in contents(lock).items() if not _holds(folder / name, text)]
+
+
+def _holds(path: Path, expected: str) -> bool:
+    """Whether a file says what it should. A formatter may have laid out the TOML anew."""
+    if not path.is_file():
+        return False
+    if path.name == _PREFLIGHT:  # any release's will do
+        return True
+    text = disk.read_text(path, Error)
+    if text == expected:
+        return True
+    return path.name == PYLOCK and tomllib.loads(text) == tomllib.loads(expected)
 
 
 def write_locks(locks: Path, changed: Iterable[Lock]) -> None:

@@ -9,7 +9,7 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -19,10 +19,11 @@ from rocmlock.lockfile.lock import Lock
 from rocmlock.mirror import layout
 from rocmlock.mirror.backends.folder import INCOMING
 from rocmlock.mirror.inventory import Inventory, MirroredLock, inventory
-from rocmlock.mirror.leases import COLLECTORS, EXPIRY, WRITERS, Lease
-from rocmlock.mirror.mirror import Mirror
+from rocmlock.mirror.leases import COLLECTORS, EXPIRY, POLL_SECONDS, WRITERS, Lease
+from rocmlock.mirror.mirror import Damaged, Mirror
 from rocmlock.mirror.records import BuildCacheEntry, Claim, FileId
 
+_OTHER_PROJECT = "other project"
 _LEFTOVER = re.compile(r"\w+/(\.tmp-[0-9a-f]{16}|[0-9a-f]{32}(\.part|\.lock|\.json)?)")
 
 
@@ -54,9 +55,9 @@ class Plan:
     corrected_claims: dict[str, Claim]
 
 
-def collect(mirror: Mirror, find_roots: Callable[[], Roots]) -> Plan:
-    """Shut out writers, make a plan, and carry it out."""
-    with _excluding_writers(mirror) as marker:
+def collect(mirror: Mirror, find_roots: Callable[[], Roots], wait: float) -> Plan:
+    """Shut out writers, make a plan, and carry it out. Those at work get `wait` seconds to end."""
+    with _excluding_writers(mirror, wait) as marker:
         made = plan(mirror, find_roots())
         for key, claim in made.corrected_claims.items():
             mirror.backend.write(key, msgspec.json.encode(claim))
@@ -70,32 +71,47 @@ def collect(mirror: Mirror, find_roots: Callable[[], Roots]) -> Plan:
 
 def plan(mirror: Mirror, roots: Roots) -> Plan:
     """Decide what to delete. Raises Error if any lock in the mirror cannot be read."""
+    if mirror.has_damaged_marker:  # the mirror might be of a format that this release cannot read
+        raise Damaged(layout.MARKER, mirror.location)
     contents = inventory(mirror)
     in_use = {formats.id_of(lock): "in git" for lock in roots.at_git_refs}
     in_use |= {formats.id_of(lock): "current" for lock in roots.in_working_tree}
     lately_in_git = set(map(formats.id_of, roots.in_git_since_cutoff))
+
+    def is_recent(mirrored: MirroredLock) -> bool:
+        own = replace(mirrored, claims=mirrored.claims_of(roots.projects))
+        # A lock that nobody has retired was, as far as anyone knows, current until just now.
+        last_current = own.mirrored if own.is_retired else roots.now
+        return last_current > roots.cutoff or mirrored.id in lately_in_git
 
     def reason_to_keep(mirrored: MirroredLock) -> str | None:
         if mirrored.id in in_use:
             return in_use[mirrored.id]
         if mirrored.pin:
             return "pinned"
-        if any(claim.project not in roots.projects for claim in mirrored.claims):
-            return "other project"
-        # A lock that nobody has retired was, as far as anyone knows, current until just now.
-        last_current = mirrored.mirrored if mirrored.is_retired else roots.now
-        if last_current > roots.cutoff or mirrored.id in lately_in_git:
-            return "recent"
-        return None
+        if mirrored.claims_of(roots.projects) != mirrored.claims:
+            return _OTHER_PROJECT
+        return "recent" if is_recent(mirrored) else None
 
     locks = [(mirrored, reason_to_keep(mirrored)) for mirrored in contents.locks]
     kept_locks = [mirrored for mirrored, reason in locks if reason]
+    # Unless each project lets go of a lock that several claim, none of them could collect it.
+    expired_claims = [
+        layout.claim_key(mirrored.id, claim.project)
+        for mirrored, reason in locks
+        if reason == _OTHER_PROJECT and not is_recent(mirrored)
+        for claim in mirrored.claims_of(roots.projects)
+    ]
     kept_files = _files_to_keep(contents, kept_locks, roots)
     doomed_files = [entry for file, entry in contents.files.items() if file not in kept_files]
     return Plan(
         locks=locks,
         files={entry.key: entry.size for entry in doomed_files},
-        keys=[*_keys_to_delete(mirror, kept_locks, kept_files), *_leftovers(mirror, roots.cutoff)],
+        keys=[
+            *expired_claims,
+            *_keys_to_delete(mirror, kept_locks, kept_files),
+            *_leftovers(mirror, roots.cutoff),
+        ],
         corrected_claims=_corrected_claims(kept_locks, in_use, roots.projects),
     )
 
@@ -143,21 +159,29 @@ def _corrected_claims(
     corrected = {}
     for mirrored in kept_locks:
         retired = mirrored.id not in in_use
-        for claim in mirrored.claims:
-            if claim.project in projects and claim.retired != retired:
+        for claim in mirrored.claims_of(projects):
+            if claim.retired != retired:
                 key = layout.claim_key(mirrored.id, claim.project)
                 corrected[key] = Claim.now(claim.project, claim.target, retired=retired)
     return corrected
 
 
 @contextmanager
-def _excluding_writers(mirror: Mirror) -> Iterator[Lease]:
+def _excluding_writers(mirror: Mirror, wait: float) -> Iterator[Lease]:
     marker = Lease(mirror.backend, COLLECTORS)
     try:
-        if marker.live_under(WRITERS):
+        deadline = time.monotonic() + wait
+        at_work = set(marker.live_under(WRITERS))
+        if at_work and wait:
+            mirror.reporter.say("waiting for the commands that are writing to the mirror")
+        while at_work and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+            at_work &= set(marker.live_under(WRITERS))
+        if at_work:
             raise Error(
                 "another command is writing to the mirror, so nothing was deleted",
-                hint=f"try again later; a dead writer's lease expires in {EXPIRY // 60} minutes",
+                hint="try again later, or give a longer --wait;\n"
+                f"a dead writer's lease expires in {EXPIRY // 60} minutes",
             )
         yield marker
     finally:

@@ -1,6 +1,7 @@
 """What a mirror holds, for `mirror list`, `gc` and `verify`."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -32,6 +33,9 @@ class MirroredLock:
     def mirrored(self) -> float:
         """When any project last made it current or retired it."""
         return max((claim.mirrored for claim in self.claims), default=self.entry.modified)
+
+    def claims_of(self, projects: Collection[str]) -> list[Claim]:
+        return [claim for claim in self.claims if claim.project in projects]
 
     @property
     def is_retired(self) -> bool:

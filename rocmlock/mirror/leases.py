@@ -1,8 +1,9 @@
 """Keeping gc and writers apart on storage that has no locks.
 
 A writer publishes a lease and then looks for a gc marker; gc publishes its marker and then looks
-for leases. At least one sees the other. The writer waits and gc gives way. Both notices are
-renewed while their owner lives and expire after it dies, by the backend's clock alone.
+for leases. At least one sees the other. A writer that sees gc waits for it. gc waits only for the
+leases that it saw at first, so it gets its turn however many writers arrive later. Both notices
+are renewed while their owner lives and expire after it dies, by the backend's clock alone.
 """
 
 import os
@@ -16,6 +17,7 @@ from rocmlock.mirror.backends.base import Backend
 WRITERS = "leases/"
 COLLECTORS = "collectors/"
 EXPIRY = 300
+POLL_SECONDS = 0.5
 _RENEWAL = 30
 
 

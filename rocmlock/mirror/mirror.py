@@ -1,6 +1,7 @@
 """Reading a mirror, on any backend."""
 
 import hashlib
+import os
 import re
 import threading
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
 from rocmlock.mirror import layout
 from rocmlock.mirror.backends.base import Backend, Entry, Missing, ReadOnly, Unlistable, Write, read
+from rocmlock.mirror.backends.folder import is_shared
 from rocmlock.mirror.cache import Cache
 from rocmlock.mirror.records import BuildCacheEntry, Claim, FileId, Marker, Record
 from rocmlock.mirror.transaction import Transaction
@@ -34,15 +36,31 @@ class Damaged(Error):
 
 
 class Mirror:
-    """A mirror's files, records, builds and locks. Writes go through `transaction()`."""
+    """A mirror's files, records, builds and locks. Writes go through `transaction()`.
 
-    def __init__(self, backend: Backend, cache: Cache, reporter: Reporter) -> None:
+    The default mirror is this user's own. A named one may be shared, or on a disk that is not
+    mounted.
+    """
+
+    def __init__(
+        self, backend: Backend, cache: Cache, reporter: Reporter, *, is_default: bool = False
+    ) -> None:
         self.backend, self.cache, self.reporter = backend, cache, reporter
         self.location = backend.location
         self._transaction: Transaction | None = None
         self._opening = threading.Lock()
         self._records: dict[str, Record] = {}
+        self.is_default = is_default
+        self.has_damaged_marker = False
         self.exists = self._check_format()
+        #: It is named, and was not there when this command began.
+        self.was_absent = not self.exists and not is_default
+
+    @property
+    def may_link_files(self) -> bool:
+        """Whether to hard-link its files. A `chmod` of a link would lock other users out."""
+        folder = self.backend.folder
+        return self.is_default or not folder or not is_shared(folder)
 
     def close(self) -> None:
         self.end_transaction()
@@ -57,12 +75,17 @@ class Mirror:
             )
 
     def transaction(self) -> Transaction:
-        """Return this command's transaction, beginning one if need be. Raises ReadOnly."""
+        """Return this command's transaction, beginning one if need be. Raises ReadOnly.
+
+        This creates a mirror that does not exist.
+        """
         with self._opening:
             if self._transaction and self._transaction.may_have_lapsed:
                 self.end_transaction()
             if not self._transaction:
                 self._transaction = Transaction(self)
+                if self.was_absent and not self.exists:
+                    self.reporter.say(f"created a mirror at {self.location}")
                 self.exists = True
             return self._transaction
 
@@ -73,7 +96,12 @@ class Mirror:
             transaction.close()
 
     def is_writable(self) -> bool:
-        """Try to begin a transaction, and return whether that was allowed."""
+        """Try to begin a transaction, and return whether that was allowed.
+
+        This is for commands that can do without writing, so it creates no named mirror.
+        """
+        if self.was_absent and not self.exists:
+            return False
         try:
             self.transaction()
         except ReadOnly:
@@ -128,8 +156,10 @@ class Mirror:
         Returns None if the mirror does not have the file, and raises Damaged if it has other bytes.
         """
         file = FileId.of(artifact)
-        if (cached := self.cache.find(file)) and disk.sha256_of(cached) == file.sha256:
-            return cached
+        if cached := self.cache.find(file):
+            if disk.sha256_of(cached) == file.sha256:
+                return cached
+            _mark_as_changed(cached)
         with suppress(Missing):
             if self.backend.folder:
                 if self.stream(file, artifact.size, lambda _: None, "checking"):
@@ -147,6 +177,9 @@ class Mirror:
         """Return the result of the build with this key, if its files are still here."""
         entry = self.document(layout.build_key(key), BuildCacheEntry)
         return entry if entry and not self.lacks([entry.wheel, *entry.tools]) else None
+
+    def has_lock(self, lock: Lock) -> bool:
+        return self.backend.stat(layout.lock_key(formats.id_of(lock))) is not None
 
     def is_published(self, lock: Lock, project: str) -> bool:
         """Whether the mirror has a lock, and knows it as one of the project's current ones."""
@@ -200,7 +233,10 @@ class Mirror:
                 advance(len(chunk))
 
             self.backend.stream(layout.file_key(file), take)
-        return digest.hexdigest() == file.sha256
+        is_intact = digest.hexdigest() == file.sha256
+        if not is_intact and self.backend.folder:
+            _mark_as_changed(self.backend.folder / layout.file_key(file))
+        return is_intact
 
     def _decode(self, key: str, data: bytes, kind: type[Document]) -> Document:
         try:
@@ -217,9 +253,19 @@ class Mirror:
                 cause = f"access to the mirror {self.location} is denied"
                 raise Error(cause, hint="check its address and your credentials") from None
             return False
+        except Damaged as damage:
+            self.reporter.warn(f"{damage}; {damage.hint}")
+            self.has_damaged_marker = True
+            return True
         if found > layout.FORMAT:
             raise Error(
                 f"{self.location} has mirror format {found}; this rocmlock reads {layout.FORMAT}",
                 hint="upgrade rocmlock",
             )
         return True
+
+
+def _mark_as_changed(path: Path) -> None:
+    """Give a rotten file a new time, so that wheel folders which link to it hash it again."""
+    with suppress(OSError):
+        os.utime(path)

@@ -66,6 +66,11 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     def now(cls, project: str, target: str, *, retired: bool = False) -> "Claim":
         return cls(project=project, target=target, mirrored=int(time.time()), retired=retired)
 
+    @classmethod
+    def unknown(cls) -> "Claim":
+        """Return the stand-in for a damaged claim, which goes on protecting its lock."""
+        return cls(project="unknown", target="unknown", mirrored=0)
+
 
 class Pin(msgspec.Struct, frozen=True):
     """An order to keep a lock, whatever gc is told."""

@@ -11,13 +11,11 @@ from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
 from rocmlock.mirror import layout
 from rocmlock.mirror.backends.folder import INCOMING
-from rocmlock.mirror.leases import COLLECTORS, WRITERS, Lease
+from rocmlock.mirror.leases import COLLECTORS, POLL_SECONDS, WRITERS, Lease
 from rocmlock.mirror.records import BuildCacheEntry, Claim, FileId, Marker, Pin, Record
 
 if TYPE_CHECKING:
     from rocmlock.mirror.mirror import Mirror
-
-_POLL_SECONDS = 0.5
 
 
 class Transaction:
@@ -119,7 +117,11 @@ class Transaction:
         self._backend.write(key, msgspec.json.encode(document))
 
     def _wait_for_gc(self) -> None:
-        if self._lease.live_under(COLLECTORS):
-            self._mirror.reporter.say("waiting for `rocmlock mirror gc` to finish")
-            while self._lease.live_under(COLLECTORS):
-                time.sleep(_POLL_SECONDS)
+        if not self._lease.live_under(COLLECTORS):
+            return
+        self._mirror.reporter.say("waiting for `rocmlock mirror gc` to finish")
+        while self._lease.live_under(COLLECTORS):
+            # gc may be waiting for this very lease. It does not wait for a later one.
+            time.sleep(POLL_SECONDS)
+            self._lease.release()
+            self._lease = Lease(self._backend, WRITERS)

@@ -15,7 +15,7 @@ from rocmlock.mirror import layout
 from rocmlock.mirror.backends.base import Entry, Missing, read
 from rocmlock.mirror.inventory import UnreadableLock, lock_ids, read_mirrored_lock
 from rocmlock.mirror.mirror import Damaged, Mirror
-from rocmlock.mirror.records import BuildCacheEntry, Claim, FileId, Pin, Record
+from rocmlock.mirror.records import BuildCacheEntry, Claim, FileId, Marker, Pin, Record
 from rocmlock.threads import gather
 from rocmlock.wheel.artifact import BUILT, Artifact
 
@@ -98,11 +98,13 @@ class _Verification:
         return dict(zip(keys, gather(load, keys), strict=True))
 
     def documents(self) -> None:
-        """Check the build entries, claims and pins."""
+        """Check the marker, build entries, claims and pins."""
+        if self._mirror.has_damaged_marker:
+            self._rewrite(layout.MARKER, "damaged", msgspec.json.encode(Marker(layout.FORMAT)))
         # A claim or pin protects a lock from gc, so an unreadable one is replaced, not dropped.
         for prefix, pattern, kind, stand_in in (
             ("builds/", layout.BUILD, BuildCacheEntry, None),
-            ("locks/", layout.CLAIM, Claim, Claim(project="unknown", target="unknown", mirrored=0)),
+            ("locks/", layout.CLAIM, Claim, Claim.unknown()),
             ("pins/", layout.PIN, Pin, Pin()),
         ):
             for _, entry in self._mirror.entries(prefix, pattern):

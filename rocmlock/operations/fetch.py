@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from rocmlock import disk
 from rocmlock.environment.wheel_folder import WheelFolder
+from rocmlock.errors import Error
 from rocmlock.lockfile.lock import FolderPackage, Lock
 from rocmlock.operations.factories import OpenFiles
 from rocmlock.progress import Reporter
@@ -23,14 +24,24 @@ def fetch(
     work: Path,
     open_files: OpenFiles,
     reporter: Reporter,
+    *,
     only: Sequence[Artifact] | None = None,
+    project: Callable[[], str] | None = None,
 ) -> WheelFolder:
-    """Make the wheel folder in `work` hold the locked wheels, or `only` some, and no others."""
+    """Make the wheel folder in `work` hold the locked wheels, or `only` some, and no others.
+
+    If that needs the mirror, and the mirror does not know the lock, it is claimed for the
+    project whose name `project` returns.
+    """
     folder = WheelFolder(work)
     with disk.taking_turns(work / "fetching", reporter):
         needed = lock.wheels if only is None else only
-        _fill(folder, needed, lambda: open_files(target, lock))
+        files = _fill(folder, needed, lambda: open_files(target, lock))
         folder.keep_only(lock.wheels, checked=needed)
+        if files and not files.mirror.exists and files.mirror.was_absent:
+            reporter.warn(f"there is no mirror at {files.mirror.location}, so nothing was mirrored")
+        elif files and project:
+            _claim(lock, files, project(), reporter)
     return folder
 
 
@@ -46,7 +57,27 @@ def fetch_tools(
 
 def _fill(
     folder: WheelFolder, wheels: Sequence[Artifact], open_files: Callable[[], "LockedFiles"]
-) -> None:
-    if lacking := folder.lacks(wheels):
-        files = open_files()
-        gather(lambda wheel: folder.put(wheel, files.local_copy(wheel)), lacking)
+) -> "LockedFiles | None":
+    """Add the wheels that a folder lacks. Return the lock's files if they had to be opened."""
+    lacking = folder.lacks(wheels)
+    if not lacking:
+        return None
+    files = open_files()
+
+    def put(wheel: Artifact) -> None:
+        folder.put(wheel, files.local_copy(wheel), link=files.mirror.may_link_files)
+
+    gather(put, lacking)
+    return files
+
+
+def _claim(lock: Lock, files: "LockedFiles", project: str, reporter: Reporter) -> None:
+    """Publish a lock that the mirror does not have, so that gc keeps its files."""
+    mirror = files.mirror
+    if mirror.has_lock(lock) or not mirror.is_writable():
+        return
+    try:
+        files.restore()
+        mirror.transaction().publish(lock, project)
+    except Error as failure:
+        reporter.warn(f"{lock.target} is not safe from gc until it is fully mirrored: {failure}")

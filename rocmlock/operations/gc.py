@@ -12,7 +12,13 @@ _DAY = 86400
 
 
 def gc(
-    project: Project, mirror: Mirror, keep_days: int, former_names: Collection[str], *, delete: bool
+    project: Project,
+    mirror: Mirror,
+    keep_days: int,
+    former_names: Collection[str],
+    *,
+    delete: bool,
+    wait: float,
 ) -> Plan:
     """Return what gc would delete, and delete it if asked."""
     mirror.require_existing()
@@ -30,4 +36,4 @@ def gc(
             in_git_since_cutoff=history.locks_in_git_since(project, cutoff),
         )
 
-    return collect(mirror, find_roots) if delete else plan(mirror, find_roots())
+    return collect(mirror, find_roots, wait) if delete else plan(mirror, find_roots())

@@ -26,6 +26,7 @@ def publish_current_locks(
 
 def set_pins(mirror: Mirror, prefixes: Sequence[str], note: str, *, remove: bool) -> list[str]:
     """Pin or unpin the locks whose ids start with these prefixes, and return the ids."""
+    mirror.require_existing()
     transaction = mirror.transaction()
     ids = list(map(mirror.find_lock_id, prefixes))
     for lock_id in ids:

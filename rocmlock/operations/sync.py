@@ -1,6 +1,6 @@
 """`sync`: select the groups, get verified wheels, plan, and apply."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from rocmlock import disk
@@ -22,6 +22,7 @@ def sync(
     root: Path,
     work: Path,
     *,
+    project: Callable[[], str] | None = None,
     groups: Collection[str] | None = None,
     reinstall: bool = False,
     prune: bool | None = None,
@@ -32,6 +33,7 @@ def sync(
     """Make an environment hold exactly the locked bytes, and return what that took.
 
     `root` is the project's folder. Without `groups`, every locked group is installed.
+    `project` is as for `fetch`.
     """
     selected = lock if groups is None else lock.select(groups)
     require_glibc(selected)
@@ -40,7 +42,9 @@ def sync(
     with disk.taking_turns(work / "syncing", reporter):
         with environment.preparing(target.python, installer, afresh=reinstall):
             plan = plan_sync(environment, selected, root, reinstall=reinstall, prune=prune)
-            wheels = fetch(target, lock, work, open_files, reporter, only=selected.wheels)
+            wheels = fetch(
+                target, lock, work, open_files, reporter, only=selected.wheels, project=project
+            )
             tools = {
                 folder.name: fetch_tools(target, lock, folder, work, open_files)
                 for folder in plan.install_folders

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 import tomllib
 from pathlib import Path
 
@@ -211,6 +212,13 @@ class User:
         return "\n".join(
             x for x in (done.stdout + done.stderr).splitlines() if not x.startswith("STEP")
         )
+
+
+def days_ago(user, age):
+    """Set the clock of the user's next commands, git's too."""
+    now = time.time() - age * 86400
+    user.env |= {"TEST_NOW": str(now), "GIT_COMMITTER_DATE": f"{int(now)} +0000"}
+    return user
 
 
 def flip_byte(path):

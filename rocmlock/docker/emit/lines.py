@@ -23,6 +23,13 @@ _FIRST_RELEASE_VARIABLES = (
     "PIP_BUILD_CONSTRAINT",
     "UV_BUILD_CONSTRAINT",
 )
+# From format 2 on, requirements.txt states the lock's id.
+_HASH_OF_LOCK = "$(tr -d '\\r' < pylock.toml | sha256sum | cut -c-64)"
+_FIND_ID = (
+    "id=$(sed -n 's/^# lock: //p' requirements.txt | cut -c-64)",
+    f"id=${{id:-{_HASH_OF_LOCK}}}",
+)
+_FIRST_RELEASE_FIND_ID = (f"id={_HASH_OF_LOCK}",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,22 +72,26 @@ def folder_arguments(target: Target) -> tuple[str, ...]:
 
 def install_lines(target: str, style: Style) -> list[str]:
     """Return the block for a target, markers included."""
-    return _block(target, style, _CONSTRAINT_VARIABLES)
+    return _block(target, style, _CONSTRAINT_VARIABLES, _FIND_ID)
 
 
 def first_release_lines(target: str, style: Style) -> list[str]:
     """Return the block as the first release wrote it, which `--check` still accepts."""
-    return _block(target, replace(style, folders=()), _FIRST_RELEASE_VARIABLES)
+    return _block(
+        target, replace(style, folders=()), _FIRST_RELEASE_VARIABLES, _FIRST_RELEASE_FIND_ID
+    )
 
 
-def _block(target: str, style: Style, constraint_variables: tuple[str, ...]) -> list[str]:
+def _block(
+    target: str, style: Style, constraint_variables: tuple[str, ...], find_id: tuple[str, ...]
+) -> list[str]:
     folder = "${ROCMLOCK_TARGET}" if style.matrix else target
     lines = [BEGIN, *_how_to_build(target, style)]
     if style.matrix:
         lines.append(f"ARG ROCMLOCK_TARGET={target}")
     if style.mirror_url:
         lines.append(f"ARG ROCMLOCK_MIRROR_URL={style.mirror_url.rstrip('/')}")
-    lines += [f"COPY locks/{folder}/ {_LOCK}/", *_run(style)]
+    lines += [f"COPY locks/{folder}/ {_LOCK}/", *_run(style, find_id)]
     if style.constraints:
         settings = [f"{name}={_LOCK}/constraints.txt" for name in constraint_variables]
         lines += ("ENV " + " \\\n    ".join(settings)).splitlines()
@@ -104,7 +115,7 @@ def _how_to_build(target: str, style: Style) -> list[str]:
     return ["# Written by `rocmlock dockerfile`. Build with:", *fetch, build]
 
 
-def _run(style: Style) -> list[str]:
+def _run(style: Style, find_id: tuple[str, ...]) -> list[str]:
     mounts, wheels = [], ""
     steps = [
         f"cd {_LOCK}",
@@ -113,7 +124,7 @@ def _run(style: Style) -> list[str]:
     ]
     if style.mirror_url:
         links = '"${ROCMLOCK_MIRROR_URL%/}/pages/$id.html"'
-        steps.append("id=$(tr -d '\\r' < pylock.toml | sha256sum | cut -c-64)")
+        steps += find_id
         if style.installer == "pip":
             # pip skips a plain-HTTP host unless told otherwise. The hashes guard the bytes.
             host = '$(echo "$ROCMLOCK_MIRROR_URL" | cut -d/ -f3)'

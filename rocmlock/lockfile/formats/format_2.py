@@ -4,6 +4,7 @@ Frozen once released, like format 1. The files for pip keep their meaning, becau
 from the first release read them.
 """
 
+import hashlib
 import posixpath
 import re
 from collections.abc import Mapping
@@ -86,7 +87,9 @@ def _folder_tables(folder: FolderPackage) -> list[str]:
 def exports(lock: Lock) -> dict[str, str]:
     """Return the files for pip, by name. requirements.txt holds no group and no folder."""
     image = lock.select(groups=())
-    checks = format_1.image_checks(lock)
+    # The id leads to the lock's page in a mirror. A formatter would change pylock.toml's hash.
+    checks = [f"# lock: {hashlib.sha256(write(lock).encode()).hexdigest()}"]
+    checks += format_1.image_checks(lock)
     if newest := image.newest_glibc:
         checks.append(f"# glibc: 2.{newest.minor} for {newest.package}")
     requirements = format_1.export([*checks, *format_1.hashed_pins(image.packages)])

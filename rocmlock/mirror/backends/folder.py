@@ -2,6 +2,7 @@
 
 import errno
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,11 @@ from rocmlock.progress import Advance
 
 #: The folder for unfinished writes, which are moved to their key once they are complete.
 INCOMING = "incoming"
+
+
+def is_shared(root: Path) -> bool:
+    """Whether a mirror's folder is writable by its group."""
+    return root.is_dir() and bool(root.stat().st_mode & stat.S_IWGRP)
 
 
 class FolderBackend:
@@ -81,8 +87,10 @@ class FolderBackend:
     def _commit(self, draft: Path, key: str, replace: bool) -> bool:
         """Put a finished draft at its key, durably. Return False if it may not replace one."""
         path = self._root / key
+        if is_shared(self._root):
+            draft.chmod(draft.stat().st_mode | self._root.stat().st_mode & 0o044)
         disk.flush(draft)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        self._make_folder(path.parent)
         try:
             if replace:
                 os.replace(draft, path)
@@ -94,10 +102,22 @@ class FolderBackend:
             disk.flush(folder)
         return True
 
+    def _make_folder(self, folder: Path) -> None:
+        """Create a folder. In a shared mirror it gets the root's mode, whatever the umask."""
+        folder.mkdir(parents=True, exist_ok=True)
+        if not is_shared(self._root):
+            return
+        while folder != self._root:
+            if not is_shared(folder) and folder.stat().st_uid == os.getuid():
+                folder.chmod(self._root.stat().st_mode)
+            folder = folder.parent
+
     @contextmanager
     def _draft(self) -> Iterator[Path]:
-        with self._translate_errors(), disk.draft_in(self._root / INCOMING) as draft:
-            yield draft
+        with self._translate_errors():
+            self._make_folder(self._root / INCOMING)
+            with disk.draft_in(self._root / INCOMING) as draft:
+                yield draft
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:
