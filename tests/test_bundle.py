@@ -88,14 +88,16 @@ def test_a_bad_bundle_writes_no_lock(user, damage, said):
 
 
 @pytest.mark.parametrize("source", ["mirror", "bundle"])
-def test_format_1_still_opens(user, upstream, source):
-    shutil.copytree(FORMAT_1 / "project", user.root, dirs_exist_ok=True)
+@pytest.mark.parametrize("number", [1, 2])
+def test_every_format_still_opens(user, upstream, source, number):
+    sample = FORMAT_1.with_name(f"format-{number}")
+    shutil.copytree(sample / "project", user.root, dirs_exist_ok=True)
     before = user.lock_bytes()
     if source == "mirror":
-        shutil.copytree(FORMAT_1 / "mirror", user.mirror)
+        shutil.copytree(sample / "mirror", user.mirror)
     else:
         shutil.rmtree(user.root / "locks")
-        user("bundle", "import", FORMAT_1 / "bundle.tar")
+        user("bundle", "import", sample / "bundle.tar")
     user("lock", "--check")
     assert user.json("mirror", "verify", "--offline")["faults"] == []
     assert [lock["pinned"] for lock in user.json("mirror", "list")["locks"]] == [source == "mirror"]
