@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test lint benchmark real-projects
+.PHONY: example test lint benchmark real-projects mirror-model
 
 example: .venv/installed
 	$(BIN)/rocmlock lock
@@ -25,6 +25,10 @@ benchmark: .venv/installed
 
 real-projects: .venv/installed
 	$(BIN)/python -m tests.real_projects $(or $(LISTS),$(error set LISTS to a folder of lists)) $(ARGS)
+
+mirror-model: .venv/installed
+	tests/install-tools
+	ROCMLOCK_TESTS_STEPS=$(or $(STEPS),10000) $(BIN)/pytest -s tests/test_mirror_model.py $(ARGS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
