@@ -37,6 +37,8 @@ HOSTS = (
 class Blob:
     data: bytes | Path
     etag: str
+    #: What the uploader stored as `x-amz-meta-checksum-sha256`.
+    checksum: str | None = None
 
     @property
     def size(self):
@@ -64,6 +66,7 @@ class Index:
     style: str
     hashes: bool = False
     sidecars: bool = False
+    checksums: bool = False
     links: dict = field(default_factory=lambda: defaultdict(dict))
     files: dict = field(default_factory=dict)
 
@@ -75,7 +78,7 @@ class Index:
         """Also uploads again under a name that exists."""
         for file in files:
             path, href = self._locate(file)
-            self.upstream.put(path, file.data)
+            self.upstream.put(path, file.data, file.sha256 if self.checksums else None)
             href += f"#sha256={file.sha256}" if self.hashes else ""
             extra = attributes
             if self.sidecars and file.metadata:
@@ -153,8 +156,8 @@ class Upstream(ThreadingHTTPServer):
     def pytorch(self, rocm, channel="nightly/", style="pytorch", **options):
         return self.index(f"/{PYTORCH}/whl/{channel}rocm{rocm}/", style, **options)
 
-    def put(self, path, data):
-        self.blobs[path] = Blob(data, f'"{next(self._etags):032x}-7"')
+    def put(self, path, data, checksum=None):
+        self.blobs[path] = Blob(data, f'"{next(self._etags):032x}-7"', checksum)
 
     def page(self, path):
         for index in self.indexes.values():
@@ -231,6 +234,7 @@ class Handler(BaseHTTPRequestHandler):
             else {}
         )
         headers |= {"Accept-Ranges": "bytes"} if upstream.ranges else {}
+        headers |= {"x-amz-meta-checksum-sha256": blob.checksum} if blob.checksum else {}
         span = upstream.ranges and re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))
         if span:
             start = int(span[1]) if span[1] else max(end - int(span[2]), 0)

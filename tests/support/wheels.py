@@ -125,5 +125,9 @@ def gpu_library(archs=ARCHS, compression=None):
     return elf({".hip_fatbin": bundle(archs, compression)})
 
 
+def cuda_library():
+    return elf({".nv_fatbin": bytes(64)})
+
+
 def split_library():
     return elf({".hip_fatbin": bytes(64), ".rocm_kpack_ref": b"../.kpack"})

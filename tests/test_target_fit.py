@@ -1,0 +1,99 @@
+"""Whether a wheel's code suits the target's accelerator, ROCm version, GPU and Python."""
+
+import pytest
+
+from tests.support import builds, first_release
+from tests.support.builds import tag, torch
+from tests.support.projects import commit
+from tests.support.wheels import core_metadata, cuda_library, gpu_library, wheel
+
+
+def test_a_cuda_build_is_named_with_its_chain_and_its_counterpart(user, upstream):
+    both = {"both/cuda.so": cuda_library(), "both/hip.so": gpu_library()}
+    upstream.pypi.add(
+        wheel("app", "1", ["onnxruntime-gpu", "both"]),
+        wheel("onnxruntime-gpu", "1.20", files={"onnxruntime/cuda.so": cuda_library()}),
+        wheel("both", "1", files=both),
+    )
+    stderr = user.settings(["app"])("lock").stderr
+    [warning] = [line for line in stderr.splitlines() if line.startswith("warning: ")]
+    assert "onnxruntime-gpu 1.20 is a CUDA build" in warning
+    assert "asks for app; app 1 requires onnxruntime-gpu" in warning
+    assert "for ROCm there is onnxruntime-migraphx" in warning
+
+
+def test_libraries_for_other_rocm_versions_verify_nothing(user, upstream):
+    files = {f"bnb/libbitsandbytes_rocm{v}.so": gpu_library() for v in ("64", "70", "72")}
+    upstream.pypi.add(wheel("bitsandbytes", "0.50", files=files))
+    stderr = user.settings(["bitsandbytes"], rocm=["7.2", "10.1"])("lock").stderr
+    assert "has libraries for ROCm 6.4, 7.0, 7.2, and none for 10.1" in stderr
+    assert stderr.count("warning: ") == 1
+    assert user.facts("bitsandbytes", "rocm7.2")["archs"] == {"gfx942": "verified"}
+    assert user.facts("bitsandbytes", "rocm10.1")["archs"] == {"gfx942": "unknown"}
+
+
+@pytest.mark.parametrize(
+    ("code", "arch"),
+    [
+        ("gfx12-5-generic", "gfx1250"),
+        ("gfx11-7-generic", "gfx1170"),
+        ("amdgcnspirv", "gfx942"),
+        ("gfx1250-strict", "gfx1250-strict"),
+    ],
+)
+def test_code_that_runs_on_the_gpu_is_not_missing(user, upstream, code, arch):
+    upstream.pypi.add(wheel("kernels", "1", files={"kernels.so": gpu_library([code])}))
+    user.settings(["kernels"], arch=arch)("lock")
+    assert user.facts("kernels")["archs"] == {arch: "verified"}
+
+
+def test_generic_code_of_another_generation_is_missing(user, upstream):
+    upstream.pypi.add(wheel("kernels", "1", files={"kernels.so": gpu_library(["gfx12-generic"])}))
+    assert "has no code for gfx1250" in user.settings(["kernels"], arch="gfx1250").fails("lock")
+
+
+def test_a_free_threaded_python_takes_its_own_wheels(user, upstream):
+    for abi in ("cp313", "cp313t"):
+        upstream.pytorch("6.2").add(torch("2.6.0+rocm6.2", tag=f"cp313-{abi}-linux_x86_64"))
+    upstream.pypi.add(wheel("lib", "1"), wheel("lib", "2", tag="cp39-abi3-linux_x86_64"))
+    assert user.settings(["torch", "lib"], python="3.13t").lock()["lib"] == "1"
+    assert user.lock_folder().name == "rocm6.2-gfx942-py3.13t"
+    [file] = user.packages()["torch"]["wheels"]
+    assert file["name"] == "torch-2.6.0+rocm6.2-cp313-cp313t-linux_x86_64.whl"
+    user("lock", "--check")
+
+
+@pytest.fixture
+def entry(new_user, upstream):
+    """The [[build]] entry of a repository with GPU code that needs no torch."""
+    upstream.pypi.add(builds.backend(), wheel("other", "1"))
+    recipe = (
+        f"STEM, TAG = 'kernels-1.0', {tag(platform='linux_x86_64')!r}\n"
+        f"METADATA = {core_metadata('kernels', '1.0')!r}\n"
+        f"FILES = {{'kernels.so': {gpu_library()!r}}}\n"
+    )
+    owner = new_user()
+    commit(owner, {"pyproject.toml": builds.PYPROJECT, "recipe.py": recipe}, tag="v1")
+    return {"name": "kernels", "git": str(owner.root), "rev": "v1"}
+
+
+def test_a_native_build_serves_one_rocm_version(user, entry):
+    user.settings(["kernels"], name="t", build=[entry])("lock", "--build")
+    key = user.facts("kernels")["build"]["key"]
+    error = user.settings(["kernels"], name="t", rocm="7.2", build=[entry]).fails("lock")
+    assert "its ROCm" in error and "--build" in error
+    user("lock", "--build")
+    assert user.facts("kernels")["build"]["key"] != key
+
+
+def test_a_native_build_of_the_first_release_stays_valid_for_its_rocm_version(user, entry):
+    with first_release.used_by(user):
+        user.settings(["kernels"], name="t", build=[entry])("lock", "--build")
+    built = user.packages()["kernels"]
+    user("lock", "--check")
+    user.settings(["kernels", "other"], name="t", build=[entry])("lock")
+    assert user.packages()["kernels"]["wheels"] == built["wheels"]
+    assert user.facts("kernels")["build"]["key"] == built["tool"]["rocmlock"]["build"]["key"]
+    assert "--build" in user.settings(["kernels"], name="t", rocm="7.2", build=[entry]).fails(
+        "lock"
+    )
