@@ -1,6 +1,7 @@
 """Keeping the targets of one project on the same night and the same ordinary versions."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
 
@@ -85,22 +86,75 @@ def _share_night(group: Sequence[Sibling]) -> None:
 
 
 def _share_versions(siblings: Sequence[Sibling]) -> None:
-    """Have each target try the lowest version that any of them chose, for each ordinary package."""
-    chosen = [_ordinary_versions(sibling.resolution) for sibling in siblings]
-    lowest: dict[str, Version] = {}
-    for versions in chosen:
-        for name, version in versions.items():
-            lowest[name] = min(version, lowest.get(name, version))
-    for sibling, versions in zip(siblings, chosen, strict=True):
-        kept = sibling.request.preferred
-        if any(lowest[name] != version != kept.get(name) for name, version in versions.items()):
-            request = replace(sibling.request, shared=lowest)
-            try:
-                resolution = sibling.resolve(request)
-            except Blocker:  # an older version may need a build that fails here
-                continue
-            if _stack_of(resolution) == _stack_of(sibling.resolution):
-                sibling.request, sibling.resolution = request, resolution
+    """Have each target try the lowest version that any of them chose, for each ordinary package.
+
+    Where one of them lacks that version, all step back to one that they have in common.
+    """
+    chosen = _versions_by_name(sibling.resolution for sibling in siblings)
+    _move_all(siblings, {name: min(versions) for name, versions in chosen.items()})
+
+    chosen = _versions_by_name(sibling.resolution for sibling in siblings)
+    common = {
+        name: version
+        for name, versions in chosen.items()
+        if len(versions) > 1 and (version := _common_version(siblings, name, min(versions)))
+    }
+    # A target steps back only if the others can follow it.
+    trial = _versions_by_name(_preferring(sibling, common)[1] for sibling in siblings)
+    _move_all(siblings, {name: v for name, v in common.items() if trial.get(name) == {v}})
+
+
+def _move_all(siblings: Sequence[Sibling], wanted: Mapping[str, Version]) -> None:
+    for sibling in siblings:
+        sibling.request, sibling.resolution = _preferring(sibling, wanted)
+
+
+def _versions_by_name(resolutions: Iterable[Resolution]) -> dict[str, set[Version]]:
+    """Return the versions that these resolutions have of each ordinary package."""
+    versions = defaultdict(set)
+    for resolution in resolutions:
+        for name, version in _ordinary_versions(resolution).items():
+            versions[name].add(version)
+    return versions
+
+
+def _common_version(siblings: Sequence[Sibling], name: str, lowest: Version) -> Version | None:
+    """Return the newest release that each target could take, within the lowest's major version."""
+    users = [sibling for sibling in siblings if name in _ordinary_versions(sibling.resolution)]
+    common = set.intersection(*(_versions_in_reach(sibling, name) for sibling in users))
+    near = (v for v in common if v.major == lowest.major and v <= lowest and not v.is_prerelease)
+    return max(near, default=None)
+
+
+def _versions_in_reach(sibling: Sibling, name: str) -> set[Version]:
+    """Return the versions that a target may move to. It gives up no kept pin, and no wheel."""
+    chosen = sibling.resolution.chosen[name]
+    if sibling.request.preferred.get(name) == chosen.version:
+        return {chosen.version}
+    candidates = sibling.resolution.graph.finder.candidates(name)
+    return {file.version for file in candidates if file.is_wheel or not chosen.is_wheel}
+
+
+def _preferring(sibling: Sibling, wanted: Mapping[str, Version]) -> tuple[Request, Resolution]:
+    """Resolve with these versions first. Return what the target has if that changes its stack."""
+    unchanged = sibling.request, sibling.resolution
+    own = _ordinary_versions(sibling.resolution)
+    # A package that the target lacks counts too, because an older version may bring it in.
+    shared = {
+        name: version
+        for name, version in wanted.items()
+        if own.get(name, version) == version or version in _versions_in_reach(sibling, name)
+    }
+    if all(shared.get(name, version) == version for name, version in own.items()):
+        return unchanged
+    request = replace(sibling.request, shared={**sibling.request.shared, **shared})
+    try:
+        resolution = sibling.resolve(request)
+    except Blocker:  # an older version may need a build that fails here
+        return unchanged
+    if _stack_of(resolution) != _stack_of(sibling.resolution):
+        return unchanged
+    return request, resolution
 
 
 def _ordinary_versions(resolution: Resolution) -> dict[str, Version]:
