@@ -60,13 +60,21 @@ def _explain(conflict: Conflict) -> Error:
         )
 
     # Every version of one package needs something that is not there.
-    if len(set(map(graph.identifier, unmet))) == 1 and len(involved) <= len(unmet) + 1:
+    missing = set(map(graph.identifier, unmet))
+    others = [d for d in involved if d not in unmet and not _only_names(graph, d, missing)]
+    if len(missing) == 1 and len(others) <= 1:
         return unmet_error(graph, unmet[0])
     return Error(
         "the requirements conflict",
         *_chains(conflict),
         hint="loosen one of these, or replace what a package asks for with `overrides`",
     )
+
+
+def _only_names(graph: Graph, dependency: Dependency, identifiers: set[str]) -> bool:
+    """Whether the user asks for one of these packages, at any version."""
+    is_open = dependency.is_root and not dependency.requirement.specifier
+    return is_open and graph.identifier(dependency) in identifiers
 
 
 def _parents_rank(finder: CandidateFinder, dependency: Dependency) -> int:
@@ -111,8 +119,11 @@ def _chains(conflict: Conflict) -> list[str]:
     for newest, *older in pairs.values():
         line = str(newest)
         matches, candidates = graph.matches(newest), finder.candidates(graph.identifier(newest))
-        if not matches and newest.name not in finder.request.held:
+        held = finder.request.held.get(newest.name)
+        if not matches and not held:
             line += ", which is not available"
+        elif not matches and held and held.origin == "direct":
+            line += f", and its source has {held.version}"
         elif not newest.requirement.specifier and len(matches) < len(candidates):
             line += f", and belongs with {matches[0].version if matches else 'another'}"
         lines.append(f"{line} (and {len(older)} older)" if older else line)
@@ -131,8 +142,14 @@ def _chains(conflict: Conflict) -> list[str]:
 
 def _builds_on_offer(conflict: Conflict) -> list[str]:
     """Return a line for each conflicting package with its best version, which shows its build."""
-    best = (
-        match for d in conflict.involved if d.is_root for match in conflict.graph.matches(d)[:1]
-    )
-    stack = conflict.graph.finder.stack
-    return [f"the best {c.name} is {c.version}" for c in dict.fromkeys(best) if stack.build_id(c)]
+    graph, stack = conflict.graph, conflict.graph.finder.stack
+    best: dict[str, tuple[Candidate, Dependency]] = {}
+    for dependency in sorted(conflict.involved, key=lambda d: _parents_rank(graph.finder, d)):
+        for match in graph.matches(dependency)[:1]:
+            best.setdefault(match.name, (match, dependency))
+    return [
+        f"the best {name} is {file.version}"
+        for name, (file, dependency) in sorted(best.items())
+        # A pin of the whole version already shows the build.
+        if stack.build_id(file) and str(file.version) not in dependency.text
+    ]

@@ -19,6 +19,7 @@ from rocmlock.wheel.metadata import Metadata, exact_pin
 OTHER_STACK = "is built for another ROCm version or accelerator"
 OTHER_TAGS = "has no wheel for this Python and platform"
 SOURCE_ONLY = "has no wheel, only an sdist"
+NO_SDIST = "has no sdist for its [[build]] entry"
 YANKED = "is yanked"
 TOO_NEW = "is newer than the night asked for"
 
@@ -77,7 +78,7 @@ class CandidateFinder:
         if file.is_wheel and not self._fits_platform(file):
             return OTHER_TAGS
         if file.is_wheel and file.name in target.builds:
-            return "has no sdist for its [[build]] entry"
+            return NO_SDIST
         if not file.is_wheel and not target.may_build(file.name):
             return SOURCE_ONLY
         if file.yanked and not self._is_pinned(file):

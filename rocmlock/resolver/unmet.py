@@ -7,6 +7,7 @@ from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import PYPI, Source
 from rocmlock.resolver.dependencies import Dependency
 from rocmlock.resolver.finder import (
+    NO_SDIST,
     OTHER_STACK,
     OTHER_TAGS,
     SOURCE_ONLY,
@@ -25,6 +26,7 @@ _MOST_VERSIONS = 3
 _HINTS = {
     YANKED: "pin it exactly to take it anyway",
     "has no device extra": "choose another arch or index",
+    NO_SDIST: "remove the entry to take the wheel, or give it `git` and `rev`",
     "has invalid metadata": "pip refuses this wheel too; ask for another version",
     "requires Python": "change `python`, or ask for another version",
 }
@@ -41,7 +43,11 @@ def _nearest_miss(graph: Graph, dependency: Dependency) -> Error:
     source = finder.source(name)
     if source is None:
         cause = f'{name} comes only from a ROCm index, and `index` is "none"'
-        return Error(cause, asked, hint=f"choose an index, or list {name} under `provided`")
+        hint = f"choose an index, or list {name} under `provided`"
+        if any(root.name == name for root in finder.target.requirements):
+            # A requirement replaces the image's package, so listing it as well changes nothing.
+            hint = f"choose an index, or move {name} from the requirements to `provided`"
+        return Error(cause, asked, hint=hint)
     if matches := graph.matches(dependency):
         reason = graph.rejected[matches[0]]
         return Error(f"{matches[0]} {reason}", asked, hint=_hint_for(reason))
@@ -59,7 +65,9 @@ def _nearest_miss(graph: Graph, dependency: Dependency) -> Error:
     usable = [file for file in files if finder.rejection(file) in (None, TOO_NEW)]
     if admitted and (not usable or source.layout == "file"):
         return _only_other_rocm_versions(finder, source, files)
-    return _no_version(finder, dependency, source, usable or files)
+    if usable:
+        return _no_version(finder, dependency, source, usable)
+    return _nothing_usable(finder, dependency, source, files)
 
 
 def _best_first(finder: CandidateFinder, name: str) -> list[Candidate]:
@@ -132,7 +140,7 @@ def _only_other_rocm_versions(
     return Error(cause, *facts, hint="set `rocm` to one" if versions else "choose another index")
 
 
-def _unusable(finder: CandidateFinder, files: Sequence[Candidate], asked: str) -> Error:
+def _unusable(finder: CandidateFinder, files: Sequence[Candidate], *asked: str) -> Error:
     """Say what is wrong with the newest version, through its file that comes nearest to fitting."""
     in_time = [file for file in files if finder.rejection(file) != TOO_NEW]
     if not in_time:
@@ -143,12 +151,25 @@ def _unusable(finder: CandidateFinder, files: Sequence[Candidate], asked: str) -
     same_version = [file for file in in_time if file.version == newest.version]
     reasons = {finder.rejection(file) or "" for file in same_version}
     if other := sorted(reasons - {OTHER_TAGS, SOURCE_ONLY}):
-        return Error(f"{newest} {other[0]}", asked, hint=_hint_for(other[0]))
+        return Error(f"{newest} {other[0]}", *asked, hint=_hint_for(other[0]))
     if OTHER_TAGS in reasons:
-        return no_wheel_error(finder, same_version, asked)
+        return no_wheel_error(finder, same_version, *asked)
     hint = "add the entry above to let this one be built"
     entry = finder.target.entry_to_paste(newest.name)
-    return Error(f"{newest} {SOURCE_ONLY}, and `no-build` is set", asked, *entry, hint=hint)
+    return Error(f"{newest} {SOURCE_ONLY}, and `no-build` is set", *asked, *entry, hint=hint)
+
+
+def _nothing_usable(
+    finder: CandidateFinder, dependency: Dependency, source: Source, files: Sequence[Candidate]
+) -> Error:
+    """Say that the version is missing, and why no other one would do either."""
+    if ours := [file for file in files if finder.rejection(file) != OTHER_STACK]:
+        obstacle = _unusable(finder, ours)
+    else:
+        obstacle = _only_other_rocm_versions(finder, source, files)
+    cause = f"{_shown(finder, source)} has no {dependency.text}"
+    facts = str(dependency), f"and {obstacle.cause}", *obstacle.facts
+    return Error(cause, *facts, hint=f"ask for a version that it has, and\n{obstacle.hint}")
 
 
 def _no_version(
