@@ -263,7 +263,8 @@ def test_vouch_for_an_unstamped_triton(user, upstream):
 
 def test_exclude_a_cuda_package_that_someone_elses_file_requires(user, upstream):
     publish(upstream, "lib 1")
-    requirements = ["lib", "nvidia-nccl-cu12"]
+    user.write("requirements.txt", "lib\nnvidia-nccl-cu12\n")
+    requirements = ["-r requirements.txt"]
     error = refused(user.settings(requirements), "remove it from the requirements, or")
     assert 'add exclude = ["nvidia-nccl-cu12"]' in error
     assert user.settings(requirements, exclude=["nvidia-nccl-cu12"]).lock() == {"lib": "1"}
