@@ -134,6 +134,8 @@ def test_a_wrong_folder_is_one_error(user, upstream):
     user.write("empty/README", "")
     assert "there is no folder gone" in user.settings(["-e ./gone"]).fails("lock", status=2)
     assert "`empty` has no pyproject.toml" in user.settings(["./empty"]).fails("lock", status=2)
+    user.write_all(project("my app"))
+    assert "`my app` is not a package name" in user.settings(["-e ."]).fails("lock", status=2)
     user.write_all(project("app", dynamic=True, build="raise SystemExit('no luck')"))
     assert "no luck" in user.settings(["-e ."]).fails_cleanly("lock")
 

@@ -5,10 +5,16 @@ once are followed in the files on those subjects.
 """
 
 import re
+from functools import partial
 
 import pytest
+from packaging.requirements import Requirement
 
+from rocmlock.errors import Error
+from rocmlock.project.target import RootRequirement
+from rocmlock.resolver import pubgrub
 from tests.support.builds import days, fat, split, tag, torch, triton
+from tests.support.memory import MemoryProvider
 from tests.support.projects import commit, project, publish, serve_file, source
 from tests.support.wheels import wheel
 
@@ -268,3 +274,26 @@ def test_exclude_a_cuda_package_that_someone_elses_file_requires(user, upstream)
     error = refused(user.settings(requirements), "remove it from the requirements, or")
     assert 'add exclude = ["nvidia-nccl-cu12"]' in error
     assert user.settings(requirements, exclude=["nvidia-nccl-cu12"]).lock() == {"lib": "1"}
+
+
+def test_ask_for_another_version_than_one_that_cannot_be_built(user, upstream):
+    publish(upstream, "lib 2")
+    upstream.pypi.add(source("lib", "1", dynamic=True, build="raise SystemExit('no luck')"))
+    upstream.pypi.add(*(wheel("app", version, ["lib==1"]) for version in ("2", "3")))
+    upstream.pypi.add(wheel("app", "1", ["lib"]))
+    refused(user.settings(["lib", "app>=2"]), "another version")
+    assert user.settings(["lib", "app==1"]).lock() == {"app": "1", "lib": "2"}
+
+
+def test_narrow_a_search_that_the_resolver_gives_up(monkeypatch):
+    monkeypatch.setattr(pubgrub, "Resolver", partial(pubgrub.Resolver, max_iterations=20))
+    index = MemoryProvider()
+    index.add("base", "1")
+    for version in map(str, range(1, 60)):
+        index.add("app", version, [f"lib=={version}"])
+        index.add("lib", version, [f"base=={version}"])
+    with pytest.raises(Error, match="gave up") as failure:
+        index.solve(["app"])
+    assert "`constraints`" in failure.value.hint
+    narrowed = (RootRequirement(Requirement("app<3"), "the test"),)
+    assert index.solve(["app"], constraints=narrowed) == {"app": "1", "lib": "1", "base": "1"}

@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 from rocmlock import disk
 from rocmlock.errors import UsageError, suggest
 from rocmlock.project.document import PYPROJECT, parse_toml
-from rocmlock.project.values import invalid
+from rocmlock.project.values import invalid, package_name
 from rocmlock.wheel.archive import DEFAULT_BUILD_REQUIRES
 
 BUILD_FILES = (PYPROJECT, "setup.py", "setup.cfg")
@@ -80,7 +80,7 @@ class PyProject:
     @property
     def name(self) -> str | None:
         name = self.project.name
-        return canonicalize_name(name) if name else None
+        return package_name(name, f"{self.shown}, project.name") if name else None
 
     @property
     def version(self) -> Version | None:
