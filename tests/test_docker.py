@@ -7,7 +7,7 @@ from uv import find_uv_bin
 
 from tests.support.builds import fat, torch, triton
 from tests.support.user import TARGET
-from tests.support.wheels import wheel
+from tests.support.wheels import core_metadata, wheel
 
 SHOW = "RUN python3 -c \"import torch, triton; print('got', torch.__version__, repr(torch.MARK), triton.NAME)\""
 NEWEST = "got 2.6.0.dev20241122+rocm6.2 '' pytorch-triton-rocm"
@@ -64,6 +64,56 @@ def test_rivals_and_other_bytes_are_replaced(user, nightly, buildah, installer):
         user("dockerfile", "--installer", installer).stdout,
     )
     assert NEWEST in log
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_what_was_made_for_the_old_torch_is_removed_or_named(user, nightly, buildah, installer):
+    user.settings(["torch"], provided=["certifi==2023.7.22"])("lock")
+    site = {
+        "torch/stale.py": "",
+        "torch-2.4.0-py3.11.egg-info/PKG-INFO": core_metadata("torch", "2.4.0"),
+        "torch-2.4.0-py3.11.egg-info/top_level.txt": "torch\n",
+        "torchvision-0.19-py3.11.egg/torchvision.py": "",
+        "torchvision-0.19-py3.11.egg/EGG-INFO/PKG-INFO": core_metadata("torchvision", "0.19"),
+        "easy-install.pth": "./torchvision-0.19-py3.11.egg\n",
+        "certifi-2023.07.22.dist-info/METADATA": core_metadata("certifi", "2023.07.22"),
+        "gone-1.dist-info/REQUESTED": "",
+    }
+    user.write_all(site, "site")
+    shutil.copy(find_uv_bin(), user.root / "uv")
+    old = [
+        wheel("amd-torch-device-gfx942", "2.4.0", ["torch"]),
+        wheel("flash-attn", "2", ["torch"], files={"flash_attn_2.so": "x"}),
+        wheel("timm", "1", ["torch"]),
+    ]
+    folder = "/opt/venv/lib/python3.11/site-packages"
+    before = f"{preinstall(user, *old)}\nCOPY site {folder}/\nRUN python3 -c 'import torchvision'"
+    before += "\nCOPY uv /usr/local/bin/" * (installer == "uv")
+    before += f"\nRUN rm -r {folder}/gone-1.dist-info" * (installer == "uv")  # uv refuses it
+    after = f"RUN cd {folder} && echo left: $(ls -d amd* flash*info timm*info torch?ision* torch/stale*)"
+    log = user.build(
+        before, f"{after}\n{SHOW}", user("dockerfile", "--installer", installer).stdout
+    )
+    assert NEWEST in log and "left: flash_attn-2.dist-info timm-1.dist-info\n" in log
+    assert "the image's flash-attn was compiled for the torch" in log and "image's timm" not in log
+
+
+@pytest.mark.parametrize(
+    ("patterns", "is_safe"),
+    [
+        (None, False),
+        ("*.pyc\n# .rocmlock\n", False),
+        (".*\n!.rocmlock\n", False),
+        ("\ufeff/.rocmlock/\r\n", True),
+        ("**/.rocmlock\n", True),
+        ("*\n!locks\n", True),
+    ],
+)
+def test_a_context_that_holds_the_wheels_is_a_warning(user, patterns, is_safe):
+    if patterns:
+        user.write(".dockerignore", patterns)
+    stderr = " ".join(user.settings()("dockerfile").stderr.split())
+    assert ("add the line .rocmlock to .dockerignore" not in stderr) == is_safe
 
 
 def test_debians_python_with_a_constraint_of_its_own(user, nightly, upstream, buildah):

@@ -149,9 +149,10 @@ def test_a_netrc_secret_stays_out_of_the_image(user, nightly, upstream, buildah)
     upstream.hook = lambda r: "Authorization" not in r.headers and setattr(r, "status", 401)
     (user.home / "secret").write_text("machine 127.0.0.1 login me password hunter2")
     lines = user("dockerfile", "--mirror-url", f"{upstream.url}/m.test", "--netrc").stdout
-    after = f"{SHOW}\nRUN ! grep -rs hunter[2] /run /root /opt/rocmlock /etc /tmp"
+    after = f"{SHOW}\nUSER 0\nRUN ! grep -rs hunter[2] /run /root /opt/rocmlock /etc /tmp"
     options = ["--secret", f"id=netrc,src={user.home}/secret"]
-    assert "got 2.6.0" in user.build(after=after, lines=lines, options=options, network=True)
+    before = "RUN chown -R 1000 /opt/venv\nUSER 1000"
+    assert "got 2.6.0" in user.build(before, after, lines, options, network=True)
 
 
 def test_serve(user, new_user, nightly):

@@ -5,8 +5,10 @@ from pathlib import Path
 import click
 
 from rocmlock.cli import options
+from rocmlock.docker.emit.context import ignores_work_folder
 from rocmlock.docker.emit.lines import Style, folder_arguments, install_lines
 from rocmlock.operations import dockerfile
+from rocmlock.project.project import WORK
 
 
 @click.command("dockerfile")
@@ -57,3 +59,7 @@ def command(
     else:
         changed = dockerfile.update(file, app.cwd, chosen.name, style)
         app.reporter.say(f"updated {file}" if changed else f"{file} is up to date")
+    if not ignores_work_folder(project.root):
+        app.reporter.warn(
+            f"`COPY . .` would put every wheel in the image; add the line {WORK} to .dockerignore"
+        )

@@ -15,21 +15,40 @@ BEGIN = "# rocmlock:begin"
 END = "# rocmlock:end"
 _CONTEXT = "rocmlock-wheels"
 _LOCK = "/opt/rocmlock"
-# PIP_BUILD_CONSTRAINT is left out: while it is set, pip refuses `--no-build-isolation`.
-_CONSTRAINT_VARIABLES = ("PIP_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT")
-_FIRST_RELEASE_VARIABLES = (
-    "PIP_CONSTRAINT",
-    "UV_CONSTRAINT",
-    "PIP_BUILD_CONSTRAINT",
-    "UV_BUILD_CONSTRAINT",
-)
-# From format 2 on, requirements.txt states the lock's id.
 _HASH_OF_LOCK = "$(tr -d '\\r' < pylock.toml | sha256sum | cut -c-64)"
-_FIND_ID = (
-    "id=$(sed -n 's/^# lock: //p' requirements.txt | cut -c-64)",
-    f"id=${{id:-{_HASH_OF_LOCK}}}",
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Edition:
+    """The parts of the lines that differ between releases."""
+
+    constraint_variables: tuple[str, ...]
+    #: Shell steps that set `id` to the lock's id.
+    find_id: tuple[str, ...]
+    secret_options: str
+
+
+_CURRENT = _Edition(
+    # PIP_BUILD_CONSTRAINT is left out: while it is set, pip refuses `--no-build-isolation`.
+    constraint_variables=("PIP_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT"),
+    # From format 2 on, requirements.txt states the id.
+    find_id=(
+        "id=$(sed -n 's/^# lock: //p' requirements.txt | cut -c-64)",
+        f"id=${{id:-{_HASH_OF_LOCK}}}",
+    ),
+    # By default only root may read a secret, and the step may run under another USER.
+    secret_options="required=true,mode=0444",
 )
-_FIRST_RELEASE_FIND_ID = (f"id={_HASH_OF_LOCK}",)
+_FIRST_RELEASE = _Edition(
+    constraint_variables=(
+        "PIP_CONSTRAINT",
+        "UV_CONSTRAINT",
+        "PIP_BUILD_CONSTRAINT",
+        "UV_BUILD_CONSTRAINT",
+    ),
+    find_id=(f"id={_HASH_OF_LOCK}",),
+    secret_options="required=true",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,28 +91,24 @@ def folder_arguments(target: Target) -> tuple[str, ...]:
 
 def install_lines(target: str, style: Style) -> list[str]:
     """Return the block for a target, markers included."""
-    return _block(target, style, _CONSTRAINT_VARIABLES, _FIND_ID)
+    return _block(target, style, _CURRENT)
 
 
 def first_release_lines(target: str, style: Style) -> list[str]:
     """Return the block as the first release wrote it, which `--check` still accepts."""
-    return _block(
-        target, replace(style, folders=()), _FIRST_RELEASE_VARIABLES, _FIRST_RELEASE_FIND_ID
-    )
+    return _block(target, replace(style, folders=()), _FIRST_RELEASE)
 
 
-def _block(
-    target: str, style: Style, constraint_variables: tuple[str, ...], find_id: tuple[str, ...]
-) -> list[str]:
+def _block(target: str, style: Style, edition: _Edition) -> list[str]:
     folder = "${ROCMLOCK_TARGET}" if style.matrix else target
     lines = [BEGIN, *_how_to_build(target, style)]
     if style.matrix:
         lines.append(f"ARG ROCMLOCK_TARGET={target}")
     if style.mirror_url:
         lines.append(f"ARG ROCMLOCK_MIRROR_URL={style.mirror_url.rstrip('/')}")
-    lines += [f"COPY locks/{folder}/ {_LOCK}/", *_run(style, find_id)]
+    lines += [f"COPY locks/{folder}/ {_LOCK}/", *_run(style, edition)]
     if style.constraints:
-        settings = [f"{name}={_LOCK}/constraints.txt" for name in constraint_variables]
+        settings = [f"{name}={_LOCK}/constraints.txt" for name in edition.constraint_variables]
         lines += ("ENV " + " \\\n    ".join(settings)).splitlines()
     if style.folders:
         pip = "python3 -m pip install" if style.installer == "pip" else "uv pip install --system"
@@ -115,7 +130,7 @@ def _how_to_build(target: str, style: Style) -> list[str]:
     return ["# Written by `rocmlock dockerfile`. Build with:", *fetch, build]
 
 
-def _run(style: Style, find_id: tuple[str, ...]) -> list[str]:
+def _run(style: Style, edition: _Edition) -> list[str]:
     mounts, wheels = [], ""
     steps = [
         f"cd {_LOCK}",
@@ -124,7 +139,7 @@ def _run(style: Style, find_id: tuple[str, ...]) -> list[str]:
     ]
     if style.mirror_url:
         links = '"${ROCMLOCK_MIRROR_URL%/}/pages/$id.html"'
-        steps += find_id
+        steps += edition.find_id
         if style.installer == "pip":
             # pip skips a plain-HTTP host unless told otherwise. The hashes guard the bytes.
             host = '$(echo "$ROCMLOCK_MIRROR_URL" | cut -d/ -f3)'
@@ -134,7 +149,7 @@ def _run(style: Style, find_id: tuple[str, ...]) -> list[str]:
         links = wheels = f"/{_CONTEXT}"
         mounts.append(f"--mount=type=bind,from={_CONTEXT},target={wheels}")
     if style.netrc:
-        mounts.append("--mount=type=secret,id=netrc,required=true")
+        mounts.append(f"--mount=type=secret,id=netrc,{edition.secret_options}")
         steps.append("export NETRC=/run/secrets/netrc")
     if style.installer == "pip":
         steps.append("export PIP_BREAK_SYSTEM_PACKAGES=1")

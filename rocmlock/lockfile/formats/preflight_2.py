@@ -3,12 +3,20 @@
     preflight.py REQUIREMENTS REMOVE [WHEEL-FOLDER]
 
 It fails if the image does not fit the lock. Otherwise it prints what to uninstall: the names in
-REMOVE, and the locked ones too, since pip keeps an installed version whatever its bytes.
+REMOVE, and the locked ones too, since pip keeps an installed version whatever its bytes. Eggs,
+which neither a current pip nor uv can uninstall, it deletes itself.
 """
 
 import os
 import re
+import shutil
 import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
+
+DEVICE_WHEELS = ("amd-torch-device-", "amd-torchvision-device-")
 
 
 def fail(cause: str, hint: str) -> None:
@@ -54,6 +62,52 @@ def check_wheels(folder: str, pins: "dict[str, str]") -> None:
         )
 
 
+def installed_distributions() -> "list[tuple[str, Distribution]]":
+    """Return what is installed, by name, in the order of the import path."""
+    from importlib import metadata
+
+    return [
+        (normal(found.metadata["Name"] or ""), found)
+        for found in metadata.distributions()
+        # An interrupted uninstall can leave a .dist-info with nothing in it.
+        if any(map(found.read_text, ("METADATA", "PKG-INFO", "")))
+    ]
+
+
+def check_provided(name: str, wanted: str, found: "Distribution | None") -> None:
+    def comparable(version: str) -> str:
+        return re.sub(r"(?<!\d)0+(?=\d)", "", normal(version))  # pip lists 2023.07 as 2023.7
+
+    version = comparable(found.version) if found else ""
+    if comparable(wanted) not in (version, version.partition("+")[0]):
+        has = f"has {found.version}" if found else "does not have it"
+        fail(
+            f"this lock expects the image to provide {name} {wanted}, but the image {has}",
+            "change the base image, or correct `provided` and lock again",
+        )
+
+
+def is_for_pip_to_remove(name: str, found: "Distribution") -> bool:
+    """Whether pip can uninstall a distribution. If it is an egg, delete it instead."""
+    place = str(found.locate_file("")).rstrip("/")
+    if found.read_text("RECORD") is not None:
+        return name != "pip"
+    if place.startswith("/usr/lib"):  # apt's or dnf's, which ours will shadow
+        return False
+    if place.endswith(".egg"):
+        (shutil.rmtree if os.path.isdir(place) else os.remove)(place)
+        return False
+    if found.read_text("PKG-INFO") and found.read_text("top_level.txt"):
+        return True
+    print(f"warning: the image's {name} lists no files, so it cannot be removed", file=sys.stderr)
+    return False
+
+
+def is_compiled_for_torch(found: "Distribution") -> bool:
+    needs_torch = any(re.match(r"torch(?![\w.-])", text) for text in found.requires or ())
+    return needs_torch and any(file.suffix == ".so" for file in found.files or ())
+
+
 def main(requirements: str, remove: str, wheels: str = "") -> None:
     with open(requirements, encoding="utf-8") as first, open(remove, encoding="utf-8") as second:
         text, rivals = first.read(), re.findall(r"^\w\S*", second.read(), re.M)
@@ -64,22 +118,21 @@ def main(requirements: str, remove: str, wheels: str = "") -> None:
     if wheels:
         check_wheels(wheels, pins)
 
-    from importlib import metadata
-
-    everything = reversed(list(metadata.distributions()))
-    installed = {normal(found.metadata["Name"] or ""): found for found in everything}
+    everything = installed_distributions()
+    installed = dict(reversed(everything))
     for name, wanted in re.findall(r"^# provided: (\S+)==(\S+)", text, re.M):
-        version = normal(installed[name].version) if name in installed else ""
-        if normal(wanted) not in (version, version.partition("+")[0]):
-            has = f"has {installed[name].version}" if version else "does not have it"
-            fail(
-                f"this lock expects the image to provide {name} {wanted}, but the image {has}",
-                "change the base image, or correct `provided` and lock again",
-            )
-    for name in sorted({*rivals, *pins} & set(installed)):
-        # What apt installed has no RECORD and cannot be uninstalled. Ours will shadow it.
-        if installed[name].read_text("RECORD") is not None and name != "pip":
-            print(name)
+        check_provided(name, wanted, installed.get(name))
+
+    unwanted = {*rivals, *pins}
+    if "torch" in pins and "torch" in installed:
+        unwanted.update(name for name in installed if name.startswith(DEVICE_WHEELS))
+        for name in sorted(installed.keys() - unwanted):
+            if is_compiled_for_torch(installed[name]):
+                problem = "was compiled for the torch that is being replaced, and may not load"
+                print(f"warning: the image's {name} {problem}", file=sys.stderr)
+    doomed = [(name, found) for name, found in everything if name in unwanted]
+    for name in sorted({name for name, found in doomed if is_for_pip_to_remove(name, found)}):
+        print(name)
 
 
 if __name__ == "__main__":
