@@ -1,5 +1,6 @@
 """File operations that survive being interrupted."""
 
+import errno
 import fcntl
 import hashlib
 import json
@@ -15,6 +16,8 @@ from rocmlock.errors import Error, UsageError
 from rocmlock.progress import Reporter
 
 TEMPORARY = ".tmp-"
+#: The errno values of a disk that is full, or over the user's quota.
+FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def read_text(path: Path, error: type[Error] = UsageError, *, any_unicode: bool = False) -> str:
@@ -48,6 +51,17 @@ def flush(path: Path) -> None:
         os.close(descriptor)
 
 
+@contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """Name `folder` in the error if the disk fills up. A failed write() names no path itself."""
+    try:
+        yield
+    except OSError as failure:
+        if failure.errno in FULL and not failure.filename:
+            failure.filename = str(folder)
+        raise
+
+
 def draft_of(path: Path) -> AbstractContextManager[Path]:
     """Yield an unused name that can be renamed to `path`."""
     return draft_in(path.parent)
@@ -59,7 +73,8 @@ def draft_in(folder: Path) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     draft = folder / (TEMPORARY + os.urandom(8).hex())
     try:
-        yield draft
+        with writing_in(folder):
+            yield draft
     finally:
         if draft.is_dir():
             shutil.rmtree(draft)
@@ -110,5 +125,8 @@ def taking_turns(path: Path, reporter: Reporter) -> AbstractContextManager[None]
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """Yield a temporary folder, and remove it afterwards."""
-    with tempfile.TemporaryDirectory(prefix="rocmlock-", ignore_cleanup_errors=True) as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix="rocmlock-", ignore_cleanup_errors=True) as folder,
+        writing_in(Path(folder)),
+    ):
         yield Path(folder)

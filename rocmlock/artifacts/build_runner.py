@@ -82,7 +82,10 @@ class BuildRunner:
     @contextmanager
     def folder(self) -> Iterator[Path]:
         """Yield an empty folder for one build, and remove it afterwards."""
-        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
+        with (
+            tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder,
+            disk.writing_in(Path(folder)),
+        ):
             yield Path(folder)
 
     def checkout(self, source: Source, rev: str) -> Checkout:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from rocmlock import disk
 from rocmlock.artifacts.examine import examine
+from rocmlock.artifacts.kept_download import kept_download
 from rocmlock.errors import Blocker, Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.mirror.mirror import Damaged, Mirror
@@ -162,10 +163,12 @@ class ArtifactStore:
         mirror, candidate = self.mirror, Candidate.locked(file)
         writable = mirror.is_writable()
         folder = mirror.transaction().incoming if writable else mirror.cache.incoming
-        with self._partial_download(folder, candidate) as path:
-            record = replace(self._upstream().download(candidate, path), file=file)
+        with (
+            self._partial_download(folder, candidate) as path,
+            kept_download(self._upstream(), candidate, path) as record,
+        ):
             if writable:
-                return self._store(path, record, repair=repair)
+                return self._store(path, replace(record, file=file), repair=repair)
             return mirror.cache.keep(path, FileId.of(file))
 
     def _add(self, candidate: Candidate) -> Record:
@@ -173,8 +176,8 @@ class ArtifactStore:
             # Another process may have finished the download while this one waited for its turn.
             if record := self.find(candidate) or self._record_existing(candidate):
                 return record
-            record = self._upstream().download(candidate, path)
-            self._store(path, record, repair=False)
+            with kept_download(self._upstream(), candidate, path) as record:
+                self._store(path, record, repair=False)
             return record
 
     def _record_existing(self, candidate: Candidate) -> Record | None:

@@ -1,15 +1,16 @@
 """The command line. Data goes to stdout and progress to stderr."""
 
-import errno
 import gc
 import importlib
 import os
 import signal
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
 import click
 
+from rocmlock.cli.os_errors import explain_os_error
 from rocmlock.cli.terminal import show_error
 from rocmlock.errors import Error, suggest
 
@@ -59,6 +60,7 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         status = group.main(prog_name="rocmlock", standalone_mode=False) or 0
+        sys.stdout.flush()
     except click.exceptions.NoArgsIsHelpError as usage:
         usage.show()
         status = usage.exit_code
@@ -68,15 +70,11 @@ def main() -> NoReturn:
     except Error as error:
         status = show_error(error, error.exit_code)
     except OSError as failure:
-        full = failure.errno in (errno.ENOSPC, errno.EDQUOT)
-        hint = (
-            "free some space and run this again" if full else "check the path and its permissions"
-        )
-        where = f": {failure.filename}" if failure.filename else ""
-        status = show_error(Error(f"{failure.strerror or failure}{where}", hint=hint), 1)
+        status = show_error(explain_os_error(failure), 1)
     except (click.Abort, KeyboardInterrupt):
         status = show_error(Error("interrupted", hint="run the command again to carry on"), 130)
-    sys.stdout.flush()
+    with suppress(OSError):  # an error has been shown already
+        sys.stdout.flush()
     sys.stderr.flush()
     # All is cleaned up by now. A normal exit would wait for threads that are stuck in a read.
     os._exit(status)

@@ -12,11 +12,13 @@ from typing import Literal
 from packaging.version import InvalidVersion, Version
 from uv import find_uv_bin
 
+from rocmlock import disk
 from rocmlock.errors import Error
 from rocmlock.progress import Reporter
 from rocmlock.wheel.artifact import Artifact
 
 Tool = Literal["uv", "pip"]
+_DISK_FULL = re.compile("No space left on device|Disk quota exceeded")
 # Two months of rocm7.2 nightlies have a ZIP64 field that pip accepts and uv does not.
 _UNREADABLE = re.compile(r"zip|failed to (extract|read)|extra field", re.I)
 
@@ -92,7 +94,7 @@ class Installer:
         shutil.rmtree(cache, ignore_errors=True)
         listing = folder.with_name("installing.txt")
         pins = (f"{wheel.name}=={wheel.version} --hash=sha256:{wheel.sha256}\n" for wheel in wheels)
-        listing.write_text("".join(pins))
+        disk.write_atomically(listing, "".join(pins).encode(), durable=False)
         options = ["--require-hashes", "--no-index", "--no-deps"]
         options += ["--find-links", folder.as_uri(), "-r", str(listing)]
         if self._tool == "uv":
@@ -136,4 +138,6 @@ class Installer:
 def _check(done: subprocess.CompletedProcess[str], what: str) -> None:
     if done.returncode:
         hint = "check that this machine can run the target's platform; --reinstall starts afresh"
+        if _DISK_FULL.search(done.stderr):
+            hint = "free some space for the environment and .rocmlock/, and run this again"
         raise Error(f"{what} failed", *done.stderr.strip().splitlines()[-10:], hint=hint)

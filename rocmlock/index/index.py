@@ -2,7 +2,6 @@
 
 import hashlib
 import shutil
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -176,7 +175,7 @@ class Index:
     def _from_archive(self, candidate: Candidate, url: str) -> str | None:
         remote = self.remote(url)
         if remote.size and remote.size <= (WINDOW if candidate.is_wheel else _SMALL_SDIST):
-            with tempfile.TemporaryDirectory() as scratch:
+            with disk.scratch_folder() as scratch:
                 path = Path(scratch, "file")
                 self.download(candidate, url, path, lambda _: None)
                 self._small[url] = path.read_bytes()

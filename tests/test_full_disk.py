@@ -1,0 +1,87 @@
+"""A disk that fills up: the error names the place, and the command works once there is room."""
+
+import errno
+import os
+import shutil
+
+import pytest
+
+from rocmlock.cli.os_errors import explain_os_error
+from tests.support.builds import fat
+from tests.support.user import TARGET
+from tests.support.wheels import wheel
+
+FULL = "error: No space left on device: "
+
+
+@pytest.fixture(autouse=True)
+def index(user, upstream, root):
+    user.settings(["torch"])
+    return fat(upstream, ["20241113"], padding=400_000)
+
+
+def fails_when_small(user, folder, *command, size="200k"):
+    """Run a command with a tiny tmpfs at `folder`, in a mount namespace of its own."""
+    folder.mkdir(parents=True, exist_ok=True)
+    mount = f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"'
+    user.prefix = ["unshare", "-m", "sh", "-c", mount, folder]
+    error = user.fails(*command)
+    user.prefix = []
+    return error
+
+
+def assert_names(error, folder):
+    assert error.startswith(f"{FULL}{folder}"), error
+    assert f"file system at {folder}," in error and ".tmp-" not in error
+
+
+def test_the_mirror(user):
+    assert_names(fails_when_small(user, user.mirror, "lock"), user.mirror)
+    assert user.lock()["torch"] == "2.6.0.dev20241113+rocm6.2"
+
+
+def test_the_cache(user, minio):
+    user.env |= minio.env | {"ROCMLOCK_MIRROR": f"s3://{minio.bucket()}"}
+    cache = user.home / ".cache/rocmlock"
+    assert_names(fails_when_small(user, cache, "lock"), cache)
+    user("lock")
+    assert_names(fails_when_small(user, cache, "fetch"), cache)
+
+
+def test_the_wheel_folder_a_copy_and_a_bundle(user):
+    user("lock")
+    wheels, other = user.root / ".rocmlock" / TARGET / "wheels", user.home / "other"
+    assert_names(fails_when_small(user, wheels, "fetch"), wheels)
+    assert_names(fails_when_small(user, other, "mirror", "copy", user.mirror, other), other)
+    assert_names(fails_when_small(user, other, "bundle", "create", other / "b.tar"), other)
+    user("fetch")
+    assert len(list(wheels.iterdir())) == len(user.pins())
+
+
+def test_the_environment(user):
+    user("lock")
+    user("fetch")
+    venv = user.home / "small"
+    error = fails_when_small(user, venv, "sync", "--venv", venv / "env")
+    assert "No space left on device" in error and str(venv) in error
+    assert "hint: free some space" in error, error
+
+
+def test_the_output(user):
+    user("lock")
+    user.prefix = ["sh", "-c", 'exec "$@" >/dev/full', "sh"]
+    error = user.fails("bundle", "create", "-")
+    assert "No space left on device" in error and "wherever the output goes" in error
+
+
+def test_the_temporary_folder(user, upstream):
+    upstream.pypi.add(wheel("small", "1.0", padding=30_000))
+    scratch = user.home / "tmp"
+    user.env["TMPDIR"] = str(scratch)
+    assert_names(fails_when_small(user.settings(["small"]), scratch, "lock", size="8k"), scratch)
+
+
+def test_a_tree_copy_names_its_destination(tmp_path):
+    why = str(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
+    error = explain_os_error(shutil.Error([("/source/file", str(tmp_path / "gone/file"), why)]))
+    assert error.cause == f"No space left on device: {tmp_path}"
