@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import builds, hip_extension, tools
+from tests.support.s3_front import S3Front
 from tests.support.upstream import Upstream
 from tests.support.user import User
 
@@ -83,6 +84,13 @@ def repository(new_user, upstream, nightly, clang):
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory):
     with tools.running_minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def front(minio):
+    """A new bucket behind a server that can answer as other S3 stores do."""
+    with closing(S3Front(minio)) as server:
         yield server
 
 

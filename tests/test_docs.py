@@ -69,7 +69,7 @@ def test_docker(locked, buildah):
 def test_mirrors(locked, minio):
     minio.s3.create_bucket(Bucket="team-wheels")
     locked.env |= minio.env
-    follow(locked, blocks("mirrors.md"))
+    follow(locked, blocks("s3.md") + blocks("mirrors.md"))
 
 
 def test_nightlies(locked):

@@ -251,7 +251,7 @@ class Mirror:
         except Missing as missing:
             if missing.denied:
                 cause = f"access to the mirror {self.location} is denied"
-                raise Error(cause, hint="check its address and your credentials") from None
+                raise Error(cause, hint=missing.hint) from None
             return False
         except Damaged as damage:
             self.reporter.warn(f"{damage}; {damage.hint}")

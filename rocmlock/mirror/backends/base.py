@@ -26,21 +26,22 @@ class Missing(Exception):
     """The key does not exist, or may not be read.
 
     `denied` is set if the backend answered 403, as S3 does for a missing key when the reader may
-    not list the bucket.
+    not list the bucket. `hint` says how to get access, in case the key does exist.
     """
 
-    def __init__(self, *, denied: bool = False) -> None:
+    def __init__(self, *, denied: bool = False, hint: str | None = None) -> None:
         self.denied = denied
+        self.hint = hint or "check its address and your credentials"
 
 
 class ReadOnly(Error):
     """A write was refused by the mirror's storage."""
 
-    def __init__(self, location: str, why: str) -> None:
+    def __init__(self, location: str, *facts: str, hint: str | None = None) -> None:
         super().__init__(
             f"the mirror {location} is read-only",
-            why,
-            hint="get write access, or name a writable mirror with --mirror",
+            *facts,
+            hint=hint or "get write access, or name a writable mirror with --mirror",
         )
 
 
@@ -68,7 +69,8 @@ class Backend(Protocol):
     def write(self, key: str, data: bytes, *, replace: bool = True) -> bool:
         """Store `data` atomically and durably.
 
-        Returns False, and stores nothing, if the key exists and `replace` is off.
+        Returns False, and stores nothing, if the key exists and `replace` is off. On a store
+        without conditional writes, two writers at the same moment may both get True.
         """
 
     def upload(self, key: str, path: Path, advance: Advance) -> None:

@@ -1,27 +1,36 @@
-"""Storage in an S3 bucket."""
+"""Storage in a bucket of S3, or of a store that is compatible with it."""
 
+import base64
+import hashlib
 import mimetypes
-import re
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import boto3
 from boto3.s3.transfer import TransferConfig, create_transfer_manager
-from botocore import exceptions
+from botocore import UNSIGNED, exceptions
 from botocore.config import Config
+from botocore.exceptions import ClientError
 from s3transfer.subscribers import BaseSubscriber
 
-from rocmlock import urls
 from rocmlock.errors import Error
 from rocmlock.limits import MIB
+from rocmlock.mirror.backends import s3_errors
 from rocmlock.mirror.backends.base import Entry, Missing, ReadOnly, Write
+from rocmlock.mirror.backends.s3_errors import SET_CREDENTIALS, is_absent, is_denied, status_of
 from rocmlock.net.routes import ca_files
 from rocmlock.progress import Advance
 
+Reply = TypeVar("Reply")
+
 _TRIES = 5
-_CREDENTIALS = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+_CONFLICT_PAUSE_SECONDS = 0.2
+_DIRECTORY_BUCKET_SUFFIX = "--x-s3"
+_NO_CREDENTIALS = "no AWS credentials were found"
 _TRANSFER = TransferConfig(
     multipart_threshold=32 * MIB,
     multipart_chunksize=32 * MIB,
@@ -47,35 +56,31 @@ class S3Backend:
         self._bucket, _, prefix = url[len("s3://") :].partition("/")
         self._prefix = f"{prefix.strip('/')}/".lstrip("/")
         self.location = f"s3://{self._bucket}/{self._prefix}".rstrip("/")
-        config = Config(retries={"mode": "standard"}, max_pool_connections=24, connect_timeout=15)
-        # botocore reads AWS_CA_BUNDLE itself, but not the variables that other tools share.
-        verify = None if environ.get("AWS_CA_BUNDLE") else next(iter(ca_files(environ)), None)
-        with self._translate_errors():
-            self._s3 = boto3.Session().client("s3", config=config, verify=verify)
+        self._has_conditional_writes = True
+        try:
+            self._connect(environ)
+        except (ClientError, exceptions.BotoCoreError, ValueError) as failure:
+            raise s3_errors.explain(failure, self._place("")) from None
         self._transfers = create_transfer_manager(self._s3, _TRANSFER)
         self._uploads: set[Any] = set()
 
     def stat(self, key: str) -> Entry | None:
         try:
-            with self._translate_errors():
-                head = self._s3.head_object(Bucket=self._bucket, Key=self._prefix + key)
+            with self._translate_errors(key):
+                head = self._read(key, self._head, self._is_listed)
         except Missing:
             return None
         return Entry(key, head["ContentLength"], head["LastModified"].timestamp())
 
     def stream(self, key: str, write: Write, start: int = 0, end: int | None = None) -> None:
-        with self._translate_errors():
+        with self._translate_errors(key):
             for tries_left in reversed(range(_TRIES)):
-                span = f"bytes={start}-{'' if end is None else end - 1}"
-                ranged: dict[str, Any] = {"Range": span} if start or end else {}
-                reply = self._s3.get_object(Bucket=self._bucket, Key=self._prefix + key, **ranged)
+                reply = self._read(key, partial(self._get, start=start, end=end), self._exists)
                 try:
                     for chunk in reply["Body"].iter_chunks(MIB):
                         write(chunk)
                         start += len(chunk)
                     return
-                except exceptions.FlexibleChecksumError:
-                    return  # the caller's own hash check reports the damage, and names the file
                 except (exceptions.HTTPClientError, exceptions.IncompleteReadError):
                     if not tries_left:
                         raise
@@ -84,40 +89,38 @@ class S3Backend:
 
     def list(self, prefix: str) -> list[Entry]:
         pages = self._s3.get_paginator("list_objects_v2")
-        try:
-            with self._translate_errors():
+        with self._translate_errors():
+            try:
                 return [
                     Entry(o["Key"][len(self._prefix) :], o["Size"], o["LastModified"].timestamp())
                     for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix)
                     for o in page.get("Contents", [])
                 ]
-        except Missing:
-            cause = f"these credentials may not list {self.location}"
-            raise Error(cause, hint="grant them s3:ListBucket") from None
+            except ClientError as failure:
+                if not is_denied(failure):
+                    raise
+        if self._is_anonymous:
+            raise Error(f"cannot list {self.location}", _NO_CREDENTIALS, hint=SET_CREDENTIALS)
+        cause = f"these credentials may not list {self.location}"
+        raise Error(cause, hint="grant them s3:ListBucket")
 
     def write(self, key: str, data: bytes, *, replace: bool = True) -> bool:
-        condition: dict[str, Any] = {} if replace else {"IfNoneMatch": "*"}
-        with self._translate_errors(writing=True):
-            try:
-                self._s3.put_object(
-                    Bucket=self._bucket,
-                    Key=self._prefix + key,
-                    Body=data,
-                    # pip skips a page of links that is not served as text/html.
-                    ContentType=mimetypes.guess_type(key)[0] or "text/plain",
-                    **condition,
-                )
-            except exceptions.ClientError as failure:
-                if _status(failure) not in (409, 412):
-                    raise
-                if _status(failure) == 412:  # the key exists
-                    return False
-                # 409 means that another write to the key is under way. It may fail, so try again.
-                return self.write(key, data, replace=replace)
+        # Some stores accept If-None-Match and ignore it, so the header alone is not enough.
+        if not replace and self.stat(key):
+            return False
+        with self._translate_errors(key, writing=True):
+            if not replace and self._has_conditional_writes:
+                try:
+                    return self._put_if_absent(key, data)
+                except ClientError as failure:
+                    if not _refuses_a_header(failure):
+                        raise
+                    self._has_conditional_writes = False
+            self._put(key, data)
         return True
 
     def upload(self, key: str, path: Path, advance: Advance) -> None:
-        with self._translate_errors(writing=True):
+        with self._translate_errors(key, writing=True):
             upload = self._transfers.upload(
                 str(path), self._bucket, self._prefix + key, subscribers=[_Progress(advance)]
             )
@@ -129,8 +132,12 @@ class S3Backend:
                     self._uploads.discard(upload)
 
     def delete(self, key: str) -> None:
-        with self._translate_errors(writing=True):
-            self._s3.delete_object(Bucket=self._bucket, Key=self._prefix + key)
+        with self._translate_errors(key, writing=True):
+            try:
+                self._s3.delete_object(Bucket=self._bucket, Key=self._prefix + key)
+            except ClientError as failure:
+                if not is_absent(failure):  # S3 answers 204 for a missing key, and others 404
+                    raise
 
     def close(self) -> None:
         for upload in list(self._uploads):
@@ -138,34 +145,160 @@ class S3Backend:
         self._transfers.shutdown()  # waits for the multipart uploads to be aborted
         self._s3.close()
 
+    def _connect(self, environ: Mapping[str, str]) -> None:
+        """Create the client. With no credentials it signs nothing, as a public bucket allows."""
+        session = boto3.Session()
+        self._is_anonymous = session.get_credentials() is None
+        # Many stores refuse botocore's CRC32 headers, so uploads carry Content-MD5 instead.
+        # Only the directory buckets of AWS want it the other way round.
+        uses_md5 = not self._bucket.endswith(_DIRECTORY_BUCKET_SUFFIX)
+        config = Config(
+            retries={"mode": "standard"},
+            max_pool_connections=24,
+            connect_timeout=15,
+            request_checksum_calculation="when_required" if uses_md5 else "when_supported",
+            response_checksum_validation="when_required",
+        )
+        if self._is_anonymous:
+            config = config.merge(Config(signature_version=UNSIGNED))
+        # botocore reads AWS_CA_BUNDLE itself, but not the variables that other tools share.
+        verify = None if environ.get("AWS_CA_BUNDLE") else next(iter(ca_files(environ)), None)
+        self._s3 = session.client("s3", config=config, verify=verify)
+        if uses_md5:
+            for operation in ("PutObject", "UploadPart"):
+                self._s3.meta.events.register(f"before-call.s3.{operation}", _add_content_md5)
+
+    def _read(
+        self, key: str, request: Callable[[str], Reply], exists: Callable[[str], bool]
+    ) -> Reply:
+        """Make a GET or HEAD request, and raise Missing if the key is not there.
+
+        A 403 may mean that the key is missing or that it is forbidden, so `exists` decides.
+        """
+        try:
+            return request(key)
+        except ClientError as failure:
+            if is_absent(failure):
+                raise Missing from None
+            if not is_denied(failure):
+                raise
+        if not exists(key):
+            raise Missing
+        try:
+            return request(key)  # the key may have been written since the first request
+        except ClientError as failure:
+            if is_absent(failure):
+                raise Missing from None
+            raise
+
+    def _get(self, key: str, start: int, end: int | None) -> Any:
+        span = f"bytes={start}-{'' if end is None else end - 1}"
+        ranged: dict[str, Any] = {"Range": span} if start or end else {}
+        return self._s3.get_object(Bucket=self._bucket, Key=self._prefix + key, **ranged)
+
+    def _head(self, key: str) -> Any:
+        try:
+            return self._s3.head_object(Bucket=self._bucket, Key=self._prefix + key)
+        except ClientError as failure:
+            if status_of(failure) == 400:
+                # A reply to HEAD has no body. The same fault in a GET comes with its code.
+                self._get(key, 0, 1)["Body"].close()
+            raise
+
+    def _exists(self, key: str) -> bool:
+        """Whether HEAD, or else a listing, shows a key. Raises Missing if both are denied."""
+        try:
+            self._head(key)
+        except ClientError as failure:
+            if is_absent(failure):
+                return False
+            if is_denied(failure):
+                return self._is_listed(key)
+            raise
+        return True
+
+    def _is_listed(self, key: str) -> bool:
+        """Whether a listing shows a key. Raises Missing if listing is denied."""
+        name = self._prefix + key
+        try:
+            page = self._s3.list_objects_v2(Bucket=self._bucket, Prefix=name, MaxKeys=1)
+        except ClientError as failure:
+            if not is_denied(failure):
+                raise
+            raise Missing(denied=True, hint=self._anonymous_hint()) from None
+        return any(listed["Key"] == name for listed in page.get("Contents", []))
+
+    def _put(self, key: str, data: bytes, **condition: Any) -> None:
+        self._s3.put_object(
+            Bucket=self._bucket,
+            Key=self._prefix + key,
+            Body=data,
+            # pip skips a page of links that is not served as text/html.
+            ContentType=mimetypes.guess_type(key)[0] or "text/plain",
+            **condition,
+        )
+
+    def _put_if_absent(self, key: str, data: bytes, tries: int = _TRIES) -> bool:
+        """Write a key with If-None-Match. Return False if it exists."""
+        try:
+            self._put(key, data, IfNoneMatch="*")
+        except ClientError as failure:
+            if status_of(failure) == 412:
+                return False
+            if status_of(failure) != 409 or tries == 1:
+                raise
+            # 409 means that another write to the key is under way. It may fail, so try again.
+            time.sleep(_CONFLICT_PAUSE_SECONDS)
+            return self._put_if_absent(key, data, tries - 1)
+        return True
+
     @contextmanager
-    def _translate_errors(self, *, writing: bool = False) -> Iterator[None]:
-        """Turn botocore's exceptions into Missing, ReadOnly, or an Error with a hint."""
+    def _translate_errors(self, key: str = "", *, writing: bool = False) -> Iterator[None]:
+        """Turn botocore's exceptions into ReadOnly, or an Error that names the key."""
         try:
             yield
-        except exceptions.ClientError as failure:
-            code = failure.response.get("Error", {}).get("Code", "")
-            if code in ("AccessDenied", "403") and writing:
-                raise ReadOnly(self.location, "these credentials may not write to it") from None
-            if code in ("NoSuchKey", "404", "AccessDenied", "403"):
-                raise Missing(denied=_status(failure) == 403) from None
-            hint = "check the bucket's name, AWS_ENDPOINT_URL and the region"
-            raise self._error(failure, _CREDENTIALS if _status(failure) == 403 else hint) from None
-        except exceptions.SSLError as failure:
-            hint = "if a private CA signed its TLS certificate, point AWS_CA_BUNDLE at that CA"
-            raise self._error(failure, hint) from None
-        except (exceptions.ConnectionError, exceptions.HTTPClientError) as failure:
-            hint = "check the network and AWS_ENDPOINT_URL, or name another mirror with --mirror"
-            raise self._error(failure, hint) from None
-        except exceptions.ParamValidationError as failure:
-            raise self._error(failure, "write the mirror as s3://bucket/prefix") from None
+        except ClientError as failure:
+            if not is_denied(failure):
+                raise s3_errors.explain(failure, self._place(key)) from None
+            raise self._denied(failure, key, writing) from None
         except exceptions.BotoCoreError as failure:
-            raise self._error(failure, _CREDENTIALS) from None
+            raise s3_errors.explain(failure, self._place(key)) from None
+        except RuntimeError as failure:
+            if not s3_errors.has_expired(failure):
+                raise
+            raise s3_errors.explain(failure, self._place("")) from None
 
-    def _error(self, failure: Exception, hint: str) -> Error:
-        text = re.sub(r'https?://[^\s"]+', lambda url: urls.public(url[0]), str(failure))
-        return Error(f"cannot use the mirror {self.location}", *text.splitlines(), hint=hint)
+    def _denied(self, failure: ClientError, key: str, writing: bool) -> Error:
+        details = s3_errors.details(failure)
+        if writing:
+            why = f"these credentials may not write {key}"
+            why = _NO_CREDENTIALS if self._is_anonymous else why
+            return ReadOnly(self.location, why, *details, hint=self._anonymous_hint())
+        hint = "allow s3:GetObject on it, and kms:Decrypt if a KMS key encrypts the bucket"
+        cause = f"access is denied to {self._place(key)}"
+        return Error(cause, *details, hint=self._anonymous_hint() or hint)
+
+    def _anonymous_hint(self) -> str | None:
+        return SET_CREDENTIALS if self._is_anonymous else None
+
+    def _place(self, key: str) -> str:
+        return f"{key} in the mirror {self.location}" if key else f"the mirror {self.location}"
 
 
-def _status(failure: exceptions.ClientError) -> int:
-    return failure.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+def _refuses_a_header(failure: ClientError) -> bool:
+    """Whether the store does not implement something that the request asked for."""
+    codes = ("NotImplemented", "InvalidArgument", "InvalidRequest")
+    return status_of(failure) == 501 or s3_errors.code_of(failure) in codes
+
+
+def _add_content_md5(params: dict[str, Any], **_: Any) -> None:
+    """Give an upload request the digest of its body, so that the store refuses a damaged one."""
+    body, digest = params["body"], hashlib.md5(usedforsecurity=False)
+    if isinstance(body, bytes):
+        digest.update(body)
+    else:
+        position = body.tell()
+        while chunk := body.read(MIB):
+            digest.update(chunk)
+        body.seek(position)
+    params["headers"]["Content-MD5"] = base64.b64encode(digest.digest()).decode()
