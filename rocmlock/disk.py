@@ -107,14 +107,27 @@ def exclusive(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterato
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not _lock(descriptor, path, fcntl.LOCK_NB):
             waiting()
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            _lock(descriptor, path)
         yield
     finally:
         os.close(descriptor)
+
+
+def _lock(descriptor: int, path: Path, flags: int = 0) -> bool:
+    """Take a file lock. Return False if another holder has it and `flags` say not to wait."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+    except BlockingIOError:
+        return False
+    except OSError as failure:
+        raise Error(
+            f"file locking does not work in {path.parent}: {failure.strerror}",
+            hint="use a folder on another file system, or mount this one with locks:\n"
+            "`flock` on Lustre, and without `nolock` on NFS",
+        ) from None
+    return True
 
 
 def taking_turns(path: Path, reporter: Reporter) -> AbstractContextManager[None]:

@@ -3,10 +3,16 @@
 from pathlib import Path
 from urllib.parse import unquote, urlsplit, urlunsplit
 
+from rocmlock.logins import without_logins
+
 
 def public(url: str) -> str:
     """Return the address without what can hold a credential: user, password and query."""
-    parts = urlsplit(url)
+    url = without_logins(url)
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return url.partition("?")[0]
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
 
 
@@ -29,4 +35,4 @@ def public_repository(address: str) -> str:
     """Return a git address without its login, and a local one without its absolute path."""
     if address.startswith(("/", "file:")):
         return f"local:{last_part(address.rstrip('/'))}"
-    return public(address) if is_web(address) else address
+    return public(address) if is_web(address) else without_logins(address)

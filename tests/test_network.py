@@ -2,14 +2,10 @@
 
 import base64
 import io
-import select
 import signal
-import socket
-import socketserver
 import ssl
 import threading
 import zipfile
-from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import pytest
@@ -17,6 +13,7 @@ import trustme
 
 from tests.support import tools
 from tests.support.builds import days, fat
+from tests.support.networks import Proxy
 from tests.support.upstream import R2, Upstream
 from tests.support.user import finish
 from tests.support.wheels import wheel
@@ -128,7 +125,7 @@ def test_an_error_is_never_read_as_absence(user, upstream, status, part):
     upstream.hook = lambda request: part in request.path and setattr(request, "status", status)
     assert f"answered {status}" in user.settings().fails("lock")
     tries = [r for r in upstream.log if part in r.path and "/torch-" not in r.path]
-    assert len(tries) == (1 if status == 401 else 5)
+    assert sum(r.method == "GET" for r in tries) == (1 if status == 401 else 5)
 
 
 def test_passing_errors_are_retried(user, upstream):
@@ -180,31 +177,6 @@ def test_a_prefixing_proxy_gives_the_same_lock(new_user, upstream, style):
     assert "entry 1" in direct.fails("lock", "-U", env={"ROCMLOCK_URL_MAP": "junk"}, status=2)
 
 
-@contextmanager
-def tunnelling_proxy():
-    seen = []
-
-    class Tunnel(socketserver.StreamRequestHandler):
-        rbufsize = 0
-
-        def handle(self):
-            port = int(self.rfile.readline().split()[1].rpartition(b":")[2])
-            while self.rfile.readline().strip():
-                pass
-            seen.append(port)
-            with socket.create_connection(("127.0.0.1", port)) as server:
-                self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-                peers = {server: self.request, self.request: server}
-                while data := (ready := select.select(peers, [], [])[0][0]).recv(65536):
-                    peers[ready].sendall(data)
-
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as proxy:
-        proxy.handle_error = lambda *_: None
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{proxy.server_address[1]}", seen
-        proxy.shutdown()
-
-
 def test_a_private_ca_and_a_proxy_for_index_and_s3(user, tmp_path):
     authority, ca = trustme.CA(), str(tmp_path / "ca.pem")
     authority.cert_pem.write_to_path(ca)
@@ -219,15 +191,15 @@ def test_a_private_ca_and_a_proxy_for_index_and_s3(user, tmp_path):
     secure = Upstream(tls)
     secure.pypi.add(wheel("a", "1"))
     user.settings(["a"], pypi=secure.pypi.url)
-    with tools.running_minio(tmp_path, ca) as minio, tunnelling_proxy() as (proxy, seen):
+    with tools.running_minio(tmp_path, ca) as minio, Proxy() as proxy:
         assert "TLS failed" in user.fails("lock")
         user.env |= minio.env | {
             "ROCMLOCK_MIRROR": f"s3://{minio.bucket()}",
             "AWS_MAX_ATTEMPTS": "1",
         }
         assert "TLS certificate" in user.fails("mirror", "list")
-        assert user.lock(env={"SSL_CERT_FILE": ca, "HTTPS_PROXY": proxy}) == {"a": "1"}
-        assert set(seen) == {urlsplit(server.url).port for server in (secure, minio)}
+        assert user.lock(env={"SSL_CERT_FILE": ca, "HTTPS_PROXY": proxy.url}) == {"a": "1"}
+        assert set(proxy.ports) == {urlsplit(server.url).port for server in (secure, minio)}
         user("lock", "-U", env={"REQUESTS_CA_BUNDLE": ca})
     secure.stop()
 

@@ -13,9 +13,11 @@ from packaging.version import Version
 
 from rocmlock import urls
 from rocmlock.artifacts.store import ArtifactStore
+from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.index import Index
-from rocmlock.index.source import Source
+from rocmlock.index.namesakes import namesake_warnings
+from rocmlock.index.source import PYPI, Source
 from rocmlock.mirror.records import FileId
 from rocmlock.progress import Reporter
 from rocmlock.project.target import Target
@@ -55,6 +57,7 @@ class IndexProvider:
         self.offline = offline
         self._mirrored: Once[list[Candidate]] = Once()
         self._projects: Once[set[str]] = Once()
+        self._checked: Once[None] = Once()
         self._metadata: dict[Candidate, Metadata] = {}
 
     def listed(self, source: Source, name: str) -> Sequence[Candidate]:
@@ -66,7 +69,19 @@ class IndexProvider:
         files = self._index.files(source, name)
         if source.layout == "file" and files and files[0].url and not self._exists(files[0].url):
             return self.mirrored(source, name) or files
+        if not files:
+            self._checked.get(source, lambda: self._require_readable(source))
+            if source == self._target.pypi:
+                self.warn_of_namesakes(name)
         return files
+
+    def warn_of_namesakes(self, name: str) -> None:
+        """Warn if pip's configuration would find a package of the general index elsewhere too."""
+        target = self._target
+        if not self.offline and target.pypi.url is None and name not in target.sources:
+            searched = [target.index] if target.index else []
+            for warning in namesake_warnings(self._index, target.pypi, name, searched):
+                self._reporter.warn(warning)
 
     def projects(self, source: Source) -> Collection[str]:
         def read() -> set[str]:
@@ -143,6 +158,22 @@ class IndexProvider:
             return True  # `selector.predict` knows what its build changes
         # One that is built against the lock has to wait for it, and may then force another round.
         return not self._builder or self._builder.needs_the_lock(candidate.name)
+
+    def _require_readable(self, source: Source) -> None:
+        """Raise if an index shows none of what the old lock, or else the mirror, has from it."""
+        previous, target = self._builder.previous if self._builder else None, self._target
+        files = [package.upstream_file for package in previous.packages] if previous else []
+        served = [file.name for file in files if file.source == source.label]
+        if not served and source == target.index:
+            names = dict.fromkeys([target.stack.core, *(r.name for r in target.requirements)])
+            served = [n for n in names if target.stack.may_include(n) and self.mirrored(source, n)]
+        if served and not self._index.is_readable(source, served):
+            shown = "the general index" if source.label == PYPI else f"the index {source.label}"
+            raise Error(
+                f"{shown} cannot be read",
+                f"it had {served[0]}, and now refuses its pages or answers with something else",
+                hint="check the proxy and the login; --offline does without the indexes",
+            )
 
     def _exists(self, url: str) -> bool:
         return self._index.remote(url).size is not None

@@ -13,6 +13,7 @@ import click
 from rocmlock.cli.os_errors import explain_os_error
 from rocmlock.cli.terminal import show_error
 from rocmlock.errors import Error, suggest
+from rocmlock.logins import without_logins
 
 # In the order of use. Each is a module here, imported only when it is run.
 _COMMANDS = (
@@ -73,6 +74,11 @@ def main() -> NoReturn:
         status = show_error(explain_os_error(failure), 1)
     except (click.Abort, KeyboardInterrupt):
         status = show_error(Error("interrupted", hint="run the command again to carry on"), 130)
+    except Exception:
+        import traceback
+
+        sys.stderr.write(without_logins(traceback.format_exc()))
+        status = 1
     with suppress(OSError):  # an error has been shown already
         sys.stdout.flush()
     sys.stderr.flush()

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from rocmlock.artifacts.store import ArtifactStore
     from rocmlock.artifacts.upstream import Upstream
     from rocmlock.index.index import Index
+    from rocmlock.index.pip_config import PipConfig
     from rocmlock.lockfile.lock import Lock
     from rocmlock.mirror.mirror import Mirror
     from rocmlock.net.client import Client
@@ -116,21 +117,21 @@ class App:
     def client(self) -> "Client":
         from rocmlock.net.client import Client
 
-        client = Client(self.environ)
+        client = Client(self.environ, lambda: self.pip_config().network)
         self._closing.callback(client.close)
         return client
 
     @_shared
-    def pip_index_url(self) -> str:
-        from rocmlock.index.pip_config import pip_index_url
+    def pip_config(self) -> "PipConfig":
+        from rocmlock.index.pip_config import read_pip_config
 
-        return pip_index_url(self.environ)
+        return read_pip_config(self.environ)
 
     @_shared
     def index(self) -> "Index":
         from rocmlock.index.index import Index
 
-        return Index(self.client(), _cache_folder() / "metadata", self.pip_index_url)
+        return Index(self.client(), _cache_folder() / "metadata", self.pip_config)
 
     @_shared
     def upstream(self) -> "Upstream":
@@ -197,8 +198,8 @@ class App:
         self, targets: "Sequence[tuple[Target, Lock | None]]", upgrades: "UpgradePolicy"
     ) -> "list[Lock]":
         """Call `operations.relock` with its collaborators."""
-        if not self.offline and any(target.pypi.url is None for target, _ in targets):
-            self.background().submit(self.pip_index_url)  # it takes as long as the import below
+        if not self.offline:
+            self.background().submit(self.pip_config)  # it takes as long as the import below
 
         from rocmlock.operations.relock import relock
 

@@ -8,7 +8,7 @@ from rocmlock.cli import options
 from rocmlock.cli.output import print_wrapped, shown
 from rocmlock.cli.terminal import show_error
 from rocmlock.errors import UsageError
-from rocmlock.operations.init import existing_keys, init
+from rocmlock.operations.init import existing_keys, init, storable
 from rocmlock.progress import Reporter
 from rocmlock.project import uv
 from rocmlock.project import values as parse
@@ -75,6 +75,7 @@ def command(
     if "requirements" not in known:
         values = _from_project(folder, reporter) | values
     values |= _ask([key for key in needed if key not in known], reporter, use_host=not source)
+    values = {k: [storable(text, reporter) for text in v] for k, v in values.items()}
     settings = {k: v if k in _LISTS or len(v) > 1 else v[0] for k, v in values.items()}
     project = init(folder, settings, os.environ)
     for unlisted in {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import textwrap
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -9,12 +10,19 @@ from pathlib import Path
 import click
 
 from rocmlock.cli.terminal import printable
+from rocmlock.logins import without_logins
 
 WIDTH = 80
+_JSON_STRING = r'"(?:[^"\\]|\\.)*"'
 
 
 def print_json(data: object) -> None:
-    click.echo(json.dumps(data, indent=2, default=str))
+    """Print data as JSON, without the logins in any of its strings."""
+
+    def cleaned(string: re.Match[str]) -> str:
+        return json.dumps(without_logins(json.loads(string[0])))
+
+    click.echo(re.sub(_JSON_STRING, cleaned, json.dumps(data, indent=2, default=str)))
 
 
 def print_wrapped(text: str, indent: str = "") -> None:

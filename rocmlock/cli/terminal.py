@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
 from rocmlock.errors import Error
+from rocmlock.logins import without_logins
 from rocmlock.progress import Advance, format_size
 
 if TYPE_CHECKING:
@@ -19,8 +20,8 @@ _SILENCE_SECONDS = 3
 
 
 def printable(text: str) -> str:
-    """Replace control characters, so that text from an index cannot steer the terminal."""
-    return re.sub(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]", "?", text)
+    """Remove logins, and replace control characters so that no index can steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]", "?", without_logins(text))
 
 
 def show_error(error: Error, status: int) -> int:

@@ -2,18 +2,21 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from packaging.utils import canonicalize_name
+
 from rocmlock import disk, limits, urls
 from rocmlock.index import pages
 from rocmlock.index.candidate import Candidate
+from rocmlock.index.pip_config import PipConfig
 from rocmlock.index.remote_zip import WINDOW, remote_file
 from rocmlock.index.source import Source
-from rocmlock.net.client import Absent, Client
+from rocmlock.net.client import Absent, Client, Refused
 from rocmlock.net.download import Changed, Download, RangesRefused, Remote, Scan, download
 from rocmlock.progress import Advance
 from rocmlock.threads import Once
@@ -24,12 +27,12 @@ _SMALL_SDIST = limits.MIB
 
 
 class Index:
-    """A client for package indexes. `default_url` returns the address of pip's own."""
+    """A client for package indexes. `pip_config` is called only once pip's own is needed."""
 
     def __init__(
-        self, client: Client, metadata_cache: Path, default_url: Callable[[], str]
+        self, client: Client, metadata_cache: Path, pip_config: Callable[[], PipConfig]
     ) -> None:
-        self._client, self._default_url = client, default_url
+        self._client, self._pip_config = client, pip_config
         self._cache = metadata_cache
         self._pages: Once[list[Candidate] | None] = Once()
         self._names: Once[list[str]] = Once()
@@ -39,12 +42,46 @@ class Index:
         self._small: dict[str, bytes] = {}
 
     def _address(self, source: Source) -> str:
-        return self._client.routes.admit(source.url or self._default_url())
+        return self._client.routes.admit(source.url or self._pip_config().index_url)
+
+    def _is_turned_off(self, source: Source) -> bool:
+        """Whether it is pip's index, and pip's `no-index` puts `find-links` in its place."""
+        return source.url is None and self._pip_config().no_index
+
+    def extra_sources(self) -> list[Source]:
+        """Return the places that pip searches besides its index."""
+        config = self._pip_config()
+        if config.no_index:
+            return []
+        return [
+            *(Source(label=urls.public(url), url=url) for url in config.extra_index_urls),
+            *(Source(label=urls.public(url), url=url, layout="flat") for url in config.find_links),
+        ]
+
+    def is_readable(self, source: Source, names: Sequence[str]) -> bool:
+        """Whether a remote index shows any sign of these projects, which it is expected to have.
+
+        One page cannot tell: a bucket answers 403 for a missing project, as a proxy does for a
+        blocked one, and a login page is like a project's page without files.
+        """
+        if self._is_turned_off(source) or not urls.is_web(self._address(source)):
+            return True
+        if source.layout != "simple":
+            return source.layout != "flat" or bool(self.root_files(source))
+        if any(self.files(source, name) for name in names):
+            return True
+        return any(canonicalize_name(listed) in names for listed in self.projects(source))
 
     def files(self, source: Source, name: str) -> list[Candidate]:
         """Return a project's files. The list is empty only if the source says it has none."""
         if source.is_source_tree:
             return []
+        if self._is_turned_off(source):
+            folders = (
+                Source(label=source.label, url=url, layout="flat")
+                for url in self._pip_config().find_links
+            )
+            return [file for folder in folders for file in self.files(folder, name)]
         url = self._address(source)
         if source.layout == "file":
             return self._single_file(url, source)
@@ -56,13 +93,14 @@ class Index:
         return self._page(self._address(source), source.label)
 
     def names_at(self, url: str) -> list[str]:
-        """Return the names that an index's root page lists."""
+        """Return the names that an index's root page lists: none, if it is refused."""
 
         def fetch() -> list[str]:
             try:
-                return pages.parse_names(self._client.get(url, limits.PAGE)[1])
-            except Absent:
+                _, body = self._client.get(url, limits.PAGE, pages.ACCEPT_HTML, optional=True)
+            except Refused:
                 return []
+            return pages.parse_names(body)
 
         return self._names.get(url, fetch)
 
@@ -163,8 +201,8 @@ class Index:
         parts = urlsplit(url)
         address = parts._replace(path=parts.path + ".metadata").geturl()
         try:
-            _, body = self._client.get(address, limits.METADATA)
-        except Absent:
+            _, body = self._client.get(address, limits.METADATA, optional=True)
+        except Refused:
             return None
         headers = headers_of(body)
         genuine = candidate.sidecar_sha256 in (None, hashlib.sha256(body).hexdigest())
@@ -187,7 +225,7 @@ class Index:
                 return archive.wheel_headers(wheel, candidate.filename)
         except Changed:
             self._remotes.forget(url)
-        except RangesRefused:
+        except (RangesRefused, Refused):
             self._remotes.forget(url)
             self._remotes.get(url, lambda: replace(remote, has_ranges=False))
         return None

@@ -12,7 +12,8 @@ from rocmlock import urls
 from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
 
-ACCEPT = f"{simple.ACCEPT_JSON_V1}, text/html;q=0.1"
+ACCEPT_HTML = "application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01"
+ACCEPT = f"{simple.ACCEPT_JSON_V1}, {ACCEPT_HTML}"
 
 _BASE = re.compile(r"""<base\s[^>]*href=["']([^"']+)""", re.I)
 # mousebender raises on a fragment that is not a hash, such as `#top`.

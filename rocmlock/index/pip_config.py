@@ -1,28 +1,83 @@
-"""The general index that pip would use."""
+"""pip's index and network settings, from its configuration files and variables."""
 
+import json
+import os
 import subprocess
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-from rocmlock.errors import Error
+from rocmlock import logins, urls
+from rocmlock.errors import Error, UsageError
+from rocmlock.net.settings import NetworkSettings
 
 # Loading pip is slow and reconfigures logging, so it gets a process of its own.
 _ASK_PIP = """
-import gc, os, tempfile
+import gc, json, os, tempfile
 gc.disable()
 from piptools.repositories import PyPIRepository
-print(PyPIRepository([], tempfile.gettempdir()).options.index_url, flush=True)
+options = PyPIRepository([], tempfile.gettempdir()).options
+print(json.dumps(vars(options), default=lambda _: None), flush=True)
 os._exit(0)
 """
+_SIMPLE_VARIABLES = {"PIP_CONFIG_FILE", "PIP_INDEX_URL", "PIP_DISABLE_PIP_VERSION_CHECK"}
 
 
-def pip_index_url(environ: Mapping[str, str]) -> str:
-    """Return pip's `index-url`, from the environment or from pip's configuration files."""
-    url = environ.get("PIP_INDEX_URL") or _ask_pip(environ)
-    return url.strip().rstrip("/") + "/"
+@dataclass(frozen=True, kw_only=True)
+class PipConfig:
+    """The options that `pip install` would run with."""
+
+    index_url: str
+    extra_index_urls: tuple[str, ...]
+    find_links: tuple[str, ...]
+    no_index: bool
+    network: NetworkSettings
 
 
-def _ask_pip(environ: Mapping[str, str]) -> str:
+def read_pip_config(environ: Mapping[str, str]) -> PipConfig:
+    """Ask pip for its settings, unless its files are turned off and only its index is set."""
+    variables = {name for name, value in environ.items() if name.startswith("PIP_") and value}
+    is_simple = "PIP_INDEX_URL" in variables and variables <= _SIMPLE_VARIABLES
+    if is_simple and environ.get("PIP_CONFIG_FILE") == os.devnull:
+        return _config_of({"index_url": environ["PIP_INDEX_URL"]})
+    return _config_of(_ask_pip(environ))
+
+
+def _config_of(options: Mapping[str, Any]) -> PipConfig:
+    indexes = [options["index_url"], *options.get("extra_index_urls", ())]
+    indexes = [_address(url).rstrip("/") + "/" for url in indexes]
+    find_links = tuple(map(_address, options.get("find_links", ())))
+    return PipConfig(
+        index_url=indexes[0],
+        extra_index_urls=tuple(indexes[1:]),
+        find_links=find_links,
+        no_index=bool(options.get("no_index")),
+        network=NetworkSettings(
+            proxy=options.get("proxy") or None,
+            no_proxy_env=bool(options.get("no_proxy_env")),
+            cert=options.get("cert"),
+            client_cert=options.get("client_cert"),
+            trusted_hosts=tuple(options.get("trusted_hosts", ())),
+            timeout=options.get("timeout") or NetworkSettings.timeout,
+            index_urls=(*indexes, *find_links),
+        ),
+    )
+
+
+def _address(text: str) -> str:
+    """Return an index's address, with a path turned into a `file:` address."""
+    text = text.strip()
+    if logins.has_unescaped_login(text):
+        cause = f"pip's configuration has a malformed login for {urls.public(text)}"
+        raise UsageError(cause, hint=logins.HINT)
+    if "://" in text or text.startswith("file:"):
+        return text
+    return Path(text).expanduser().absolute().as_uri()
+
+
+def _ask_pip(environ: Mapping[str, str]) -> dict[str, Any]:
     done = subprocess.run(
         [sys.executable, "-P", "-c", _ASK_PIP], env=environ, capture_output=True, text=True
     )
@@ -30,6 +85,7 @@ def _ask_pip(environ: Mapping[str, str]) -> str:
         raise Error(
             "cannot read pip's configuration",
             *(done.stdout + done.stderr).splitlines()[-1:],
-            hint="name the general index with the `pypi` key or PIP_INDEX_URL",
+            hint=f"correct it, or do without its files: PIP_CONFIG_FILE={os.devnull}",
         )
-    return done.stdout.splitlines()[-1]
+    options: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
+    return options

@@ -33,4 +33,4 @@ def _read_range(client: Client, remote: Remote, start: int, end: int) -> bytes:
             check_range(reply, remote, start, end)
             return reply.read(limits.ZIP_DIRECTORY)
 
-    return client.retrying(remote.url, attempt)
+    return client.retrying(remote.url, attempt, optional=True)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from rocmlock import urls
 from rocmlock.errors import UsageError
+from rocmlock.logins import without_logins
 from rocmlock.mirror.backends.base import Backend
 from rocmlock.mirror.backends.folder import FolderBackend
 from rocmlock.project.document import OWN_FILE, PYPROJECT
@@ -21,6 +22,9 @@ def open_backend(
 ) -> Backend:
     """Open the storage at s3://…, http(s)://…, or a folder whose path starts at `base`."""
     if location.lower().startswith("s3://"):
+        if without_logins(location) != location:
+            hint = "give the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or in a profile"
+            raise UsageError(f"the mirror {urls.public(location)} cannot hold a login", hint=hint)
         from rocmlock.mirror.backends.s3 import S3Backend
 
         return S3Backend(location, environ)

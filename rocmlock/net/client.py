@@ -1,20 +1,23 @@
 """HTTP requests with retries. A missing file (Absent) is kept apart from every other failure."""
 
 import re
-import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 from urllib.parse import urlsplit
 
 import httpx
+from socksio import SOCKSError
 
 from rocmlock import urls
 from rocmlock.errors import Error
 from rocmlock.limits import Limit
-from rocmlock.net.routes import Routes, ca_files
+from rocmlock.net.connections import Connections
+from rocmlock.net.routes import Routes
+from rocmlock.net.settings import NetworkSettings
+from rocmlock.net.stalls import MOST_TIMEOUTS, Stalls
 from rocmlock.threads import Once
 
 Value = TypeVar("Value")
@@ -24,10 +27,13 @@ CONNECTIONS = 12
 _PAUSES = (0.1, 0.4, 1.5, 4.0)
 _LONGEST_RETRY_AFTER = 60
 _MOST_REDIRECTS = 10
-_TIMEOUT = httpx.Timeout(60, connect=15, pool=None)
 
 
-class Absent(Error):
+class Refused(Error):
+    """The server answered with an error status. Asking in a plainer way may still work."""
+
+
+class Absent(Refused):
     """The server answered 403, 404 or 410.
 
     403 counts because the buckets behind the ROCm indexes answer it for a missing file.
@@ -47,6 +53,14 @@ class Transient(Exception):
     def __init__(self, why: str, pause: float = 0) -> None:
         super().__init__(why)
         self.pause = pause
+
+
+class _Busy(Transient):
+    """The server answered with a status that may pass."""
+
+
+class _TimedOut(Transient):
+    """The server sent nothing for as long as the timeout."""
 
 
 class Cancelled(Exception):
@@ -96,65 +110,87 @@ class Reply:
 
 
 class Client:
-    """An HTTP client that threads share, with a bound on the requests in flight."""
+    """An HTTP client that threads share, with a bound on the requests in flight.
 
-    def __init__(self, environ: Mapping[str, str]) -> None:
+    `settings` is called once, before the first request.
+    """
+
+    def __init__(
+        self, environ: Mapping[str, str], settings: Callable[[], NetworkSettings] = NetworkSettings
+    ) -> None:
         self.routes = Routes(environ)
-        self._environ = environ
+        self._read_settings = settings
+        self._known_settings: Once[NetworkSettings] = Once()
+        self._connections, self._stalls = Connections(environ), Stalls()
         self._slots = threading.BoundedSemaphore(CONNECTIONS)
         self._closed = threading.Event()
-        self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._certificates: Once[None] = Once()
-        self._http = httpx.Client(
-            verify=self._tls,
-            timeout=_TIMEOUT,
-            headers={"User-Agent": "rocmlock", "Accept-Encoding": "identity"},
-        )
 
     def close(self) -> None:
         """Close the connections. Requests in other threads end at their next chunk."""
         self._closed.set()
-        self._http.close()
+        self._connections.close()
 
     def retrying(
-        self, url: str, attempt: Callable[[], Value], progress: Callable[[], int] = lambda: 0
+        self,
+        url: str,
+        attempt: Callable[[], Value],
+        progress: Callable[[], int] = lambda: 0,
+        *,
+        optional: bool = False,
     ) -> Value:
         """Call `attempt` until it no longer raises Transient, or the retries run out.
 
         The retries start afresh whenever `progress()` has grown, so a long download survives any
-        number of interruptions as long as it advances.
+        number of interruptions as long as it advances. What is `optional` gets only one retry.
         """
-        pauses, reached = list(_PAUSES), progress()
+        pauses = _PAUSES[:1] if optional else _PAUSES
+        failures, timeouts, reached = 0, 0, progress()
         while True:
             try:
                 return attempt()
             except Transient as fault:
                 if progress() > reached:
-                    pauses, reached = list(_PAUSES), progress()
-                if not pauses:
-                    raise Error(
+                    failures, timeouts, reached = 0, 0, progress()
+                failures += 1
+                if isinstance(fault, _TimedOut):
+                    timeouts += 1
+                if timeouts == MOST_TIMEOUTS:
+                    raise _stalled(self.routes.actual(url)) from None
+                if failures > len(pauses):
+                    kind = Refused if isinstance(fault, _Busy) else Error
+                    raise kind(
                         f"cannot fetch {urls.public(self.routes.actual(url))}: {fault}",
-                        f"tried {len(_PAUSES) + 1} times",
+                        f"tried {failures} times",
                         hint="check the network and any proxy; --offline does without the indexes",
                     ) from None
-                if self._closed.wait(max(pauses.pop(0), fault.pause)):
+                if self._closed.wait(max(pauses[failures - 1], fault.pause)):
                     raise Cancelled from None
 
-    def get(self, url: str, limit: Limit, accept: str = "*/*") -> tuple[Reply, bytes]:
+    def get(
+        self, url: str, limit: Limit, accept: str = "*/*", *, optional: bool = False
+    ) -> tuple[Reply, bytes]:
         """Fetch a small document with retries, and return the reply and its body."""
 
         def attempt() -> tuple[Reply, bytes]:
             with self.request(url, {"Accept": accept, "Accept-Encoding": "gzip"}) as reply:
                 return reply, reply.read(limit)
 
-        return self.retrying(url, attempt)
+        return self.retrying(url, attempt, optional=optional)
 
     def head(self, url: str) -> Reply:
-        """Send a HEAD request, with retries."""
-
-        def attempt() -> Reply:
+        """Return a file's headers: by HEAD or, if that fails, from the start of a GET."""
+        try:
             with self.request(url, method="HEAD") as reply:
                 list(reply.chunks)  # frees the connection for the next request
+                return reply
+        except Absent as absent:
+            if absent.status != 403:  # a signed address may refuse HEAD and still answer GET
+                raise
+        except (Refused, Transient):
+            pass
+
+        def attempt() -> Reply:
+            with self.request(url) as reply:
                 return reply
 
         return self.retrying(url, attempt)
@@ -167,83 +203,99 @@ class Client:
 
         Redirects are followed here, not by httpx, so that each hop gets its own route and login.
         """
-        with self._slots, self._translate_errors(url):
+        settings = self._known_settings.get(None, self._load_settings)
+        with self._slots:
             for _ in range(_MOST_REDIRECTS):
                 url = self.routes.admit(url)
                 actual = self._prepare(url)
                 sent = {**(headers or {}), **self.routes.authorization(actual)}
-                with self._http.stream(method, actual, headers=sent) as response:
+                with (
+                    self._translate_errors(actual, settings),
+                    self._connections.pool_for(actual, settings).stream(
+                        method, actual, headers=sent
+                    ) as response,
+                ):
                     if not response.has_redirect_location:
                         _check_status(response, actual)
                         # Decode only if compression was asked for. Some servers label a .tar.gz
                         # as gzip-encoded, and its hash is that of the compressed bytes.
                         decode = "Accept-Encoding" in sent
                         body = response.iter_bytes() if decode else response.iter_raw()
-                        chunks = self._until_closed(body)
+                        chunks = self._until_closed(body, urlsplit(actual).netloc)
                         yield Reply(url, response.status_code, response.headers, chunks)
                         return
                     url = self.routes.join(url, response.headers["location"])
             raise Error(f"{urls.public(url)} redirects in a loop", hint="check the address")
 
+    def _load_settings(self) -> NetworkSettings:
+        settings = self._read_settings()
+        for url in filter(urls.is_web, settings.index_urls):
+            with suppress(ValueError):  # a malformed address matters only once it is used
+                self.routes.admit(url, replace=False)
+        return settings
+
     def _prepare(self, url: str) -> str:
-        """Return the address to send, and load the certificates on the first use of HTTPS."""
+        """Return the address to send, unless the client is closed or has given up on its host."""
         if self._closed.is_set():
             raise Cancelled
         parts = urlsplit(self.routes.actual(url))
-        if parts.scheme == "https":
-            self._certificates.get(None, self._load_certificates)
+        if self._stalls.is_given_up(parts.netloc):
+            raise _stalled(parts.geturl())
         # S3 reads a literal plus in a path as a space.
         return parts._replace(path=parts.path.replace("+", "%2B"), fragment="").geturl()
 
-    def _load_certificates(self) -> None:
-        import certifi
-
-        for file in ca_files(self._environ) or [certifi.where()]:
-            try:
-                self._tls.load_verify_locations(file, self._environ.get("SSL_CERT_DIR") or None)
-            except OSError as failure:
-                cause = f"cannot load TLS certificates from {file}: {failure}"
-                raise Error(cause, hint="point SSL_CERT_FILE at a PEM file") from None
-
-    def _until_closed(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    def _until_closed(self, chunks: Iterator[bytes], host: str) -> Iterator[bytes]:
         for chunk in chunks:
             if self._closed.is_set():
                 raise Cancelled
+            self._stalls.heard_from(host)
             yield chunk
 
     @contextmanager
-    def _translate_errors(self, url: str) -> Iterator[None]:
+    def _translate_errors(self, url: str, settings: NetworkSettings) -> Iterator[None]:
         """Turn httpx's exceptions into Transient, or into Error where a retry cannot help."""
         try:
             yield
         except (httpx.InvalidURL, httpx.UnsupportedProtocol) as failure:
             cause = f"cannot fetch {urls.public(url)}: {failure}"
             raise Error(cause, hint="check the address") from None
+        except SOCKSError:
+            cause = f"cannot fetch {urls.public(url)}: the proxy does not answer in SOCKS5"
+            raise Error(cause, hint="check the proxy's scheme and port") from None
+        except httpx.TimeoutException:
+            self._stalls.timed_out(urlsplit(url).netloc, settings.timeout)
+            raise _TimedOut("it timed out") from None
         except httpx.RequestError as failure:
             if "[SSL" in str(failure) and "EOF" not in str(failure):
                 raise Error(
-                    f"TLS failed for {urls.public(self.routes.actual(url))}",
+                    f"TLS failed for {urls.public(url)}",
                     str(failure),
                     hint="if a private CA signed its certificate, point SSL_CERT_FILE at that CA",
                 ) from None
             raise Transient(str(failure) or type(failure).__name__) from None
 
 
+def _stalled(url: str) -> Error:
+    return Error(
+        f"cannot fetch {urls.public(url)}: the connection stalled",
+        hint="check the network and any proxy; for a slow server, set PIP_TIMEOUT=120",
+    )
+
+
 def _check_status(response: httpx.Response, url: str) -> None:
-    """Raise Absent, Transient or Error for a status that the caller cannot use."""
+    """Raise Absent, Transient or Refused for a status that the caller cannot use."""
     status = response.status_code
-    head_refused = response.request.method == "HEAD" and status in (405, 501)
-    # A bad range (416) and a refused HEAD are not errors: the caller can ask in another way.
-    if status < 300 or status == 416 or head_refused:
+    # A bad range (416) is not an error: it tells the caller that the file has changed.
+    if status < 300 or status == 416:
         return
     if status in (403, 404, 410):
         raise Absent(url, status)
     if status in (408, 429) or status >= 500:
         after = response.headers.get("retry-after", "")
         pause = min(int(after), _LONGEST_RETRY_AFTER) if after.isdecimal() else 0
-        raise Transient(f"it answered {status} {response.reason_phrase}", pause)
+        raise _Busy(f"it answered {status} {response.reason_phrase}", pause)
     if status == 401:
         hint = f"put a login for {urlsplit(url).hostname} in ~/.netrc, or correct it"
     else:
         hint = "check the address and any proxy"
-    raise Error(f"{urls.public(url)} answered {status} {response.reason_phrase}", hint=hint)
+    raise Refused(f"{urls.public(url)} answered {status} {response.reason_phrase}", hint=hint)

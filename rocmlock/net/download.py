@@ -16,7 +16,7 @@ from typing import IO, Any
 
 from rocmlock import disk
 from rocmlock.limits import MIB
-from rocmlock.net.client import CONNECTIONS, Absent, Cancelled, Client, Reply, Transient
+from rocmlock.net.client import CONNECTIONS, Absent, Cancelled, Client, Refused, Reply, Transient
 from rocmlock.net.random_access import RandomAccess
 from rocmlock.progress import Advance
 from rocmlock.threads import Once
@@ -31,7 +31,7 @@ Scan = Callable[[RandomAccess], Any]
 
 @dataclass(frozen=True)
 class Remote:
-    """What a HEAD request told about a remote file at one moment."""
+    """What the headers told about a remote file at one moment."""
 
     url: str
     size: int | None = None
@@ -41,10 +41,10 @@ class Remote:
 
     @classmethod
     def probe(cls, client: Client, url: str) -> "Remote":
-        """Ask the server about a file. If it refuses HEAD, only the address is filled in."""
+        """Ask the server about a file. If it is not there, only the address is filled in."""
         try:
             reply = client.head(url)
-        except Absent:  # A signed address may refuse HEAD and still answer GET.
+        except Absent:
             return cls(url)
         if reply.status != 200:
             return cls(url)
@@ -115,6 +115,9 @@ def download(
             remote = Remote.probe(client, remote.url)
         except RangesRefused:
             remote = Remote(remote.url)
+        except Refused:
+            # The pieces stay until a plain GET succeeds, since the server may be down altogether.
+            return transfer.whole()
         transfer.discard()
     return _Transfer(client, remote, path, advance).whole()
 
@@ -176,13 +179,14 @@ class _Transfer:
         """Download the file in a single request. A retry starts from the beginning."""
 
         def attempt() -> Download:
-            self.discard()
             digest = hashlib.sha256()
-            with self._client.request(self._remote.url) as reply, self._path.open("wb") as file:
-                for chunk in reply.chunks:
-                    file.write(chunk)
-                    digest.update(chunk)
-                    self._advance(len(chunk))
+            with self._client.request(self._remote.url) as reply:
+                self.discard()
+                with self._path.open("wb") as file:
+                    for chunk in reply.chunks:
+                        file.write(chunk)
+                        digest.update(chunk)
+                        self._advance(len(chunk))
             if reply.size is None and self._remote.size not in (None, self._received):
                 raise Transient("the connection closed early")
             return Download(digest.hexdigest(), reply.validator, checksum=reply.checksum)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from urllib.parse import unquote, urljoin, urlsplit
 
-from rocmlock import urls
+from rocmlock import logins, urls
 from rocmlock.errors import UsageError
 
 URL_MAP = "ROCMLOCK_URL_MAP"
@@ -15,8 +15,9 @@ _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_C
 
 
 def ca_files(environ: Mapping[str, str]) -> list[str]:
-    """Return the certificate files that the environment names."""
-    return list(dict.fromkeys(filter(None, map(environ.get, _CA_VARIABLES))))
+    """Return the certificate files that the environment names. Folders are left out."""
+    named = dict.fromkeys(filter(None, map(environ.get, _CA_VARIABLES)))
+    return [path for path in named if not os.path.isdir(path)]
 
 
 class Routes:
@@ -28,6 +29,9 @@ class Routes:
         self._map: list[tuple[str, str]] = []
         for number, pair in enumerate(environ.get(URL_MAP, "").split(), 1):
             prefix, _, replacement = pair.partition("=")
+            if logins.has_unescaped_login(replacement):
+                cause = f"entry {number} of {URL_MAP} has a malformed login"
+                raise UsageError(cause, hint=logins.HINT)
             if not (urls.is_web(prefix) and urls.is_web(replacement)):
                 raise UsageError(
                     f"entry {number} of {URL_MAP} is not PREFIX=REPLACEMENT",
@@ -35,14 +39,16 @@ class Routes:
                 )
             self._map.append((prefix.rstrip("/"), self.admit(replacement).rstrip("/")))
 
-    def admit(self, url: str) -> str:
+    def admit(self, url: str, *, replace: bool = True) -> str:
         """Return the address without its login, and remember the login for that origin."""
         parts = urlsplit(url)
         login, _, host = parts.netloc.rpartition("@")
         if not login:
             return url
         user, _, password = login.partition(":")
-        self._logins[parts.scheme, host.lower()] = f"{unquote(user)}:{unquote(password)}"
+        origin = parts.scheme, host.lower()
+        if replace or origin not in self._logins:
+            self._logins[origin] = f"{unquote(user)}:{unquote(password)}"
         return parts._replace(netloc=host).geturl()
 
     def actual(self, url: str) -> str:

@@ -8,6 +8,8 @@ from pathlib import Path
 import tomlkit
 
 from rocmlock import disk
+from rocmlock.logins import without_logins
+from rocmlock.progress import Reporter
 from rocmlock.project.document import OWN_FILE, PYPROJECT, Table, parse_toml, settings_in
 from rocmlock.project.project import WORK, Project
 
@@ -18,6 +20,16 @@ def existing_keys(folder: Path) -> set[str]:
     """Return the keys that the settings in a folder already have."""
     table = settings_in(folder)
     return set(table.data) if table else set()
+
+
+def storable(value: str, reporter: Reporter) -> str:
+    """Return a value without its login, since settings are committed, and say where that goes."""
+    public = without_logins(value)
+    if public != value:
+        is_bucket = public.lower().startswith("s3:")
+        place = "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY" if is_bucket else "~/.netrc"
+        reporter.warn(f"the login in {public} was left out; put it in {place}")
+    return public
 
 
 def init(folder: Path, values: Values, environ: Mapping[str, str]) -> Project:

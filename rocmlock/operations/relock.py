@@ -13,6 +13,7 @@ from rocmlock.artifacts.provider import IndexProvider
 from rocmlock.artifacts.store import ArtifactStore
 from rocmlock.errors import Error, UsageError
 from rocmlock.index.candidate import Candidate
+from rocmlock.index.source import PYPI
 from rocmlock.lockfile.compose import compose
 from rocmlock.lockfile.lock import Lock, LockInputs
 from rocmlock.lockfile.wheel_checks import wheel_warnings
@@ -26,6 +27,7 @@ from rocmlock.resolver.request import Request
 from rocmlock.resolver.resolve import Resolution
 from rocmlock.resolver.siblings import Sibling, align
 from rocmlock.resolver.upgrades import UpgradePolicy
+from rocmlock.threads import gather
 
 _MOST_CHANGES_OF_ONE_FILE = 5
 
@@ -114,6 +116,8 @@ class _Job:
             self._reporter.say(
                 f"{target.name} takes {lock.night}, not {own_night}, as the others do"
             )
+        fresh = [f.name for f in resolution.files if f.source == PYPI and f.origin == "index"]
+        gather(self._provider.warn_of_namesakes, fresh)
         report.tell(self.sibling.request, resolution, self._reporter)
         for warning in warnings:
             self._reporter.warn(warning)

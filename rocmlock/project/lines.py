@@ -13,7 +13,7 @@ from rocmlock import urls
 from rocmlock.errors import UsageError
 from rocmlock.index.source import FolderInstall, Layout
 from rocmlock.project.target import RootRequirement
-from rocmlock.project.values import invalid
+from rocmlock.project.values import check_login, invalid
 from rocmlock.wheel.filenames import parse_filename
 from rocmlock.wheel.metadata import name_of
 
@@ -57,6 +57,8 @@ def parse_line(text: str, place: str, base: Path, *, editable: bool = False) -> 
     if not parts or not (is_address or editable):
         return Line(RootRequirement(parse_requirement(text, place), place))
     where = parts["where"]
+    if "://" in where:
+        _check_address(where, place)
     if unset := re.search(r"\$\{(\w+)\}", urls.public(where) if "://" in where else where):
         raise invalid(place, f"the variable {unset[1]} is not set", "set it, or write its value")
     layout = _layout_of(where, place)
@@ -99,6 +101,17 @@ def split_git_url(where: str) -> tuple[str, str | None]:
     path, at, rev = parts.path.rpartition("@")
     address = parts._replace(path=path if at else parts.path, fragment="").geturl()
     return address, unquote(rev) if at else None
+
+
+def _check_address(where: str, place: str) -> None:
+    if option := re.search(r"\s(--?[a-z][a-z-]*)[\s=]", where):
+        hint = "remove it; the `index`, `pypi` and `sources` keys choose the indexes"
+        raise invalid(place, f"a requirement cannot take the option {option[1]}", hint)
+    check_login(where, place)
+    try:
+        urlsplit(where)
+    except ValueError:
+        raise invalid(place, "this is not a valid URL", "check its host and port") from None
 
 
 def _layout_of(where: str, place: str) -> Layout:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
 
-from rocmlock import urls
+from rocmlock import logins, urls
 from rocmlock.errors import UsageError, suggest
 from rocmlock.index.source import Layout, Source
 from rocmlock.project.target import LEGACY_MANYLINUX
@@ -80,7 +80,14 @@ def package_name(text: str, place: str) -> str:
         raise invalid(place, f"`{text}` is not a package name", "give the name alone") from None
 
 
+def check_login(address: str, place: str) -> None:
+    """Refuse an address that would be cut inside its login, with a part taken for the host."""
+    if logins.has_unescaped_login(address):
+        raise invalid(place, f"the login in {urls.public(address)} is malformed", logins.HINT)
+
+
 def web_address(text: str, place: str) -> str:
+    check_login(text, place)
     try:
         parts = urlsplit(text)
         if parts.hostname and parts.port != 0 and not re.search(r"\s", text):

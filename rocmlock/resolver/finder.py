@@ -136,8 +136,16 @@ class CandidateFinder:
         try:
             files = list(self.provider.listed(source, name))
         except Error as failure:
+            if in_stack and self._is_night_mirrored(source, stack.core):
+                is_required = any(root.name == name for root in self.target.requirements)
+                mirrored = list(self.provider.mirrored(source, name))
+                if is_required and not is_only_a_guess:
+                    if not self._is_night_mirrored(source, name, undated=True):
+                        raise
+                if mirrored:
+                    return mirrored
             # An ordinary package can be added to a lock whose index is gone.
-            if not is_only_a_guess or stack.core not in self.request.held:
+            elif not is_only_a_guess or stack.core not in self.request.held:
                 raise
             self.unasked[name] = failure
             return []
@@ -147,6 +155,13 @@ class CandidateFinder:
             if files or not is_only_a_guess:
                 files += self.provider.mirrored(source, name)
         return files
+
+    def _is_night_mirrored(self, source: Source, name: str, *, undated: bool = False) -> bool:
+        """Whether the night is settled and the mirror has a package of it, or an `undated` one."""
+        if not (night := self.request.night or self.request.anchor):
+            return False
+        nights = set(map(self.night, self.provider.mirrored(source, name)))
+        return night in nights or (undated and None in nights)
 
     def _has_no_fallback(self, own: list[Candidate]) -> bool:
         """Whether the general index's files must not stand in for builds that do not fit."""

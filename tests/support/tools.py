@@ -14,7 +14,7 @@ import boto3
 import pytest
 
 from rocmlock.environment.installer import Installer
-from rocmlock.index.pip_config import pip_index_url
+from rocmlock.index.pip_config import read_pip_config
 
 ROOT = Path(__file__).parents[2]
 TOOLS = ROOT / ".tools"
@@ -47,7 +47,7 @@ def python(version):
 @cache
 def real_index():
     """The variables with which a user reaches the general index that this machine's pip uses."""
-    url = pip_index_url(os.environ)
+    url = read_pip_config(os.environ).index_url
     passed_on = {name: os.environ[name] for name in _CERTIFICATES if name in os.environ}
     return passed_on | {"TEST_MAY_REACH_PYPI": "1", "PIP_INDEX_URL": url, "UV_DEFAULT_INDEX": url}
 

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 
 from rocmlock import limits, urls
 from rocmlock.mirror.backends.base import Entry, Missing, ReadOnly, Unlistable, Write
-from rocmlock.net.client import Absent, Client
+from rocmlock.net.client import Absent, Client, Refused
 from rocmlock.progress import Advance
 from rocmlock.threads import gather
 
@@ -38,10 +38,11 @@ class WebBackend:
     def stream(self, key: str, write: Write, start: int = 0, end: int | None = None) -> None:
         url = self._url + quote(key)
 
-        def attempt() -> None:
+        def attempt(use_range: bool) -> None:
             nonlocal start
             span = f"bytes={start}-{'' if end is None else end - 1}"
-            with self._client.request(url, {"Range": span} if start or end else {}) as reply:
+            headers = {"Range": span} if use_range and (start or end) else {}
+            with self._client.request(url, headers) as reply:
                 # A server that ignores Range sends the whole file, so each chunk is cut to fit.
                 position = start if reply.status == 206 else 0
                 for chunk in reply.chunks:
@@ -53,7 +54,12 @@ class WebBackend:
                     write(part)
 
         try:
-            self._client.retrying(url, attempt, lambda: start)
+            try:
+                self._client.retrying(url, lambda: attempt(use_range=True), lambda: start)
+            except Refused:
+                if not (start or end):
+                    raise
+                self._client.retrying(url, lambda: attempt(use_range=False), lambda: start)
         except Absent as absent:
             raise Missing(denied=absent.status == 403) from None
 

@@ -1,5 +1,6 @@
 """Loaded into every Python that a test starts: fences the network, and can stop time or the run."""
 
+import errno
 import os
 import signal
 import sys
@@ -20,6 +21,8 @@ def _hook(event, arguments):
         ):
             sys.stderr.write(f"Traceback: a test tried to reach {arguments[0]}\n")
             os._exit(99)
+    if event == "fcntl.flock" and os.environ.get("TEST_NO_FLOCK"):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
     if event in ("os.rename", "os.link", "os.remove", "ctypes.dlsym"):
         _writes += 1
         if _writes == _KILL_AT:

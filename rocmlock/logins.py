@@ -1,0 +1,41 @@
+"""Removing logins from any text, before it is shown or stored.
+
+No address is parsed, because the ones that end up in errors are often malformed: a password may
+hold `#`, `[`, `/`, `@` or a space.
+"""
+
+import re
+
+HINT = "put the login in ~/.netrc, or percent-encode it: %23 for #, %2F for /, %5B for ["
+
+_HOST = r"(?:[\w.{}$-]+|\[[0-9a-f:.]+\])(?::\d+)?"
+_END_OF_HOST = r"""(?:/|[`'"),;:.\]>]*(?:\s|$))"""
+# Part of one address: it never runs into the next.
+_WORD = r"(?:(?!://)\S)"
+_LINE = r"(?:(?!://).)"
+
+# Each pattern matches a login with its `@`, and its first group is what stands before it.
+_LOGINS = (
+    # A bucket has no port, and a secret key often holds a slash.
+    rf"(s3:/+)(?:[\w%${{}}-]+:{_WORD}*|[^\s/@]+)@",
+    # An `@` after `host/` belongs to the path, as in `repository@revision`. The user of
+    # `ssh://git@host` is no secret, and the address does not work without it.
+    rf"(://|\bhttps?:/(?!/))(?!/|{_HOST}{_END_OF_HOST})(?!(?<=ssh://)[\w.-]+@[^@/\s]*(?:/|\s|$))"
+    rf"(?:{_WORD}*?@(?={_HOST}{_END_OF_HOST})|{_WORD}*@|[^\s/:]+:{_LINE}*?@(?=\w))",
+    # Without a scheme, only a dotted host with a port or path tells it from `image:tag@digest`.
+    r"""(^|[\s`'"=])[\w.%-]+:(?!/)\S+@(?=[\w-]+(?:\.[\w-]+)+(?::\d|/))""",
+)
+
+
+def without_logins(text: str) -> str:
+    """Return the text with the `user:password@` or `token@` of each address taken out."""
+    if "@" in text:
+        for pattern in _LOGINS:
+            text = re.sub(pattern, r"\1", text, flags=re.IGNORECASE)
+    return text
+
+
+def has_unescaped_login(address: str) -> bool:
+    """Whether a login has a character that would make a URL parser take it for something else."""
+    removed = len(address) - len(without_logins(address))
+    return bool(re.search(r"[/?#\[\]\s]", address.partition("://")[2][:removed]))
