@@ -28,7 +28,8 @@ real-projects: .venv/installed
 
 mirror-model: .venv/installed
 	tests/install-tools
-	ROCMLOCK_TESTS_STEPS=$(or $(STEPS),10000) $(BIN)/pytest -s tests/test_mirror_model.py $(ARGS)
+	ROCMLOCK_TESTS_STEPS=$(or $(STEPS),10000) $(BIN)/pytest -s -o faulthandler_timeout=0 \
+	    tests/test_mirror_model.py $(ARGS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -7,7 +7,7 @@ The model knows only which lock each project had when, and what is pinned. From 
 2. No command deletes an intact file that is wanted.
 3. No command reports success over a hole.
 
-`make mirror-model` runs it for longer.
+`make mirror-model` runs it for longer, and unseeded.
 """
 
 import hashlib
@@ -98,6 +98,7 @@ class MirrorModel(RuleBasedStateMachine):
         self.bump("ours", NIGHTS[2])
         self.bump("theirs", NIGHTS[1])
         self.days_pass(200)
+        taken["steps"] -= 1  # the invariant counts them, and also runs before the first
 
     def teardown(self):
         shutil.rmtree(self.home)
@@ -305,7 +306,10 @@ def test_no_order_of_commands_loses_a_wanted_file(
         max_examples=steps // STEPS_PER_RUN + 1,
         stateful_step_count=STEPS_PER_RUN,
         phases=[Phase.generate],
+        derandomize=not STEPS,
     )
     run_state_machine_as_test(machine, settings=limits)
+    while taken["steps"] < STEPS:  # a run may end early
+        run_state_machine_as_test(machine, settings=settings(limits, max_examples=20))
     print(dict(taken))
     assert taken["objects collected"]

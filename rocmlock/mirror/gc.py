@@ -24,7 +24,7 @@ from rocmlock.mirror.mirror import Damaged, Mirror
 from rocmlock.mirror.records import BuildCacheEntry, Claim, FileId
 
 _OTHER_PROJECT = "other project"
-_LEFTOVER = re.compile(r"\w+/(\.tmp-[0-9a-f]{16}|[0-9a-f]{32}(\.part|\.lock|\.json)?)")
+_LEFTOVER = re.compile(r"\w+/(\.tmp-[0-9a-f]{16}|[0-9a-f]{32}(\.part|\.lock|\.json|\.record)?)")
 
 
 @dataclass(frozen=True, kw_only=True)
