@@ -99,7 +99,7 @@ def test_a_pure_wheel_is_built_once_and_anyone_can_build_it_again(user, new_user
     assert stderr.count("building pure") == 1
     other = new_user().checks_out(user)
     assert "building pure" in other("fetch", "py3.13", umask=0o077).stderr
-    assert other.mirrored("pure-*.whl").read_bytes() == user.mirrored("pure-*.whl").read_bytes()
+    assert other.fetched("pure-*.whl") == user.mirrored("pure-*.whl").read_bytes()
 
 
 def test_only_a_build_with_an_entry_sees_the_users_environment(user, upstream):

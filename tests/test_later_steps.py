@@ -29,6 +29,7 @@ def test_a_current_pip_builds_without_isolation(user, nightly, upstream, buildah
 
 
 def test_check_accepts_the_first_releases_block_and_points_to_update(user):
+    user.write(".dockerignore", ".rocmlock\n")
     lines = user.settings()("dockerfile").stdout
     assert "PIP_BUILD_CONSTRAINT" not in lines and "UV_BUILD_CONSTRAINT" in lines
     old = "FROM x\n" + lines.replace("    UV_BUILD", FIRST_RELEASE_ENV)

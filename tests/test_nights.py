@@ -69,7 +69,9 @@ def test_a_bump_changes_only_the_rocm_lines(user, upstream, snapshot):
     printed = user("lock", "--night", "latest").stdout
     for name, data in user.lock_bytes().items():
         for line in difflib.ndiff(before[name].decode().splitlines(), data.decode().splitlines()):
-            assert line[0] in " ?" or any(word in line for word in ("2024", "sha256", "size")), line
+            assert line[0] in " ?" or any(
+                word in line for word in ("2024", "sha256", "size", "# lock:")
+            ), line
     assert [change["name"] for change in user.json("diff")["targets"][0]["changes"]] == [
         "torch",
         "torchvision",

@@ -217,7 +217,7 @@ def test_a_failed_upload_keeps_the_download(writer, front, index, upstream, mean
 def test_a_kept_download_outlives_upstream(writer, front, index):
     writer("lock", "--mirror", "elsewhere")
     front.refuse(["PUT"], TORCH, 503, "SlowDown")
-    assert "limiting requests" in writer.fails("fetch")
+    assert "limiting requests" in writer.fails("lock")
     index.delete("torch-")
     front.behave()
     assert TORCH in fetched(writer)

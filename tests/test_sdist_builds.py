@@ -21,7 +21,7 @@ def test_rocm_is_built_once_and_can_be_built_again(user, new_user, upstream):
     assert user.settings(**SLIM, python=["3.11", "3.12"])("lock").stderr.count("building rocm") == 1
     other = new_user().checks_out(user)
     assert "building rocm" in other("fetch").stderr
-    assert other.mirrored("rocm-*.whl").read_bytes() == user.mirrored("rocm-*.whl").read_bytes()
+    assert other.fetched("rocm-*.whl") == user.mirrored("rocm-*.whl").read_bytes()
 
 
 def test_build_tools_move_only_on_upgrade(user, upstream):

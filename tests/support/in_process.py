@@ -1,15 +1,24 @@
 """A user whose `rocmlock` runs inside the test's process, for tests of very many commands."""
 
 import contextlib
+import functools
 import io
 import os
 import subprocess
 import time
 from unittest import mock
 
+from boto3 import Session
+
 from rocmlock import cli
 from rocmlock.errors import Error
 from tests.support.user import User
+
+
+@functools.cache
+def _session(endpoint):
+    """One session for each store, since a new one takes longer than most commands."""
+    return Session()
 
 
 class InProcessUser(User):
@@ -21,6 +30,7 @@ class InProcessUser(User):
         with (
             mock.patch.dict(os.environ, self.env, clear=True),
             mock.patch("time.time", lambda: now),
+            mock.patch("boto3.Session", lambda: _session(self.env["AWS_ENDPOINT_URL"])),
             contextlib.chdir(self.root),
             contextlib.redirect_stdout(stdout),
             contextlib.redirect_stderr(stderr),

@@ -195,6 +195,11 @@ class User:
         [path] = self.mirror.glob(f"files/*/{pattern}")
         return path
 
+    def fetched(self, pattern):
+        """The bytes that the wheel folders hold under such a name, if they all agree."""
+        [data] = {path.read_bytes() for path in self.root.glob(f".rocmlock/*/wheels/{pattern}")}
+        return data
+
     def build(self, before="", after="", lines=None, options=None, network=False, status=0):
         """Build an image around the emitted lines, and return the log."""
         lines = self("dockerfile").stdout if lines is None else lines
