@@ -15,7 +15,7 @@ from rocmlock import disk
 from rocmlock.errors import UsageError, suggest
 from rocmlock.project.document import PYPROJECT, parse_toml
 from rocmlock.project.values import invalid, package_name
-from rocmlock.wheel.archive import DEFAULT_BUILD_REQUIRES
+from rocmlock.wheel.metadata import DEFAULT_BUILD_REQUIRES
 
 BUILD_FILES = (PYPROJECT, "setup.py", "setup.cfg")
 #: Where a backend usually finds dependencies that [project] does not list.

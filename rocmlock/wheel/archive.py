@@ -13,9 +13,8 @@ from typing import Any
 
 from rocmlock import limits
 from rocmlock.errors import Error
-from rocmlock.wheel.metadata import headers_of
+from rocmlock.wheel.metadata import DEFAULT_BUILD_REQUIRES, headers_of
 
-DEFAULT_BUILD_REQUIRES = ("setuptools",)
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, NotImplementedError)
 
 

@@ -3,14 +3,20 @@
 import re
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import TYPE_CHECKING
 
-from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from rocmlock.wheel.filenames import parse_filename
+
+if TYPE_CHECKING:
+    from packaging.metadata import RawMetadata
+
+#: What a source is built with if it does not say.
+DEFAULT_BUILD_REQUIRES = ("setuptools",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +42,7 @@ def headers_of(raw: bytes) -> str:
 
 @cache
 def parse_metadata(headers: str) -> Metadata:
-    fields, _ = parse_email(headers)
+    fields, _ = _parse_headers(headers)
     try:
         python = fields.get("requires_python")
         return Metadata(
@@ -73,7 +79,7 @@ def exact_pin(requirement: Requirement) -> Version | None:
 
 def is_static(pkg_info: str) -> bool:
     """Whether an sdist's PKG-INFO promises that its wheel will have the same requirements."""
-    fields, _ = parse_email(pkg_info)
+    fields, _ = _parse_headers(pkg_info)
     version = fields.get("metadata_version", "")
     dynamic = {name.lower() for name in fields.get("dynamic", [])}
     is_recent = re.fullmatch(r"2\.([2-9]|\d\d+)", version) is not None
@@ -101,3 +107,9 @@ def filename_for(filename: str, headers: str) -> str:
         return filename
     name, _, rest = filename.split("-", 2)
     return f"{name}-{identity[1]}-{rest}"
+
+
+def _parse_headers(text: str | bytes) -> "tuple[RawMetadata, dict[str, list[str]]]":
+    from packaging.metadata import parse_email  # slow to import, and an idle command needs none
+
+    return parse_email(text)
