@@ -29,7 +29,7 @@ real-projects: .venv/installed
 mirror-model: .venv/installed
 	tests/install-tools
 	ROCMLOCK_TESTS_STEPS=$(or $(STEPS),10000) $(BIN)/pytest -s -o faulthandler_timeout=0 \
-	    tests/test_mirror_model.py $(ARGS)
+	    -m exhaustive tests/test_mirror_model.py $(ARGS)
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -19,6 +19,7 @@ def assert_sound(user):
     user("fetch", "--offline")
 
 
+@pytest.mark.exhaustive
 def test_lock_killed_at_each_write(user, upstream):
     upstream.pytorch("6.2").add(
         *(torch(f"2.6.0.dev{night}+rocm6.2") for night in days("2024-11-11", 2))

@@ -287,6 +287,7 @@ class MirrorModel(RuleBasedStateMachine):
             assert self.locks[lock_id].files - self.excused <= whole
 
 
+@pytest.mark.exhaustive
 @pytest.mark.timeout(0 if STEPS else 300)
 @pytest.mark.parametrize(("backend", "quick_steps"), [("folder", 250), ("s3", 25)])
 def test_no_order_of_commands_loses_a_wanted_file(
