@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import builds, hip_extension, tools
+from tests.support import builds, engines, hip_extension, tools
 from tests.support.s3_front import S3Front
 from tests.support.upstream import Upstream
 from tests.support.user import User
@@ -30,6 +30,13 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # Children have sessions of their own, so a terminated run must unwind in order to end them.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if not {"engine", "docker"}.isdisjoint(item.fixturenames):
+            item.add_marker("images")
 
 
 @pytest.fixture
@@ -62,7 +69,20 @@ def nightly(upstream):
 
 @pytest.fixture
 def buildah():
-    tools.need(shutil.which("buildah") and (tools.TOOLS / "images").exists(), "buildah")
+    return engines.Buildah()
+
+
+@pytest.fixture(scope="session")
+def docker(tmp_path_factory):
+    with engines.any_docker(tmp_path_factory.mktemp("docker")) as engine:
+        yield engine
+
+
+@pytest.fixture(params=["buildah", "docker"])
+def engine(request, user):
+    """Each image builder in turn. `user.build` uses it."""
+    user.engine = request.getfixturevalue(request.param)
+    return user.engine
 
 
 @pytest.fixture

@@ -45,6 +45,16 @@ def test_tar_and_pip_are_enough(user, new_user, nightly):
     plain.sh("env/bin/python", "-c", "import torchvision")
 
 
+def test_tar_and_an_image_builder_are_enough(user, new_user, nightly, engine):
+    lines = user.settings()("dockerfile").stdout
+    user("lock")
+    plain = new_user()
+    plain.engine = engine
+    user.sh("sh", "-c", f"rocmlock bundle create - | tar -x -C {plain.root}")
+    options = ["--build-context", f"rocmlock-wheels=.rocmlock/{TARGET}/wheels"]
+    assert "Successfully installed filelock" in plain.build(lines=lines, options=options)
+
+
 def test_create_overwrites_only_a_tar(user):
     assert "is not a bundle" in user.settings().fails("bundle", "create", "rocmlock.toml", status=2)
 

@@ -142,8 +142,28 @@ def test_what_it_compiled_is_not_compiled_again(user, repository):
 @pytest.mark.parametrize("name", DOCKERFILES)
 def test_its_dockerfile_block_passes_the_check(inherit, written, name):
     user = inherit()
-    user("dockerfile", *DOCKERFILES[name], "--update", name, "--check")
+    check = "dockerfile", *DOCKERFILES[name], "--update", name, "--check"
+    user(*check)
+    user("lock", "--night", "latest")
+    assert "has the lines of an earlier release" in user(*check).stderr
     assert user.read(name) == written.read(name)
+    assert "is out of date" in user.fails(*check, "--mirror-url", "http://127.0.0.1:8")
+
+
+def test_its_lock_gets_lines_that_install_it_and_the_next(buildah, inherit):
+    user = inherit()
+    update = "dockerfile", "--update", "Dockerfile"
+    user(*update)
+    assert "PIP_BUILD_CONSTRAINT" not in user.read("Dockerfile")
+    assert "lines" not in user(*update, "--check").stderr
+    assert f"got 2.14.0.dev{OLD_NIGHT}" in user.build_dockerfile()
+
+    user("lock", "--night", "latest")
+    assert f"got 2.14.0.dev{NEW_NIGHT}" in user.build_dockerfile()
+    assert "installs the lock in one layer" in user(*update, "--check").stderr
+    user(*update)
+    assert "layer-sdk.txt" in user.read("Dockerfile")
+    assert "lines" not in user(*update, "--check").stderr
 
 
 def test_its_dockerfile_lines_build_a_bumped_lock(buildah, inherit):

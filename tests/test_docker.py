@@ -1,4 +1,4 @@
-"""The emitted lines, built by buildah."""
+"""The emitted lines, built by buildah and by Docker."""
 
 import shutil
 
@@ -19,7 +19,7 @@ def preinstall(user, *files, pip="pip"):
     return f"COPY old /old\nRUN {pip} install --no-index --no-deps /old/*.whl"
 
 
-def test_the_pruned_nightly_story(user, nightly, upstream, buildah):
+def test_the_pruned_nightly_story(user, nightly, upstream, engine):
     pin = "torch==2.6.0.dev20241113+rocm6.2"
     user("init", pin, "torchvision", "--rocm", "6.2", "--arch", "MI300X", "--python", "3.11")
     user("lock")
@@ -53,7 +53,7 @@ def test_the_lines_outlast_a_bump(user, nightly, snapshot):
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
-def test_rivals_and_other_bytes_are_replaced(user, nightly, buildah, installer):
+def test_rivals_and_other_bytes_are_replaced(user, nightly, engine, installer):
     user.settings(["torch"])("lock")
     old = [torch("2.6.0.dev20241122+rocm6.2", mark="old", more={"torch/stale.py": ""})]
     old += [triton("triton", "3.0.0"), wheel("torchvision", "0.19.0", ["torch==2.4.0"])]
@@ -67,7 +67,7 @@ def test_rivals_and_other_bytes_are_replaced(user, nightly, buildah, installer):
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
-def test_what_was_made_for_the_old_torch_is_removed_or_named(user, nightly, buildah, installer):
+def test_what_was_made_for_the_old_torch_is_removed_or_named(user, nightly, engine, installer):
     user.settings(["torch"], provided=["certifi==2023.7.22"])("lock")
     site = {
         "torch/stale.py": "",
@@ -116,7 +116,7 @@ def test_a_context_that_holds_the_wheels_is_a_warning(user, patterns, is_safe):
     assert ("add the line .rocmlock to .dockerignore" not in stderr) == is_safe
 
 
-def test_debians_python_with_a_constraint_of_its_own(user, nightly, upstream, buildah):
+def test_debians_python_with_a_constraint_of_its_own(user, nightly, upstream, engine):
     upstream.pypi.add(wheel("six", "1.17.0"))
     user.settings(["torch", "six"])("lock")
     before = (
@@ -129,7 +129,7 @@ def test_debians_python_with_a_constraint_of_its_own(user, nightly, upstream, bu
     assert NEWEST in log and "six 1.17.0" in log
 
 
-def test_later_steps_cannot_replace_torch_or_triton(user, nightly, buildah):
+def test_later_steps_cannot_replace_torch_or_triton(user, nightly, engine):
     user.settings(["torch"])("lock")
     for file in (
         wheel("eager", "1", ["torch>=2.7"]),
@@ -147,17 +147,22 @@ def test_later_steps_cannot_replace_torch_or_triton(user, nightly, buildah):
     assert NEWEST in log
 
 
-def test_a_wrong_python_or_an_empty_folder_says_so(user, upstream, buildah):
+def test_a_wrong_python_or_a_stale_folder_says_so(user, upstream, engine):
     fat(upstream, ["20241113"], pythons=("3.11", "3.12"))
     user.settings(python="3.12", name="t")("lock")
     assert "this lock is for Python 3.12, but the image has Python 3.11" in user.build(status=1)
     user.settings(name="t")("lock")
+    options = user.wheels_context()
+    fat(upstream, ["20241114"])
+    user("lock", "--night", "latest")
+    log = user.build(options=options, status=1)
+    assert "has no wheel of torch-2.6.0.dev20241114" in log and "run `rocmlock fetch`" in log
     (user.home / "empty").mkdir()
     log = user.build(options=["--build-context", f"rocmlock-wheels={user.home}/empty"], status=1)
-    assert "build context rocmlock-wheels, is empty" in log
+    assert ".layers/sdk" in log
 
 
-def test_a_build_argument_selects_the_target(user, upstream, buildah):
+def test_a_build_argument_selects_the_target(user, upstream, engine):
     fat(upstream, ["20241113"]), fat(upstream, ["20250301"], "6.3")
     user.settings(rocm=["6.2", "6.3"], arch="gfx942+gfx950")("lock")
     other = "rocm6.3-gfx942+gfx950-py3.11"
@@ -167,7 +172,7 @@ def test_a_build_argument_selects_the_target(user, upstream, buildah):
     assert "got 2.6.0.dev20250301+rocm6.3" in log
 
 
-def test_provided_packages_are_left_alone_and_checked(user, nightly, upstream, buildah):
+def test_provided_packages_are_left_alone_and_checked(user, nightly, upstream, engine):
     version = "2.6.0.dev20241113+rocm6.2"
     user.write("image.txt", f"torch=={version}\n")
     upstream.pypi.add(wheel("kernels", "1", ["triton"]), wheel("eager", "1", ["torch>=2.7"]))

@@ -11,15 +11,11 @@ from rocmlock.project.matrix import TARGET_KEYS
 from tests.support import builds, tools
 from tests.support.dockerfiles import BROKEN
 from tests.support.hip_extension import configure
+from tests.support.tools import DOCS, blocks
 from tests.support.wheels import wheel
 
-DOCS = tools.ROOT / "docs"
 MARKERS = "FROM localhost/base\n# rocmlock:begin\n# rocmlock:end\nRUN python3 -c 'import torch'\n"
 BUILD = shlex.join(map(str, [*tools.BUILDAH, "bud", "--pull=never", "--isolation", "chroot"]))
-
-
-def blocks(page, language="console"):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.S)
 
 
 def follow(user, found):

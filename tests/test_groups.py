@@ -68,9 +68,25 @@ def test_only_the_locked_groups_outdate_a_lock(grouped):
     assert grouped.lock().keys() == EVERYTHING - {"linter"}
 
 
-def test_an_image_holds_no_group(grouped, buildah):
-    log = grouped.build(after="RUN pip list --format=freeze | sed 's/^/has /'")
-    assert {name for name in EVERYTHING if f"has {name}==" in log} == {"numpy"}
+def test_an_image_holds_only_the_groups_that_it_asks_for(grouped, engine):
+    def in_image(*flags):
+        lines = grouped("dockerfile", *flags).stdout
+        log = grouped.build(lines=lines, after="RUN pip list --format=freeze | sed 's/^/has /'")
+        return {name for name in EVERYTHING if f"has {name}==" in log}
+
+    assert in_image() == {"numpy"}
+    assert in_image("--group", "test", "--group", "Type_Checks") == TEST | {"checker"}
+
+
+def test_a_groups_layer_comes_and_goes_with_the_group(grouped):
+    before = grouped.lock_bytes()
+    grouped("fetch")
+    grouped.settings(["."], groups=["test"])("lock")
+    grouped("fetch")
+    layers = {name: data for name, data in grouped.lock_bytes().items() if "/layer-" in name}
+    assert len(layers) == 4 and layers.items() < before.items()
+    assert len(list(grouped.root.glob(".rocmlock/*/wheels/.layers/*"))) == 4
+    assert "no locked group `dev`" in grouped.fails("dockerfile", "--group", "dev", status=2)
 
 
 @pytest.mark.parametrize(

@@ -1,44 +1,55 @@
 """What the emitted lines leave behind for the rest of a Dockerfile."""
 
+import re
 import shutil
 
 import pip
+import pytest
+from uv import find_uv_bin
 
-from tests.support import builds
-from tests.support.wheels import core_metadata
+from tests.support import projects
+from tests.support.wheels import wheel
 
-FIRST_RELEASE_ENV = "    PIP_BUILD_CONSTRAINT=/opt/rocmlock/constraints.txt \\\n    UV_BUILD"
-
-
-def test_a_current_pip_builds_without_isolation(user, nightly, upstream, buildah):
-    upstream.pypi.add(builds.backend())
-    user.settings(["torch", "backend"])("lock")
-    shutil.copytree(pip.__path__[0], user.root / "current/pip")
-    user.write("kernels/pyproject.toml", builds.PYPROJECT)
-    user.write(
-        "kernels/recipe.py",
-        "import torch\nSTEM = 'kernels-1'\nFILES = {'kernels.py': f'print({torch.__version__!r})'}\n"
-        f"METADATA = {core_metadata('kernels', '1', ['torch'])!r}",
-    )
-    log = user.build(
-        after="COPY current /current\nCOPY kernels /src\n"
-        "RUN PYTHONPATH=/current python3 -m pip install --no-index --no-build-isolation /src\n"
-        "RUN echo built against $(python3 -m kernels)"
-    )
-    assert "built against 2.6.0.dev20241122+rocm6.2" in log
+#: Each installs the folder `$NAME`. The base image has pip 23 and setuptools 66.
+INSTALLS = {
+    "old_editable": "pip install $FROM -e",
+    "old_unisolated": "pip install $FROM --no-build-isolation",
+    "new_editable": "env PYTHONPATH=/current python3 -m pip install $FROM -e",
+    "new_unisolated": "env PYTHONPATH=/current python3 -m pip install $FROM --no-build-isolation",
+    "uv_editable": "uv pip install --python /opt/venv $FROM -e",
+    "uv_unisolated": "uv pip install --python /opt/venv $FROM --no-build-isolation",
+}
 
 
-def test_check_accepts_the_first_releases_block_and_points_to_update(user):
-    user.write(".dockerignore", ".rocmlock\n")
-    lines = user.settings()("dockerfile").stdout
-    assert "PIP_BUILD_CONSTRAINT" not in lines and "UV_BUILD_CONSTRAINT" in lines
-    old = "FROM x\n" + lines.replace("    UV_BUILD", FIRST_RELEASE_ENV)
-    user.write("Dockerfile", old)
-    check = "dockerfile", "--update", "Dockerfile", "--check"
-    assert "warning: Dockerfile has the lines of an earlier release" in user(*check).stderr
-    assert user.read("Dockerfile") == old
-    assert "is out of date" in user.fails(*check, "--installer", "uv")
+def test_every_way_to_install_a_project_still_works(user, nightly, upstream, engine):
+    upstream.pypi.add(projects.backend())
+    user.settings(["torch", "tiny"])("lock")
+    shutil.copytree(pip.__path__[0], user.root / "later/current/pip")
+    shutil.copy(find_uv_bin(), user.root / "uv")
+    for file in (projects.backend(), wheel("einops", "1"), wheel("torch", "2.9.0")):
+        user.write(f"later/links/{file.filename}", file.data)
+    steps = ["COPY later /", "COPY uv /usr/local/bin/", 'ENV FROM="--no-index --find-links /links"']
+    for name, command in INSTALLS.items():
+        build = "import torch" if name.endswith("unisolated") else None
+        user.write_all(projects.project(name, ["torch", "einops"], build=build), f"later/{name}")
+        steps.append(f"RUN {command} /{name}")
+    setup = "import setuptools, torch\nsetuptools.setup(name='legacy', py_modules=['legacy'], install_requires=['torch'])"
+    user.write_all({"setup.py": setup, "legacy.py": ""}, "later/legacy")
+    steps.append("RUN cd /legacy && python3 setup.py -q install")
+    modules = ", ".join([*INSTALLS, "legacy", "einops", "torch"])
+    steps.append(f"RUN cd /tmp && python3 -c 'import {modules}; print(torch.__version__)'")
+    assert user.build(after="\n".join(steps)).count("\n2.6.0.dev20241122+rocm6.2\n") == 1
 
-    user("dockerfile", "--update", "Dockerfile")
-    assert user.read("Dockerfile") == "FROM x\n" + lines
-    assert "warning" not in user(*check).stderr
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_the_comment_for_an_editable_project_can_be_followed(user, upstream, engine, installer):
+    projects.publish(upstream, "einops 1")
+    user.write_all(projects.project("app", ["einops"]))
+    user.settings(["-e ."], index="none")("lock")
+    shutil.copy(find_uv_bin(), user.root / "uv")
+    user.write(f"links/{projects.backend().filename}", projects.backend().data)
+    lines = user("dockerfile", "--installer", installer).stdout
+    [step] = re.findall(r"^# +(RUN .*)", lines, re.M)
+    after = f"WORKDIR /src\nCOPY . .\n{step} --no-index --find-links links"
+    after += "\nRUN cd / && python3 -c 'import app, einops; print(app.__file__)'"
+    assert "/src/src/app.py" in user.build("COPY uv /usr/local/bin/", after, lines)

@@ -6,7 +6,7 @@ import click
 
 from rocmlock.cli import options
 from rocmlock.docker.emit.context import ignores_work_folder
-from rocmlock.docker.emit.lines import Style, folder_arguments, install_lines
+from rocmlock.docker.emit.style import Style, folder_arguments
 from rocmlock.operations import dockerfile
 from rocmlock.project.project import WORK
 
@@ -16,7 +16,10 @@ from rocmlock.project.project import WORK
 @click.option(
     "--matrix", is_flag=True, help="Let the build argument ROCMLOCK_TARGET select the target."
 )
-@click.option("--mirror-url", metavar="URL", help="Install from the mirror's pages, with no mount.")
+@click.option(
+    "--group", "groups", multiple=True, metavar="NAME", help="Also install this dependency group."
+)
+@click.option("--mirror-url", metavar="URL", help="Install from a web mirror, with no mount.")
 @click.option("--netrc", is_flag=True, help="Log in to --mirror-url with the build secret `netrc`.")
 @click.option("--installer", type=click.Choice(["pip", "uv"]), default="pip", show_default=True)
 @click.option("--no-constraints", is_flag=True, help="Leave later install steps unconstrained.")
@@ -30,6 +33,7 @@ from rocmlock.project.project import WORK
 def command(
     target: str | None,
     matrix: bool,
+    groups: tuple[str, ...],
     mirror_url: str | None,
     netrc: bool,
     installer: str,
@@ -43,21 +47,25 @@ def command(
     app = options.open_app()
     project = app.project()
     chosen = project.targets[0] if matrix and not target else project.select_one(target)
+    for each in project.targets if matrix else [chosen]:
+        groups = options.locked_groups(each, groups)
     style = Style(
         installer=installer,
         mirror_url=mirror_url,
         netrc=netrc,
         constraints=not no_constraints,
         matrix=matrix,
-        folders=folder_arguments(chosen),
+        groups=groups,
+        folders=folder_arguments(chosen, groups),
     )
+    lines = dockerfile.install_lines(project, chosen.name, style)
     if not file:
-        click.echo("\n".join(install_lines(chosen.name, style)))
+        click.echo("\n".join(lines))
     elif check:
-        dockerfile.check(file, app.cwd, chosen.name, style, app.reporter)
+        dockerfile.check(file, app.cwd, lines, chosen.name, style, app.reporter)
         app.reporter.say(f"{file} is up to date")
     else:
-        changed = dockerfile.update(file, app.cwd, chosen.name, style)
+        changed = dockerfile.update(file, app.cwd, lines)
         app.reporter.say(f"updated {file}" if changed else f"{file} is up to date")
     if not ignores_work_folder(project.root):
         app.reporter.warn(

@@ -1,6 +1,6 @@
 """Flags and arguments that mean the same on every command."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -10,7 +10,9 @@ import click
 
 from rocmlock.cli.app import App
 from rocmlock.cli.terminal import Terminal
-from rocmlock.errors import Error
+from rocmlock.errors import Error, UsageError, suggest
+from rocmlock.project.target import Target
+from rocmlock.project.values import package_name
 from rocmlock.rocm.stamps import parse_night
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -95,3 +97,13 @@ class WithCommand(click.Command):
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "-- COMMAND..."]
+
+
+def locked_groups(target: Target, words: Sequence[str]) -> tuple[str, ...]:
+    """Return the groups that `--group` names, in a fixed order. The target must have them."""
+    names = sorted({package_name(word, "--group") for word in words})
+    for name in names:
+        if name not in target.groups:
+            hint = suggest(name, target.groups) if target.groups else "add it to the `groups` key"
+            raise UsageError(f"{target.name} has no locked group `{name}`", hint=hint)
+    return tuple(names)

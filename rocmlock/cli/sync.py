@@ -8,12 +8,10 @@ from rocmlock.cli.app import App
 from rocmlock.cli.output import shown
 from rocmlock.environment.installer import Installer, Tool
 from rocmlock.environment.venv import Environment
-from rocmlock.errors import UsageError, suggest
 from rocmlock.lockfile.staleness import current_lock
 from rocmlock.operations.sync import sync
 from rocmlock.progress import plural
 from rocmlock.project.target import Target
-from rocmlock.project.values import package_name
 
 
 @click.command("sync")
@@ -66,13 +64,10 @@ def synced(
     return environment
 
 
-def _selected_groups(target: Target, groups: tuple[str, ...], no_groups: bool) -> list[str] | None:
+def _selected_groups(
+    target: Target, groups: tuple[str, ...], no_groups: bool
+) -> tuple[str, ...] | None:
     """Return the groups that the flags name, or None for all."""
     if groups and no_groups:
         raise click.UsageError("choose --group or --no-groups")
-    names = [package_name(group, "--group") for group in groups]
-    for name in names:
-        if name not in target.groups:
-            hint = suggest(name, target.groups) if target.groups else "add it to the `groups` key"
-            raise UsageError(f"{target.name} has no locked group `{name}`", hint=hint)
-    return names if groups or no_groups else None
+    return options.locked_groups(target, groups) if groups or no_groups else None

@@ -13,6 +13,7 @@ from rocmlock.lockfile.lock import Lock
 
 PYLOCK = "pylock.toml"
 _PREFLIGHT = "preflight.py"
+_LAYER_FILES = "layer-*.txt"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -71,7 +72,7 @@ def write_locks(locks: Path, changed: Iterable[Lock]) -> None:
             folder = locks / lock.target
             draft = drafts.enter_context(disk.draft_of(folder))
             if folder.exists():
-                shutil.copytree(folder, draft)
+                shutil.copytree(folder, draft, ignore=shutil.ignore_patterns(_LAYER_FILES))
             for name, text in contents(lock).items():
                 disk.write_atomically(draft / name, text.encode())
             disk.flush(draft)

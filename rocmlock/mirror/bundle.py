@@ -16,7 +16,7 @@ from rocmlock.mirror.bundle_format import Manifest, Member, damaged
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.mirror.records import BuildCacheEntry, FileId, Record
 from rocmlock.progress import Reporter
-from rocmlock.project.project import LOCKS, WORK
+from rocmlock.project.project import LAYERS, LOCKS, WORK
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,19 @@ def write_bundle(
                 writer.add_file(layout.file_key(file), path)
                 advance(path.stat().st_size)
         for lock in locks:
-            for wheel in lock.wheels:
-                name = f"{WORK}/{lock.target}/wheels/{wheel.filename}"
-                writer.add_link(name, layout.file_key(FileId.of(wheel)))
+            _add_wheel_folder(writer, lock)
+
+
+def _add_wheel_folder(writer: bundle_format.Writer, lock: Lock) -> None:
+    """Add links that make up a lock's wheel folder, for those who unpack the bundle with tar."""
+    flat = f"{WORK}/{lock.target}/wheels"
+    for wheel in lock.wheels:
+        writer.add_link(f"{flat}/{wheel.filename}", layout.file_key(FileId.of(wheel)))
+    for name, wheels in formats.layers(lock).items():
+        layer = f"{flat}/{LAYERS}/{name}"
+        writer.add_folder(layer)
+        for wheel in wheels:
+            writer.add_link(f"{layer}/{wheel.filename}", layout.file_key(FileId.of(wheel)))
 
 
 def import_files(mirror: Mirror, stream: IO[bytes]) -> Imported:

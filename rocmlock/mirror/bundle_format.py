@@ -54,6 +54,11 @@ class Writer:
         member.type, member.linkname = tarfile.LNKTYPE, existing
         self._tar.addfile(member)
 
+    def add_folder(self, name: str) -> None:
+        member = self._member(name, 0)
+        member.type, member.mode = tarfile.DIRTYPE, 0o755
+        self._tar.addfile(member)
+
     def _member(self, name: str, size: int) -> tarfile.TarInfo:
         member = tarfile.TarInfo(name)
         member.size, member.mtime = size, _MTIME
@@ -126,8 +131,8 @@ def _members(tar: tarfile.TarFile, manifest: Manifest) -> Iterator[Member]:
     """Yield the regular files, and fail unless they are exactly those of the manifest."""
     expected = dict(manifest.members)
     while member := tar.next():
-        if member.islnk():
-            continue  # links exist only for people who unpack the bundle with tar and use pip
+        if member.islnk() or member.isdir():
+            continue  # these exist only for people who unpack the bundle with tar and use pip
         content = tar.extractfile(member) if member.isfile() else None
         if content is None or member.name not in expected:
             raise damaged(f"its manifest does not list {member.name!r}")

@@ -1,38 +1,62 @@
-"""`dockerfile --update`: keep the lines between the markers current."""
+"""`dockerfile`: choose the lines for a lock, and keep them current between a file's markers."""
 
 import difflib
 import re
 from pathlib import Path
 
 from rocmlock import disk
-from rocmlock.docker.emit.lines import BEGIN, END, Style, first_release_lines, install_lines
+from rocmlock.docker.emit.lines import (
+    BEGIN,
+    END,
+    first_release_lines,
+    layered_lines,
+    one_step_lines,
+)
 from rocmlock.docker.emit.markers import replace_block
+from rocmlock.docker.emit.style import Style
 from rocmlock.docker.importer.analyzer import analyze_dockerfile
 from rocmlock.errors import Error
+from rocmlock.lockfile import folder, formats
 from rocmlock.progress import Reporter
+from rocmlock.project.project import Project
 
 
-def update(path: Path, root: Path, target: str, style: Style) -> bool:
+def install_lines(project: Project, target: str, style: Style) -> list[str]:
+    """Return the block for a target: in layers, unless a lock that it must install has none."""
+    names = [each.name for each in project.targets] if style.matrix else [target]
+    locks = filter(None, (folder.read_lock(project.locks / name) for name in names))
+    # A lock without layers has no groups either, so it is about to be replaced.
+    if style.groups or all(map(formats.layers, locks)):
+        return layered_lines(target, style)
+    return one_step_lines(target, style)
+
+
+def update(path: Path, root: Path, lines: list[str]) -> bool:
     """Write the lines between the file's markers, and return whether that changed it."""
     old = path.read_bytes()
-    new = _with_block(path, root, old, install_lines(target, style))
+    new = _with_block(path, root, old, lines)
     if new != old:
         disk.write_atomically(path, new)
     return new != old
 
 
-def check(path: Path, root: Path, target: str, style: Style, reporter: Reporter) -> None:
-    """Fail unless the file holds the lines that this or an earlier release writes."""
+def check(
+    path: Path, root: Path, lines: list[str], target: str, style: Style, reporter: Reporter
+) -> None:
+    """Fail unless the file holds these lines, or earlier ones that install the same."""
     old = path.read_bytes()
-    new = _with_block(path, root, old, install_lines(target, style))
+    new = _with_block(path, root, old, lines)
     if new == old:
         return
-    if old == _with_block(path, root, old, first_release_lines(target, style)):
-        reporter.warn(
-            f"{path} has the lines of an earlier release, which break a later "
-            "`pip install --no-build-isolation`; --update without --check writes better ones"
-        )
-        return
+    earlier = {
+        "has the lines of an earlier release, which break a later "
+        "`pip install --no-build-isolation`": first_release_lines(target, style),
+        "installs the lock in one layer, which any change rebuilds": one_step_lines(target, style),
+    }
+    for drawback, block in earlier.items():
+        if not style.groups and old == _with_block(path, root, old, block):
+            reporter.warn(f"{path} {drawback}; --update without --check writes better lines")
+            return
     before, after = (data.decode("utf-8", "replace").splitlines() for data in (old, new))
     changes = [line for line in difflib.ndiff(before, after) if re.match("[-+] ", line)]
     raise Error(f"{path} is out of date", *changes, hint="run this command without --check")

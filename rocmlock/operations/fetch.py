@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from rocmlock import disk
 from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.errors import Error
+from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import FolderPackage, Lock
 from rocmlock.operations.factories import OpenFiles
 from rocmlock.progress import Reporter
@@ -38,6 +39,7 @@ def fetch(
         needed = lock.wheels if only is None else only
         files = _fill(folder, needed, lambda: open_files(target, lock))
         folder.keep_only(lock.wheels, checked=needed)
+        folder.arrange_layers(formats.layers(lock))
         if files and not files.mirror.exists and files.mirror.was_absent:
             reporter.warn(f"there is no mirror at {files.mirror.location}, so nothing was mirrored")
         elif files and project:

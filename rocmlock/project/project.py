@@ -18,6 +18,8 @@ from rocmlock.rocm import gpus
 
 LOCKS = "locks"
 WORK = ".rocmlock"
+#: In a wheel folder, the parent of one subfolder for each image layer. `wheels/*` leaves it out.
+LAYERS = ".layers"
 
 
 @dataclass(frozen=True, kw_only=True)

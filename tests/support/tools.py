@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import time
@@ -17,7 +18,7 @@ from rocmlock.environment.installer import Installer
 from rocmlock.index.pip_config import read_pip_config
 
 ROOT = Path(__file__).parents[2]
-TOOLS = ROOT / ".tools"
+DOCS, TOOLS = ROOT / "docs", ROOT / ".tools"
 BUILDAH = [
     "buildah",
     "--root",
@@ -36,6 +37,11 @@ def need(present, what, see="tests/install-tools"):
     if not present:
         stop = pytest.fail if os.environ.get("ROCMLOCK_TESTS_NO_SKIP") else pytest.skip
         stop(f"needs {what}; see {see}")
+
+
+def blocks(page, language="console"):
+    """The code blocks of one language on a page of the docs."""
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.S)
 
 
 def python(version):

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import tomlkit
 
+from tests.support.engines import Buildah
 from tests.support.processes import ProcessTree
-from tests.support.tools import BUILDAH
 
 BIN = Path(sys.executable).parent
 TARGET = "rocm6.2-gfx942-py3.11"
@@ -27,6 +27,7 @@ class User:
         self.root, self.mirror = home / "project", home / "mirror"
         self.root.mkdir(parents=True)
         self.prefix = []
+        self.engine = None
         self._started = []
         self.program = str(BIN / "rocmlock")
         self.env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
@@ -99,7 +100,7 @@ class User:
 
     def start(self, *arguments, env=None):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = [self.program, *map(str, arguments)]
+        command = [*self.prefix, self.program, *map(str, arguments)]
         process = ProcessTree(
             command, cwd=self.root, env=self.env | (env or {}), text=True, **pipes
         )
@@ -207,16 +208,14 @@ class User:
         return self.build_dockerfile(options, network, status)
 
     def build_dockerfile(self, options=None, network=False, status=0):
-        if options is None:
-            options = ["--build-context", f"rocmlock-wheels={self('fetch').stdout.strip()}"]
-        command = [*BUILDAH, "bud", "--pull=never", "--isolation", "chroot", *options, "."]
-        done = self.sh(*["unshare", "-n"] * (not network), *command, status=None)
-        assert (done.returncode != 0) == (status != 0), done.stdout + done.stderr
-        if not done.returncode:
-            self.sh(*BUILDAH, "rmi", done.stdout.split()[-1], status=None)
-        return "\n".join(
-            x for x in (done.stdout + done.stderr).splitlines() if not x.startswith("STEP")
-        )
+        options = self.wheels_context() if options is None else options
+        found, log = (self.engine or Buildah()).build(self, options, network)
+        assert (found != 0) == (status != 0), log
+        return log
+
+    def wheels_context(self):
+        """Fetch, and return the builder's flags for the wheel folder."""
+        return ["--build-context", f"rocmlock-wheels={self('fetch').stdout.strip()}"]
 
 
 def days_ago(user, age):

@@ -14,7 +14,8 @@ import msgspec
 
 from rocmlock.errors import Error
 from rocmlock.lockfile.formats import format_1, format_2
-from rocmlock.lockfile.lock import Lock
+from rocmlock.lockfile.lock import Lock, Package
+from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.filenames import parse_filename
 
 
@@ -24,6 +25,8 @@ class _Format(Protocol):
     def write(self, lock: Lock) -> str: ...
 
     def exports(self, lock: Lock) -> dict[str, str]: ...
+
+    def layers(self, lock: Lock) -> dict[str, list[Package]]: ...
 
 
 _FORMATS: dict[int, _Format] = {1: format_1, 2: format_2}
@@ -38,6 +41,12 @@ def render(lock: Lock) -> str:
 def exports(lock: Lock) -> dict[str, str]:
     """Return the files that a lock's folder holds for pip, by name."""
     return _FORMATS[lock.format].exports(lock)
+
+
+def layers(lock: Lock) -> dict[str, list[Artifact]]:
+    """Return the wheels of each layer of an image, by its name. Format 1 has no layers."""
+    found = _FORMATS[lock.format].layers(lock)
+    return {name: [package.file for package in packages] for name, packages in found.items()}
 
 
 def preflight(lock: Lock) -> str:

@@ -176,6 +176,11 @@ def exports(lock: Lock) -> dict[str, str]:
     }
 
 
+def layers(lock: Lock) -> dict[str, list[Package]]:
+    """Return no image layers: this format is installed in one step."""
+    return {}
+
+
 def export(lines: Iterable[str]) -> str:
     """Return the text of a file for pip."""
     return "\n".join([_EXPORT_HEADER, *lines]) + "\n"

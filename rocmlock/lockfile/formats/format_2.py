@@ -1,4 +1,4 @@
-"""Lock format 2: format 1, plus dependency groups, folders, the glibc floor and sources' origins.
+"""Lock format 2: format 1, plus groups, folders, image layers, the glibc floor and origins.
 
 Frozen once released, like format 1. The files for pip keep their meaning, because Dockerfile lines
 from the first release read them.
@@ -18,6 +18,8 @@ from rocmlock.lockfile.lock import FolderPackage, Lock, Package
 
 #: From a lock's folder to the project's.
 _TO_ROOT = "../../"
+_SDK = re.compile(r"rocm|rocm-sdk(-.+)?|rocm-profiler")
+_TRITONS = ("pytorch-triton-rocm", "triton", "triton-rocm")
 
 
 def read(document: Mapping[str, Any]) -> Lock:
@@ -89,8 +91,52 @@ def exports(lock: Lock) -> dict[str, str]:
     image = lock.select(groups=())
     # The id leads to the lock's page in a mirror. A formatter would change pylock.toml's hash.
     checks = [f"# lock: {hashlib.sha256(write(lock).encode()).hexdigest()}"]
-    checks += format_1.image_checks(lock)
-    if newest := image.newest_glibc:
-        checks.append(f"# glibc: 2.{newest.minor} for {newest.package}")
-    requirements = format_1.export([*checks, *format_1.hashed_pins(image.packages)])
-    return format_1.exports(lock) | {"requirements.txt": requirements}
+    checks += [*format_1.image_checks(lock), *_glibc_check(image)]
+    files = format_1.exports(lock)
+    files["requirements.txt"] = format_1.export([*checks, *format_1.hashed_pins(image.packages)])
+    for name, packages in layers(lock).items():
+        files[f"layer-{name}.txt"] = _layer_file(lock, name, packages)
+    return files
+
+
+def layers(lock: Lock) -> dict[str, list[Package]]:
+    """Return the packages of each image layer, from the one that changes least."""
+    found: dict[str, list[Package]] = {"sdk": [], "torch": [], "rest": []}
+    for package in lock.select(groups=()).packages:
+        if _SDK.fullmatch(package.name):
+            found["sdk"].append(package)
+        elif package.rocm or (package.build and package.archs):
+            found["torch"].append(package)
+        else:
+            found["rest"].append(package)
+    for group in lock.inputs.groups:
+        found[f"group-{group}"] = [p for p in lock.packages if group in p.groups]
+    return found
+
+
+def _layer_file(lock: Lock, name: str, packages: list[Package]) -> str:
+    """Return a layer's requirements file, whose comments are for preflight.py.
+
+    The text is the layer's cache key. So it says nothing about a later layer, not even `# via`.
+    """
+    names = {package.name for package in packages}
+    if name == "rest":
+        lines = format_1.image_checks(lock)
+        remove = [rival for rival in lock.remove if rival not in _TRITONS]
+        earlier = (p.name for p in lock.select(groups=()).packages if p.name not in names)
+        lines += [f"# installed: {other}" for other in earlier]
+    else:
+        lines = [f"# python: {lock.inputs.python}"]
+        has_triton = not names.isdisjoint(["torch", *_TRITONS])
+        remove = [rival for rival in _TRITONS if has_triton and rival in lock.barred]
+    lines += _glibc_check(msgspec.structs.replace(lock, packages=tuple(packages)))
+    lines += [f"# remove: {rival}" for rival in remove]
+    for file in (package.file for package in packages):
+        lines += [f"{file.name}=={file.version} \\", f"    --hash=sha256:{file.sha256}"]
+        lines.append(f"    # file: {file.filename}")
+    return format_1.export(lines)
+
+
+def _glibc_check(lock: Lock) -> list[str]:
+    newest = lock.newest_glibc
+    return [f"# glibc: 2.{newest.minor} for {newest.package}"] if newest else []

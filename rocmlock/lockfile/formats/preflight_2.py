@@ -1,17 +1,25 @@
 """Written by `rocmlock lock`. A Dockerfile runs this with the image's Python, before pip.
 
+    preflight.py --layer LAYER [WHEEL-FOLDER]
     preflight.py REQUIREMENTS REMOVE [WHEEL-FOLDER]
 
-It fails if the image does not fit the lock. Otherwise it prints what to uninstall: the names in
-REMOVE, and the locked ones too, since pip keeps an installed version whatever its bytes. Eggs,
-which neither a current pip nor uv can uninstall, it deletes itself.
+These fail if the image does not fit the lock. Otherwise they print what to uninstall: the rivals
+of the locked packages, and those too, since pip keeps an installed version whatever its bytes.
+Eggs, which neither a current pip nor uv can uninstall, they delete themselves.
+
+    preflight.py --links LAYER MIRROR-URL
+
+This prints a page for `pip --find-links` that leads to a layer's wheels in a mirror.
 """
 
 import os
 import re
 import shutil
 import sys
+from html import escape
+from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
@@ -51,9 +59,10 @@ def check_glibc(wanted: str, package: str) -> None:
         )
 
 
-def check_wheels(folder: str, pins: "dict[str, str]") -> None:
-    files = [name.split("-") for name in os.listdir(folder) if name.endswith(".whl")]
-    missing = sorted(set(pins) - {normal(parts[0]) for parts in files})
+def check_wheels(folder: str, pins: "set[str]", filenames: "list[str]") -> None:
+    files = [name for name in os.listdir(folder) if name.endswith(".whl")]
+    missing = sorted(pins - {normal(name.split("-")[0]) for name in files})
+    missing += sorted(set(filenames) - set(files))
     if missing:
         problem = f"has no wheel of {missing[0]}" if files else "is empty"
         fail(
@@ -108,31 +117,58 @@ def is_compiled_for_torch(found: "Distribution") -> bool:
     return needs_torch and any(file.suffix == ".so" for file in found.files or ())
 
 
-def main(requirements: str, remove: str, wheels: str = "") -> None:
-    with open(requirements, encoding="utf-8") as first, open(remove, encoding="utf-8") as second:
-        text, rivals = first.read(), re.findall(r"^\w\S*", second.read(), re.M)
-    check_python(re.findall(r"^# python: (\S+)", text, re.M)[0])
-    for glibc, package in re.findall(r"^# glibc: (\S+) for (\S+)", text, re.M):
-        check_glibc(glibc, package)
-    pins = dict(re.findall(r"^(\w\S*)==(\S+)", text, re.M))
+def noted(key: str, requirements: str) -> "list[str]":
+    """Return the value of each `# key: value` comment."""
+    return re.findall(rf"^ *# {key}: (.*\S)", requirements, re.M)
+
+
+def prepare(requirements: str, rivals: "list[str]", wheels: str, is_last: bool) -> None:
+    """Check the image against a requirements file's text, and print what to uninstall.
+
+    `is_last` says that no later step of the lines replaces anything else that the image has.
+    """
+    check_python(noted("python", requirements)[0])
+    for need in noted("glibc", requirements):
+        check_glibc(*need.split(" for "))
+    pins = set(re.findall(r"^(\w\S*)==", requirements, re.M))
     if wheels:
-        check_wheels(wheels, pins)
+        check_wheels(wheels, pins, noted("file", requirements))
 
     everything = installed_distributions()
     installed = dict(reversed(everything))
-    for name, wanted in re.findall(r"^# provided: (\S+)==(\S+)", text, re.M):
+    for pin in noted("provided", requirements):
+        name, wanted = pin.split("==")
         check_provided(name, wanted, installed.get(name))
 
-    unwanted = {*rivals, *pins}
-    if "torch" in pins and "torch" in installed:
+    unwanted, earlier = {*rivals, *pins}, set(noted("installed", requirements))
+    if "torch" in pins:
         unwanted.update(name for name in installed if name.startswith(DEVICE_WHEELS))
-        for name in sorted(installed.keys() - unwanted):
+    if is_last and "torch" in pins | earlier:
+        for name in sorted(installed.keys() - unwanted - earlier):
             if is_compiled_for_torch(installed[name]):
-                problem = "was compiled for the torch that is being replaced, and may not load"
+                problem = "was compiled for the torch that the lock replaces, and may not load"
                 print(f"warning: the image's {name} {problem}", file=sys.stderr)
     doomed = [(name, found) for name, found in everything if name in unwanted]
     for name in sorted({name for name, found in doomed if is_for_pip_to_remove(name, found)}):
         print(name)
+
+
+def print_links(layer: str, mirror: str) -> None:
+    print("<!DOCTYPE html>")
+    for sha256, filename in zip(re.findall(r"--hash=sha256:(\w+)", layer), noted("file", layer)):
+        url = f"{mirror.rstrip('/')}/files/{sha256}/{quote(filename)}#sha256={sha256}"
+        print(f'<a href="{escape(url)}">{escape(filename)}</a>')
+
+
+def main(first: str, path: str, place: str = "") -> None:
+    text = Path(path).read_text("utf-8")
+    if first == "--links":
+        print_links(text, place)
+    elif first == "--layer":
+        prepare(text, noted("remove", text), place, is_last=path.endswith("layer-rest.txt"))
+    else:
+        rivals = re.findall(r"^\w\S*", text, re.M)
+        prepare(Path(first).read_text("utf-8"), rivals, place, is_last=True)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,104 @@
+"""The COPY and RUN instructions that install a lock, in layers or in one step.
+
+They use no heredoc, `COPY --link` or `RUN --network`, which some builders lack.
+"""
+
+from collections.abc import Sequence
+
+from rocmlock.docker.emit.style import Style
+from rocmlock.project.project import LAYERS
+
+CONTEXT = "rocmlock-wheels"
+#: Where the lock's files go in the image.
+LOCK = "/opt/rocmlock"
+_WHEELS = f"/{CONTEXT}"
+_LINKS = "/tmp/rocmlock.html"
+_HASH_OF_LOCK = "$(tr -d '\\r' < pylock.toml | sha256sum | cut -c-64)"
+_FIRST_COMMANDS = (
+    f"cd {LOCK}",
+    # An empty value would not override the image's pip.conf.
+    "export PIP_CONSTRAINT=/dev/null UV_CONSTRAINT=/dev/null",
+)
+# By default only root may read a secret, and the step may run under another USER.
+_SECRET = "--mount=type=secret,id=netrc,required=true,mode=0444"
+# Bytecode then holds no time and no order that differs from run to run.
+_REPRODUCIBLE = "export SOURCE_DATE_EPOCH=0 PYTHONHASHSEED=0 PYTHONDONTWRITEBYTECODE=1"
+
+
+def in_layers(folder: str, style: Style) -> list[str]:
+    """Return one COPY and one RUN for each layer. `folder` is the lock's, in the build context."""
+    # Modes would follow the checkout's umask. A new parent folder gets this one too, hence the x.
+    # The --mirror-url lines do without, because they are for builders that lack BuildKit.
+    copy = "COPY" if style.mirror_url else "COPY --chmod=755"
+    lines = [f"{copy} {folder}/preflight.py {LOCK}/"]
+    for layer in ("sdk", "torch", "rest", *(f"group-{group}" for group in style.groups)):
+        lines += [f"{copy} {folder}/layer-{layer}.txt {LOCK}/", *_install_layer(layer, style)]
+    return [*lines, f"{copy} {folder}/ {LOCK}/"]
+
+
+def _install_layer(layer: str, style: Style) -> list[str]:
+    listing = f"layer-{layer}.txt"
+    mounts, commands = [], [*_FIRST_COMMANDS, _REPRODUCIBLE]
+    if style.installer == "uv":
+        # uv notes times in each package's uv_cache.json, and in its cache when it uninstalls.
+        commands.append("export UV_NO_INSTALLER_METADATA=1 UV_NO_CACHE=1")
+    if style.netrc:
+        mounts.append(_SECRET)
+        commands.append("export NETRC=/run/secrets/netrc")
+    if style.mirror_url:
+        # The mirror's own page is named by the lock's id, which any change would move.
+        page = f'python3 preflight.py --links {listing} "$ROCMLOCK_MIRROR_URL"'
+        commands.append(f"{page} > {_LINKS}")
+        commands += [*_replace(f"--layer {listing}", listing, _LINKS, style), f"rm {_LINKS}"]
+    else:
+        mounts.append(f"--mount=type=bind,from={CONTEXT},source={LAYERS}/{layer},target={_WHEELS}")
+        commands += _replace(f"--layer {listing} {_WHEELS}", listing, _WHEELS, style)
+    return _run(mounts, commands)
+
+
+def in_one_step(folder: str, style: Style, *, first_release: bool = False) -> list[str]:
+    """Return a COPY and a RUN that install a lock of any format."""
+    mounts, commands = [], list(_FIRST_COMMANDS)
+    preflight = "requirements.txt remove.txt"
+    if style.mirror_url:
+        links = '"${ROCMLOCK_MIRROR_URL%/}/pages/$id.html"'
+        if first_release:
+            commands.append(f"id={_HASH_OF_LOCK}")
+        else:  # from format 2 on, requirements.txt states the id
+            commands.append("id=$(sed -n 's/^# lock: //p' requirements.txt | cut -c-64)")
+            commands.append(f"id=${{id:-{_HASH_OF_LOCK}}}")
+        if style.installer == "pip":
+            # pip skips a page on a plain-HTTP host unless told. The hashes guard the bytes.
+            host = '$(echo "$ROCMLOCK_MIRROR_URL" | cut -d/ -f3)'
+            commands.append(f'case "$ROCMLOCK_MIRROR_URL" in http://*) \\\n'
+                            f"      export PIP_TRUSTED_HOST={host};; esac")  # fmt: skip
+    else:
+        links, preflight = _WHEELS, f"{preflight} {_WHEELS}"
+        mounts.append(f"--mount=type=bind,from={CONTEXT},target={_WHEELS}")
+    if style.netrc:
+        mounts.append(_SECRET.removesuffix(",mode=0444") if first_release else _SECRET)
+        commands.append("export NETRC=/run/secrets/netrc")
+    commands += _replace(preflight, "requirements.txt", links, style)
+    return [f"COPY {folder}/ {LOCK}/", *_run(mounts, commands)]
+
+
+def _replace(preflight: str, listing: str, links: str, style: Style) -> list[str]:
+    """Return the commands that uninstall what is in the way, and install a requirements file."""
+    if style.installer == "pip":
+        export = "export PIP_BREAK_SYSTEM_PACKAGES=1"
+        pip, yes, flags = "python3 -m pip", " -y", "--ignore-installed --no-cache-dir"
+    else:
+        export = 'export UV_BREAK_SYSTEM_PACKAGES=1 UV_PYTHON="$(command -v python3)"'
+        pip, yes, flags = "uv pip", "", "--reinstall --no-cache"
+    return [
+        export,
+        f"old=$(python3 preflight.py {preflight})",
+        f'if [ -n "$old" ]; then {pip} uninstall{yes} $old; fi',
+        f"{pip} install --require-hashes --no-index --no-deps \\\n"
+        f"      {flags} \\\n"
+        f"      --find-links {links} -r {listing}",
+    ]
+
+
+def _run(mounts: Sequence[str], commands: Sequence[str]) -> list[str]:
+    return ("RUN " + " \\\n    ".join([*mounts, " \\\n && ".join(commands)])).splitlines()
