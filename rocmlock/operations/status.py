@@ -113,7 +113,6 @@ def _index_state(
         lines = sorted({stamp.rocm[:2] for stamp in stamps if stamp.rocm})
         versions = [".".join(map(str, line)) for line in lines]
     successors = [f"rocm{v}" for v in versions if release(v) > release(index.rocm or target.rocm)]
-    preset = presets.PRESETS.get(presets.preset_of(index.label) or "")
-    if preset and preset.successor:
-        successors = [preset.successor]
+    if successor := presets.successor_of(index.label):
+        successors = [successor]
     return IndexState(newest_night=newest, frozen=True, successors=successors)

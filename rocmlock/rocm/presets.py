@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from rocmlock.rocm import gpus
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -55,10 +57,28 @@ def channel_of(url: str) -> str | None:
     return url[: match.start() + 1] if match else None
 
 
+def family_in(url: str) -> str | None:
+    """Return the GPU family that an address names, as in `…/v2/gfx110X-all/`."""
+    match = re.search(r"/(gfx[\w-]+)", url)
+    return match[1] if match else None
+
+
 def preset_of(url: str) -> str | None:
-    """Return the name of the preset that has this address, for some target."""
+    """Return the name of the preset that expands to exactly this address, for some target.
+
+    No preset leads to a family's former name, such as `gfx110X-dgpu`.
+    """
+    named = family_in(url) or ""
+    family = gpus.family_of(next(iter(gpus.archs_of_family(named)), named.partition("-")[0]))
     for name, preset in PRESETS.items():
-        pattern = re.sub(r"\\\{\w+\\\}", "[^/]+", re.escape(preset.url))
-        if re.fullmatch(pattern, url.rstrip("/") + "/"):
+        if expand(preset.url, version_in(url) or "{rocm}", family) == url.rstrip("/") + "/":
             return name
+    return None
+
+
+def successor_of(url: str) -> str | None:
+    """Return the preset that gets the builds which used to go to this address."""
+    for preset in PRESETS.values():
+        if preset.successor and url.startswith(preset.url.partition("{")[0]):
+            return preset.successor
     return None
