@@ -1,24 +1,16 @@
 """`init --from`."""
 
-import tomllib
-
 import pytest
 
 from tests.support.builds import tag
-from tests.support.dockerfiles import BROKEN
+from tests.support.dockerfiles import BROKEN, NIGHTLY, adopt
+from tests.support.in_process import InProcessUser
 from tests.support.wheels import wheel
 
-NIGHTLY = "https://download.pytorch.org/whl/nightly/rocm6.2"
-FLAGS = {"--rocm": "9.9", "--arch": "gfx906", "--python": "3.9"}
 
-
-def adopt(user, text, *arguments, name="Dockerfile", finds=()):
-    """Flags supply whatever the test does not expect the file to."""
-    user.write(name, text)
-    (user.root / "rocmlock.toml").unlink(missing_ok=True)
-    flags = [word for flag in FLAGS.items() if flag[0][2:] not in finds for word in flag]
-    done = user("init", "--from", name, *flags, *arguments)
-    return tomllib.loads(user.read("rocmlock.toml")), " ".join((done.stdout + done.stderr).split())
+@pytest.fixture
+def quick(tmp_path, upstream):
+    return InProcessUser(tmp_path, upstream)
 
 
 def test_from_a_broken_dockerfile_to_a_green_build(user, nightly, upstream, buildah, snapshot):
@@ -63,8 +55,8 @@ def test_from_a_broken_dockerfile_to_a_green_build(user, nightly, upstream, buil
     ],
     ids=["crlf", "bom", "space after backslash", "comments", "case", "heredoc", "no newline"],
 )
-def test_as_people_save_it(user, save):
-    settings, _ = adopt(user, save(BROKEN), finds=["rocm", "arch"])
+def test_as_people_save_it(quick, save):
+    settings, _ = adopt(quick, save(BROKEN), finds=["rocm", "arch"])
     assert settings == {
         "requirements": [
             "torch==2.6.0.dev20241113+rocm6.2",
@@ -96,21 +88,21 @@ RUN pip install a==${A:-${B}} torch${V:+==${V}} "torchaudio==$AUDIO" $PKGS b==${
 """
 
 
-def test_variables_and_stages(user):
-    settings, said = adopt(user, VARIABLES, finds=["rocm"])
+def test_variables_and_stages(quick):
+    settings, said = adopt(quick, VARIABLES, finds=["rocm"])
     assert settings["requirements"] == ["a==1.2", "torch", "torchaudio", "one", "two", "b==1"]
     assert settings["rocm"] == "6.3"
     assert "line 14: the version of torchaudio is empty" in said and "line 5: stage builder" in said
     arguments = [f"--build-arg={pair}" for pair in ("V=2.7.0", "A=3", "ROCM=6.4")]
-    settings, _ = adopt(user, VARIABLES, *arguments, finds=["rocm"])
+    settings, _ = adopt(quick, VARIABLES, *arguments, finds=["rocm"])
     assert (settings["requirements"][:2], settings["rocm"]) == (["a==3", "torch==2.7.0"], "6.4")
-    assert adopt(user, VARIABLES, "--stage", "Builder")[0]["requirements"] == ["only-in-builder"]
-    assert "did you mean `builder`" in user.fails(
+    assert adopt(quick, VARIABLES, "--stage", "Builder")[0]["requirements"] == ["only-in-builder"]
+    assert "did you mean `builder`" in quick.fails(
         "init", "--from", "Dockerfile", "--stage", "bilder", status=2
     )
 
 
-def test_ways_to_call_pip(user):
+def test_ways_to_call_pip(quick):
     text = """FROM x
 RUN python3 -m pip install a && pip3 install -U --no-cache-dir b
 RUN /opt/venv/bin/uv pip install --python /opt/venv/bin/python c
@@ -124,18 +116,18 @@ EOF
 ARG WITH_J=1
 RUN if [ "$WITH_J" = "1" ]; then pip install j; else pip install no; fi
 """
-    settings, said = adopt(user, text)
+    settings, said = adopt(quick, text)
     assert settings["requirements"] == [*"abcdef", "g>=1", "h", "i[x]", "j"]
     assert "i[x] (Dockerfile, line 9)" in said
 
 
-def test_the_branch_for_the_images_rocm_is_taken(user):
+def test_the_branch_for_the_images_rocm_is_taken(quick):
     branch = '*"rocm-{0}"*) pip install torch -i https://download.pytorch.org/whl/nightly/rocm{0};;'
     run = f'RUN case "$(ls /opt)" in {branch.format("6.1")} {branch.format("6.2")} esac && pip install a\n'
     assert (
-        adopt(user, f"FROM rocm/dev-ubuntu-22.04:6.1.2\n{run}", finds=["rocm"])[0]["rocm"] == "6.1"
+        adopt(quick, f"FROM rocm/dev-ubuntu-22.04:6.1.2\n{run}", finds=["rocm"])[0]["rocm"] == "6.1"
     )
-    settings, said = adopt(user, f"FROM x\n{run}")
+    settings, said = adopt(quick, f"FROM x\n{run}")
     assert settings["requirements"] == ["a"] and "cannot tell which branch runs" in said
 
 
@@ -152,23 +144,23 @@ def test_the_branch_for_the_images_rocm_is_taken(user):
         ),
     ],
 )
-def test_archs(user, lines, arch):
+def test_archs(quick, lines, arch):
     noise = (
         "# PYTORCH_ROCM_ARCH=gfx900\nRUN sed -i 's/GPU_ARCHS=gfx906/gfx1030/' x && pip install a"
     )
-    assert adopt(user, f"FROM x\n{lines}\n{noise}\n", finds=["arch"])[0]["arch"] == arch
+    assert adopt(quick, f"FROM x\n{lines}\n{noise}\n", finds=["arch"])[0]["arch"] == arch
 
 
-def test_the_index_beats_the_images_tag(user):
+def test_the_index_beats_the_images_tag(quick):
     text = f"FROM rocm/pytorch:rocm6.2.4_ubuntu22.04_py3.10_pytorch_release_2.3.0\nRUN pip install torch -i {NIGHTLY}\n"
-    settings, said = adopt(user, text, finds=["rocm", "python"])
+    settings, said = adopt(quick, text, finds=["rocm", "python"])
     assert (settings["rocm"], settings["python"], "provided" in settings) == ("6.2", "3.10", False)
     assert "warning: Dockerfile, line 1 says ROCm 6.2.4, but Dockerfile, line 2 says 6.2" in said
 
 
-def test_requirements_files(user):
+def test_requirements_files(quick):
     url = f"{NIGHTLY}/torch-2.6.0.dev20241113%2Brocm6.2-{tag('3.12')}.whl"
-    user.write(
+    quick.write(
         "x.txt",
         "\ufeff# café\r\nsix==1.16.0 \\ \r\n  --hash=sha256:ab \\\r\n  --hash=sha256:cd\r\n  # via y\r\n",
     )
@@ -178,7 +170,7 @@ def test_requirements_files(user):
         "six==1.16.0",
         'torchvision==0.20.0+rocm6.2; sys_platform == "linux"',
     ]
-    settings, said = adopt(user, text, name="req/rocm.txt", finds=["rocm", "python"])
+    settings, said = adopt(quick, text, name="req/rocm.txt", finds=["rocm", "python"])
     assert (settings["requirements"], settings["index"], settings["python"]) == (
         expected,
         "pytorch-nightly",
@@ -188,44 +180,44 @@ def test_requirements_files(user):
     dockerfile = (
         "FROM x\nWORKDIR /app\nCOPY req/ deps/\nRUN cd deps && pip install -r rocm.txt -r /no.txt\n"
     )
-    settings, said = adopt(user, dockerfile, finds=["rocm"])
-    assert settings["requirements"] == expected and "/no.txt is not copied" in said
+    settings, said = adopt(quick, dockerfile, finds=["rocm"])
+    assert settings["requirements"] == ["-r req/rocm.txt"] and "/no.txt is not copied" in said
 
 
-def test_what_cannot_be_known_is_said_and_nothing_runs(user):
+def test_what_cannot_be_known_is_said_and_nothing_runs(quick):
     text = """FROM rocm/pytorch:latest
 RUN git clone https://example.invalid/pytorch/pytorch.git && cd pytorch && python3 setup.py install
 RUN pip install -e . a b==$(touch ran) c==$MYSTERY git+https://example.invalid/d.git
 """
-    settings, said = adopt(user, text)
+    settings, said = adopt(quick, text)
     assert settings["requirements"] == ["a", "git+https://example.invalid/d.git"]
     assert settings["provided"] == ["torch", "torchvision"]
     for part in (
         "torch comes from the base image (Dockerfile, line 1)",
         "line 2: torch is built from source",
-        "line 3: installs the project itself",
+        "line 3: the project in `.` is not copied",
         "line 3: b==$(touch ran) depends on something that cannot be known",
         "line 3: c==$MYSTERY depends on",
     ):
         assert part in said
-    assert not (user.root / "ran").exists()
+    assert not (quick.root / "ran").exists()
 
 
-def test_it_asks_for_what_it_cannot_find(user):
-    user.write("Dockerfile", "FROM python:3.12\nRUN pip install torch\n")
-    error = user.fails("init", "--from", "Dockerfile", status=2)
-    assert "add --rocm 7.2 --arch gfx942 --index pytorch-nightly" in error
+def test_it_asks_for_what_it_cannot_find(quick):
+    quick.write("Dockerfile", "FROM python:3.12\nRUN pip install torch\n")
+    error = quick.fails("init", "--from", "Dockerfile", status=2)
+    assert "add --rocm 7.2 --arch gfx942, or" in error
 
 
-def test_repeated_names_are_merged(user):
+def test_repeated_names_are_merged(quick):
     text = "FROM x\nRUN pip install a==1 'b<2' c[x]==1 d==1\nRUN pip install a[y] 'b>=1' c[y]==1 d==2\n"
-    settings, said = adopt(user, text)
+    settings, said = adopt(quick, text)
     assert settings["requirements"] == ["a[y]==1", "b<2,>=1", "c[x,y]==1", "d==2"]
     assert "d==1 is replaced by Dockerfile, line 3" in said
 
 
-def test_conditions_launchers_and_clustered_flags(user):
-    user.write("r.txt", "e")
+def test_conditions_launchers_and_clustered_flags(quick):
+    quick.write("r.txt", "e")
     text = """FROM x
 ARG GPU=rocm FA=0
 COPY r.txt .
@@ -237,17 +229,17 @@ RUN [ "pip", "install", "d" ]
 RUN pip install -Ur r.txt && $PIP install x && uv sync
 RUN if [ -d /opt ]; then pip install f; fi
 """
-    settings, said = adopt(user, text, "--build-arg", "TYPO=1")
-    assert settings["requirements"] == ["a", "b==1", "c", "d", "e", "f"]
-    for part in ("$PIP may be pip", "installs a project", "line 10: cannot tell", "declares TYPO"):
+    settings, said = adopt(quick, text, "--build-arg", "TYPO=1")
+    assert settings["requirements"] == ["a", "b==1", "c", "d", "-r r.txt"]
+    for part in ("$PIP may be pip", "installs a project", "cannot tell which", "declares TYPO"):
         assert part in said
 
 
-def test_a_second_index_and_a_loose_torch_on_an_image_that_has_one(user):
+def test_a_second_index_and_a_loose_torch_on_an_image_that_has_one(quick):
     text = (
         f"FROM x\nRUN pip install torch -i {NIGHTLY}\nRUN pip install a -i https://h.test/rocm/\n"
     )
-    settings, said = adopt(user, text)
+    settings, said = adopt(quick, text)
     assert settings["index"] == "pytorch-nightly" and "h.test/rocm/ is a second ROCm index" in said
-    settings, _ = adopt(user, "FROM rocm/pytorch\nRUN pip install 'torch>=2' timm\n")
+    settings, _ = adopt(quick, "FROM rocm/pytorch\nRUN pip install 'torch>=2' timm\n")
     assert (settings["requirements"], settings["provided"]) == (["timm"], ["torch", "torchvision"])

@@ -1,6 +1,9 @@
+"""The `rocmlock init` command."""
+
 import os
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -8,15 +11,19 @@ from rocmlock.cli import options
 from rocmlock.cli.output import print_wrapped, shown
 from rocmlock.cli.terminal import show_error
 from rocmlock.errors import UsageError
-from rocmlock.operations.init import existing_keys, init, storable
+from rocmlock.operations.init import existing_keys, init, settings_file, storable
 from rocmlock.progress import Reporter
 from rocmlock.project import uv
 from rocmlock.project import values as parse
+from rocmlock.project.document import OWN_FILE, PYPROJECT
 from rocmlock.project.pyproject import PyProject
-from rocmlock.rocm import gpus, host, packages
+from rocmlock.rocm import gpus, host, packages, presets
+
+if TYPE_CHECKING:
+    from rocmlock.docker.importer.importer import ImportedSettings
 
 _EXAMPLES = {"rocm": "7.2", "arch": "gfx942", "python": "3.12", "index": "pytorch-nightly"}
-_LISTS = ("requirements", "constraints", "provided", "groups")
+_LISTS = ("requirements", "constraints", "provided", "exclude", "groups")
 
 
 @click.command("init")
@@ -30,10 +37,16 @@ _LISTS = ("requirements", "constraints", "provided", "groups")
     "--from",
     "source",
     type=options.existing_file,
-    help="A Dockerfile or requirements file to take over.",
+    help="A Dockerfile, shell script, requirements file, pyproject.toml or uv.lock to take over.",
 )
 @click.option("--build-arg", metavar="KEY=VALUE", multiple=True, help="As for `docker build`.")
 @click.option("--stage", metavar="NAME", help="The Dockerfile's stage.  [default: the last]")
+@click.option(
+    "--settings",
+    "settings_name",
+    type=click.Choice([OWN_FILE, PYPROJECT]),
+    help="The file to write.  [default: pyproject.toml if there is one]",
+)
 def command(
     requirements: tuple[str, ...],
     rocm: tuple[str, ...],
@@ -44,6 +57,7 @@ def command(
     source: Path | None,
     build_arg: tuple[str, ...],
     stage: str | None,
+    settings_name: str | None,
 ) -> None:
     """Write the settings.
 
@@ -60,24 +74,33 @@ def command(
         key: texts for key, texts in {"requirements": [*requirements], **given}.items() if texts
     }
     needed = ["rocm", "arch", "python"]
+    path, existing = settings_file(folder, settings_name), existing_keys(folder)
+    is_for_this_folder = True
     if source:
-        found, needs_index = _adopt(source, build_arg, stage, values, reporter)
+        imported = _adopt(source, build_arg, stage, values)
+        found = _shown_values(imported, values, reporter)
+        is_for_this_folder = imported.is_project
+        if imported.is_project and not requirements:
+            found = _from_project(folder, reporter) | found
         values = found | values
-        if needs_index:
-            needed.append("index")
-    existing = existing_keys(folder)
+        if {"index", "find-links"}.isdisjoint(existing | values.keys()):
+            if imported.needs_index:
+                needed.append("index")
+            elif imported.uses_default_index:
+                reporter.say(f"using the default index, {presets.DEFAULT}; --index overrides it")
     known = existing | values.keys()
     if "target" in known:  # its tables may hold what the top level lacks
         known |= {"requirements", *needed}
-    if "requirements" not in known and source:
+    if source and not is_for_this_folder and "requirements" not in known:
         hint = "name them as arguments, or choose another stage with --stage"
         raise UsageError(f"found no requirements in {source}", hint=hint)
     if "requirements" not in known:
         values = _from_project(folder, reporter) | values
-    values |= _ask([key for key in needed if key not in known], reporter, use_host=not source)
+    missing = [key for key in needed if key not in known]
+    values |= _ask(missing, reporter, use_host=is_for_this_folder)
     values = {k: [storable(text, reporter) for text in v] for k, v in values.items()}
     settings = {k: v if k in _LISTS or len(v) > 1 else v[0] for k, v in values.items()}
-    project = init(folder, settings, os.environ)
+    project = init(path, settings, os.environ)
     for unlisted in {
         a for target in project.targets for a in target.archs if not gpus.is_listed(a)
     }:
@@ -116,16 +139,24 @@ def _adopt(
     build_args: tuple[str, ...],
     stage: str | None,
     given: dict[str, list[str]],
-    reporter: Reporter,
-) -> tuple[dict[str, list[str]], bool]:
+) -> "ImportedSettings":
     from rocmlock.docker.importer.importer import adopt
 
     pairs = (argument.partition("=") for argument in build_args)
     arguments = {
         k: v if equals else os.environ[k] for k, equals, v in pairs if equals or k in os.environ
     }
-    imported = adopt(source, Path.cwd(), arguments, stage, next(iter(given.get("rocm", ())), None))
-    overridden = {*given, "find-links"} if "index" in given else set(given)
+    return adopt(source, Path.cwd(), arguments, stage, next(iter(given.get("rocm", ())), None))
+
+
+def _shown_values(
+    imported: "ImportedSettings", given: dict[str, list[str]], reporter: Reporter
+) -> dict[str, list[str]]:
+    """Print what was found and skipped, and return the values that no flag overrides."""
+    overridden = set(given)
+    for key, dependent in (("index", "find-links"), ("requirements", "exclude")):
+        if key in given:
+            overridden.add(dependent)
     found = {key: facts for key, facts in imported.found.items() if key not in overridden}
     for key, facts in found.items():
         click.echo(f"{key}:")
@@ -139,9 +170,7 @@ def _adopt(
         print_wrapped(f"note: {advice}")
     for warning in imported.warnings if "rocm" not in given else ():
         reporter.warn(warning)
-    return {
-        key: [fact.value for fact in facts] for key, facts in found.items()
-    }, imported.needs_index
+    return {key: [fact.value for fact in facts] for key, facts in found.items()}
 
 
 def _ask(keys: list[str], reporter: Reporter, *, use_host: bool) -> dict[str, list[str]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import tomlkit
 
 from rocmlock import disk
+from rocmlock.errors import UsageError
 from rocmlock.logins import without_logins
 from rocmlock.progress import Reporter
 from rocmlock.project.document import OWN_FILE, PYPROJECT, Table, parse_toml, settings_in
@@ -32,11 +33,21 @@ def storable(value: str, reporter: Reporter) -> str:
     return public
 
 
-def init(folder: Path, values: Values, environ: Mapping[str, str]) -> Project:
-    """Set these keys and leave the rest of the file as it was. Nothing invalid is written."""
+def settings_file(folder: Path, name: str | None) -> Path:
+    """Return the file to write: the one named, else the one with settings, else the usual one."""
     existing = settings_in(folder)
-    path = folder / (PYPROJECT if (folder / PYPROJECT).exists() else OWN_FILE)
-    path = existing.path if existing else path
+    if existing and name and existing.path.name != name:
+        raise UsageError(
+            f"the settings are in {existing.path.name} already, and only one file may hold them",
+            hint=f"leave out --settings, or remove them from {existing.path.name}",
+        )
+    if existing:
+        return existing.path
+    return folder / (name or (PYPROJECT if (folder / PYPROJECT).exists() else OWN_FILE))
+
+
+def init(path: Path, values: Values, environ: Mapping[str, str]) -> Project:
+    """Set these keys and leave the rest of the file as it was. Nothing invalid is written."""
     old = path.read_bytes() if path.exists() else b""
     text = disk.read_text(path) if old else ""
     parse_toml(text, path.name)
@@ -62,7 +73,7 @@ def init(folder: Path, values: Values, environ: Mapping[str, str]) -> Project:
     bom = codecs.BOM_UTF8 if old.startswith(codecs.BOM_UTF8) else b""
     disk.write_atomically(path, bom + text.encode().replace(b"\n", _newline(old)))
     for name in (".gitignore", ".dockerignore"):
-        _ignore_work_folder(folder / name)
+        _ignore_work_folder(path.with_name(name))
     return project
 
 

@@ -1,35 +1,29 @@
 """Following a Dockerfile's stage as a builder would, without running anything."""
 
 import json
-import os
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from rocmlock import disk
-from rocmlock.docker.importer import shell
+from rocmlock.docker.importer import hints
+from rocmlock.docker.importer.commands import CommandReader
+from rocmlock.docker.importer.expansion import Unknown, absolute, expand
+from rocmlock.docker.importer.image_files import ImageFiles, choose_context
 from rocmlock.docker.importer.instructions import Instruction, parse_instructions
-from rocmlock.docker.importer.pip_commands import read_pip_install
-from rocmlock.docker.importer.result import Confidence, ImportResult
-from rocmlock.docker.importer.shell import Assignment, Shell, ShellWarning, Variables, Word
-from rocmlock.errors import UsageError, suggest
-from rocmlock.project.requirements import IndexOption
-from rocmlock.rocm import gpus, packages
+from rocmlock.docker.importer.result import ImportResult, Step
+from rocmlock.docker.importer.script import PIP_INSTALL, Script, is_referenced
+from rocmlock.docker.importer.stages import Scope, Stage, Stages, split_flags, split_words
 
-_WORD = re.compile(r"""(?:\$\{[^}]*\}|"(?:\\.|[^"\\])*"|'[^']*'|\\.|\S)+""")
-_FLAGS = re.compile(r"(?:\s*--\S+)*\s*")
-_INDEX_VARIABLE = re.compile(r"(?:PIP|UV)_((?:EXTRA_)?INDEX_URL|FIND_LINKS)")
-
-
-@dataclass
-class _Stage:
-    name: str
-    image: str | None
-    instructions: list[Instruction] = field(default_factory=list)
+#: A path that holds a stage's installed packages.
+_ENVIRONMENT = re.compile(
+    r".*/((site|dist)-packages|[\w.-]*venv|\.?env|(mini)?conda\d?|\.local|python3[\d.]*)"
+    r"|/usr/local(/lib)?|/"
+)
+_SHELL_HEREDOC = re.compile(r"((\S*/)?(ba)?sh( [\w-]+)* *|cat *(?=.*\|))?<<\S+([ |]+(ba)?sh.*)?")
 
 
 def analyze_dockerfile(
@@ -39,238 +33,170 @@ def analyze_dockerfile(
 
     `arguments` are the build arguments. `rocm` picks among branches that test the ROCm version.
     """
-    analyzer = DockerfileAnalyzer(path, root, arguments, rocm)
+    result = ImportResult(root)
     instructions = list(parse_instructions(disk.read_text(path)))
-    stages = analyzer.split_stages(instructions)
-    if not stages:
-        hint = "Docker takes only plain spaces between words, not non-breaking ones"
-        raise UsageError(f"{path} has no FROM instruction that can be read", hint=hint)
-    names = [s.name for s in stages]
-    if stage and stage.lower() not in names:
-        raise UsageError(f"{path} has no stage `{stage}`", hint=suggest(stage, names))
-    # The chosen stage comes last, after the earlier stages that it is built FROM.
-    chain = [stages[names.index(stage.lower()) if stage else -1]]
-    for earlier in reversed(stages[: stages.index(chain[0])]):
-        if earlier.name == (chain[0].image or "").lower():
-            chain.insert(0, earlier)
-    analyzer.follow(chain)
-    for other in stages:
-        runs = [i for i in other.instructions if re.search(r"pip\d?\b.*\binstall", i.text)]
-        if other not in chain and runs:
+    stages = Stages(instructions, arguments, result.shown(path))
+    copies = [split_flags(i.text) for i in instructions if i.keyword in ("COPY", "ADD")]
+    copied = [w for flags, text in copies if "--from" not in flags for w in split_words(text)[:-1]]
+    context = choose_context(path, root, copied)
+    if context != root and copied:
+        result.notes.append(f"the build context is taken to be {result.shown(context)}")
+    analyzer = DockerfileAnalyzer(result, stages, context, rocm)
+    analyzer.follow(stages.chosen(stage))
+    for other in stages.all:
+        installing = [i for i in other.instructions if _mentions_install(i)]
+        if other not in analyzer.followed and installing:
             why = f"stage {other.name} is not under the one that was read; see --stage"
-            analyzer.result.skip(why, analyzer.place(runs[0].line))
+            result.skip(why, stages.place(installing[0].line))
     declared = " ".join(i.text for i in instructions if i.keyword == "ARG")
-    for name in arguments.keys() - set(re.findall(r"\w+", declared)):
-        analyzer.result.skip(f"no ARG declares {name}", "--build-arg")
-    return analyzer.result
+    for name in sorted(arguments.keys() - set(re.findall(r"\w+", declared))):
+        result.skip(f"no ARG declares {name}", "--build-arg")
+    return result
+
+
+def _mentions_install(instruction: Instruction) -> bool:
+    texts = [instruction.text, *(heredoc.text for heredoc in instruction.heredocs)]
+    return any(map(PIP_INSTALL.search, texts))
 
 
 class DockerfileAnalyzer:
-    """Tracks a build's variables, WORKDIR and copied files, and fills in `result`."""
+    """Tracks one image's variables, WORKDIR and copied files, and fills in `result`."""
 
     def __init__(
-        self, path: Path, root: Path, arguments: Mapping[str, str], rocm: str | None
+        self, result: ImportResult, stages: Stages, context: Path, rocm: str | None
     ) -> None:
-        self.result = ImportResult(root)
-        self._path, self._root, self._arguments, self._rocm = path, root, arguments, rocm
-        self._global: Variables = {}
-        self._variables: Variables = {}
-        self._from_env: set[str] = set()
-        self._workdir = "/"
-        #: (place in the image, path in the build context)
-        self._copies: list[tuple[str, str]] = []
+        self._result, self._stages, self._rocm = result, stages, rocm
+        self._scope = Scope(stages.arguments, stages.global_variables, {"PWD": "/"})
+        self._files = ImageFiles(context)
+        self._source = "\n".join(i.text for stage in stages.all for i in stage.instructions)
+        self._commands = CommandReader(result, self._files, self._source)
+        #: The stages that were read.
+        self.followed: list[Stage] = []
 
-    def place(self, line: int) -> str:
-        """Return the file's name and a line number, for messages."""
-        return f"{os.path.relpath(self._path, self._root)}, line {line}"
+    def follow(self, last: Stage) -> None:
+        """Read a stage, after the stages that it is built FROM."""
+        chain = self._stages.chain_to(last)
+        place = self._stages.place(chain[0].instructions[0].line)
+        if chain[0].image:
+            hints.read_image(self._result, chain[0].image, place)
+        else:
+            self._result.skip("the base image cannot be known; pass --build-arg", place)
+        from_image = self._result.best("rocm")
+        self._commands.rocm = self._rocm or (from_image.value if from_image else None)
+        self.followed += chain
+        for stage in chain:
+            for instruction in sorted(stage.instructions, key=lambda i: i.is_onbuild):
+                if instruction.is_onbuild and stage is last:
+                    self._report(instruction, "ONBUILD runs only in an image built from this one")
+                else:
+                    self._read(instruction, stage)
 
-    def split_stages(self, instructions: list[Instruction]) -> list[_Stage]:
-        """Group the instructions by FROM, and declare the ARGs that come before the first."""
-        stages: list[_Stage] = []
-        for instruction in instructions:
-            if instruction.keyword == "FROM":
-                image, *rest = _WORD.findall(_FLAGS.sub("", instruction.text, 1)) or [""]
-                name = rest[-1].lower() if rest else str(len(stages))
-                stages.append(_Stage(name, shell.expand(image, self._global), [instruction]))
-            elif stages:
-                stages[-1].instructions.append(instruction)
-            elif instruction.keyword == "ARG":
-                self._declare(instruction, self._global)
-        return stages
+    def _read(self, instruction: Instruction, stage: Stage) -> None:
+        match instruction.keyword:
+            case "ARG" | "ENV":
+                self._declare(instruction)
+            case "WORKDIR":
+                folder = next(iter(self._words(instruction.text)), ".")
+                self._scope.variables["PWD"] = absolute(folder, self._scope.variables)
+            case "COPY" | "ADD":
+                self._copy(instruction, stage)
+            case "RUN":
+                self._run(instruction)
+            case "CMD" | "ENTRYPOINT" | "HEALTHCHECK":
+                self._report(instruction, "this pip install runs in the container, not the build")
+            case "":
+                place = self._stages.place(instruction.line)
+                self._result.skip("this is not a Dockerfile instruction", place)
 
-    def follow(self, chain: list[_Stage]) -> None:
-        """Read a chain of stages in order, each of which is built FROM the one before."""
-        self._read_image(chain[0].image, self.place(chain[0].instructions[0].line))
-        for instruction in (i for stage in chain for i in stage.instructions):
-            match instruction.keyword:
-                case "ARG" | "ENV":
-                    self._declare(instruction, self._variables)
-                case "WORKDIR":
-                    self._workdir = posixpath.join(self._workdir, *self._words(instruction.text))
-                case "COPY" | "ADD" if "--from" not in instruction.text:
-                    *sources, destination = self._words(_FLAGS.sub("", instruction.text, 1)) or [""]
-                    for source in sources:
-                        self._record_copy(source, destination)
-                case "RUN":
-                    self._read_run(instruction)
-                case "":
-                    self.result.skip(
-                        "this is not a Dockerfile instruction", self.place(instruction.line)
-                    )
+    def _report(self, instruction: Instruction, why: str) -> None:
+        """Say why an instruction is not read, if it looks as if it installs anything."""
+        if _mentions_install(instruction):
+            self._result.skip(why, self._stages.place(instruction.line))
 
     def _words(self, text: str) -> list[str]:
-        """Split an instruction's arguments, whether they are a JSON array or plain words."""
-        with suppress(ValueError):
-            if isinstance(words := json.loads(text), list):
-                return list(map(str, words))
-        return [shell.expand(word, self._variables) or word for word in _WORD.findall(text)]
+        variables = self._scope.variables
+        return [expand(word, variables) or Unknown(word) for word in split_words(text)]
 
-    def _read_image(self, image: str | None, place: str) -> None:
-        """Record the ROCm version, Python and packages that the base image's name implies."""
-        if not image:
-            self.result.skip("the base image cannot be known; pass --build-arg", place)
+    def _declare(self, instruction: Instruction) -> None:
+        for name, value, line in self._scope.declare(instruction):
+            place = self._stages.place(line)
+            self._commands.assignment(name, value, place)
+            if PIP_INSTALL.search(value or "") and not is_referenced(name, self._source):
+                self._result.skip(f"no RUN uses the pip install in {name}", place)
+
+    def _copy(self, instruction: Instruction, stage: Stage) -> None:
+        flags, text = split_flags(instruction.text)
+        *sources, written = self._words(text) or [""]
+        destination = absolute(written, self._scope.variables)
+        origin = re.search(r"--from=(\S+)", flags)
+        if origin and any(_ENVIRONMENT.fullmatch(posixpath.normpath(s)) for s in sources):
+            name = expand(origin[1], self._stages.global_variables | self._scope.variables)
+            self._follow_copied_environment(self._stages.before(stage, name), instruction)
+        self._report(instruction, "this pip install is written to a file, which is not read")
+        if not destination:
             return
-        if rocm := re.search(
-            r"rocm[-_]?(\d+(?:\.\d+){1,2})|^(?:.*/)?rocm/dev[^:]*:(\d+(?:\.\d+){1,2})", image
-        ):
-            self.result.add_fact("rocm", rocm[1] or rocm[2], place, Confidence.HINTED)
-            self._rocm = self._rocm or rocm[1] or rocm[2]
-        if python := re.search(r"(?:python:|py(?:thon)?_?)(3\.\d+)", image):
-            self.result.add_fact("python", python[1], place, Confidence.LIKELY)
-        if re.search("pytorch|vllm", image):
-            for name in (packages.TORCH, "torchvision"):
-                self.result.add_fact("provided", name, place)
-
-    def _declare(self, instruction: Instruction, variables: Variables) -> None:
-        """Apply an ARG or ENV instruction to `variables`. As in Docker, ENV wins over ARG."""
-        words = list(_WORD.finditer(instruction.text))
-        pairs = [(*word[0].partition("="), word.start()) for word in words]
-        if instruction.keyword == "ENV" and len(words) > 1 and not pairs[0][1]:
-            rest = instruction.text[words[1].start() :]  # the old form, ENV NAME some text
-            pairs = [(words[0][0], "=", rest if rest[0] in "\"'" else f'"{rest}"', 0)]
-        before = dict(variables)
-        for name, equals, text, offset in pairs:
-            # `;`, `|` and the like are plain text to Docker, so escape them for the shell parser.
-            text = text if re.search("[\"']", text) else re.sub(r"([;&|<>()])", r"\\\1", text)
-            value = shell.expand(text, before) if equals else self._global.get(name, "")
-            if instruction.keyword == "ENV":
-                self._from_env.add(name)
-            elif name in self._from_env:
+        for source in sources:
+            if not origin and not instruction.heredocs:
+                into_folder = written.endswith(("/", ".")) or len(sources) > 1
+                self._files.copy(source, destination, into_folder=into_folder)
                 continue
-            else:
-                value = self._arguments.get(name, value)
-            variables[name] = value
-            if variables is self._variables:
-                self._read_variable(name, value, self.place(instruction.line_at(offset)))
+            for path in (destination, posixpath.join(destination, posixpath.basename(source))):
+                if self._files.find(path):
+                    self._files.replace(path, f"is replaced at line {instruction.line}")
 
-    def _read_variable(self, name: str, value: str | None, place: str) -> None:
-        """Record the index, archs, Python or ROCm version that a variable implies."""
-        result, name = self.result, name.upper()
-        if not value:
+    def _follow_copied_environment(self, stage: Stage | None, copy: Instruction) -> None:
+        """Read the stage whose installed packages a COPY brings into this image."""
+        if not stage or stage in self.followed:
             return
-        if option := _INDEX_VARIABLE.fullmatch(name):
-            flag = "--" + option[1].lower().replace("_", "-")
-            result.index_options += [IndexOption(flag, url, place) for url in value.split()]
-        elif re.search("ARCH|TARGET|GFX", name) and "gfx" in value.lower():
-            with suppress(gpus.UnknownGpu):
-                confidence = (
-                    Confidence.CERTAIN if name == "PYTORCH_ROCM_ARCH" else Confidence.LIKELY
-                )
-                result.add_fact("arch", "+".join(gpus.parse_archs(value)), place, confidence)
-        elif re.fullmatch(r"PY(THON)?_?(VER(SION)?)?", name) and re.fullmatch(
-            r"3\.\d+(\.\d+)?", value
-        ):
-            result.add_fact("python", value, place, Confidence.HINTED)
-        elif re.fullmatch(r"ROCM(_VER(SION)?)?", name) and re.fullmatch(r"\d+(\.\d+){1,2}", value):
-            result.add_fact("rocm", value, place, Confidence.HINTED)
-
-    def _record_copy(self, source: str, destination: str) -> None:
-        """Remember where a COPY, ADD or bind mount puts files of the build context."""
-        inside = posixpath.join(self._workdir, destination)
-        for context in (self._root, self._path.parent):
-            pattern = source.strip("/")
-            is_root = posixpath.normpath(pattern or ".") == "."
-            for found in [context] if is_root else sorted(context.glob(pattern.replace("**", "*"))):
-                self._copies.append((posixpath.normpath(inside), str(found)))
-                self._copies.append(
-                    (posixpath.normpath(posixpath.join(inside, found.name)), str(found))
-                )
-
-    def _in_context(self, path: str, workdir: str) -> Path | None:
-        """Return the file of the build context that a path in the image was copied from."""
-        inside = posixpath.normpath(posixpath.join(workdir, path))
-        for destination, source in reversed(self._copies):
-            relative = posixpath.relpath(inside, destination)
-            if not relative.startswith("..") and Path(source, relative).is_file():
-                return Path(source, relative)
-        return None
-
-    def _read_run(self, instruction: Instruction) -> None:
-        """Read a RUN's mounts and script, and remember its place if it installs ROCm packages."""
-        flags = _FLAGS.findall(instruction.text)[0]
-        for mount in re.findall(r"--mount=(\S+)", flags):
-            options = dict(option.partition("=")[::2] for option in mount.split(","))
-            if options.get("type", "bind") == "bind" and "from" not in options:
-                destination = options.get("target") or options.get("dst") or "."
-                self._record_copy(options.get("source") or options.get("src") or ".", destination)
-        script = instruction.text[len(flags) :]
-        if re.match(r'\[\s*"[^"]*"\s*[,\]]', script) and script.rstrip().endswith("]"):
-            script = shlex.join(self._words(script))
-        known = len(self.result.lines)
-        if instruction.heredocs and re.match(
-            r"((\S*/)?(ba)?sh( [\w-]+)* *)?<<\S+( +(ba)?sh.*)?$", script
-        ):
-            text, first = instruction.heredocs[0]
-            if not re.match(r"\s*#!.*python", text):
-                self._read_script(text, lambda offset: first + text.encode()[:offset].count(b"\n"))
-        else:
-            script = re.sub(r"<<-?\S+", "", script) if instruction.heredocs else script
-            self._read_script(script, lambda offset: instruction.line_at(offset + len(flags)))
-        if any(packages.is_rocm_only(line.root.name) for line in self.result.lines[known:]):
-            place = self.place(instruction.line)
-            if instruction.last_line > instruction.line:
-                file = os.path.relpath(self._path, self._root)
-                place = f"{file}, lines {instruction.line} to {instruction.last_line}"
-            self.result.replaced_runs.append(place)
-
-    def _read_script(self, script: str, line_at: Callable[[int], int]) -> None:
-        """Read a shell script. `line_at` maps an offset in it to a line of the Dockerfile."""
-        workdir = self._workdir
-        for event in Shell(self._variables, self._rocm).read(script):
-            if isinstance(event, ShellWarning):
-                self.result.skip(event.text, self.place(line_at(event.offset)))
-            elif isinstance(event, Assignment):
-                self._read_variable(event.name, event.value, self.place(line_at(event.offset)))
-            elif event[0].text == "cd" and event[1:]:
-                workdir = posixpath.join(workdir, event[1].text)
-            else:
-                self._read_command(event, workdir, line_at)
-
-    def _read_command(self, words: list[Word], workdir: str, line_at: Callable[[int], int]) -> None:
-        """Read one command: a pip install, a nested shell, or another way to install."""
-        texts, line = [word.text for word in words], line_at(words[0].offset)
-        place, command = self.place(line), " ".join(texts)
-        if re.match(r"(\S*/)?(ba)?sh( [\w-]+)*? -\w*c ", command):
-            self._read_script(texts[-1], lambda _: line)
-        elif re.match(r"git clone .*/pytorch(\.git)?( |$)", command):
-            self.result.skip("torch is built from source; list it under `provided`", place)
-        elif re.match(r"\S*python\S* setup\.py", command):
-            self.result.skip("this builds from source; see [[build]] and `provided`", place)
-        elif re.match(r"\S*(uv sync|poetry install|pdm (install|sync))", command):
-            self.result.skip('installs a project; to lock its dependencies, require "."', place)
-        elif isinstance(texts[0], shell.Unknown) and texts[1:2] == ["install"]:
-            self.result.skip(f"{texts[0]} may be pip, but that cannot be known", place)
-        elif re.match(r"xargs .*pip.* install", command):
-            self.result.skip("what xargs passes to pip cannot be known", place)
-        elif python := re.match(
-            r"\S*(?:conda|mamba) .*python=+(3\.\d+)|\S*uv venv .*(?:--python|-p)[ =]\D*(3\.\d+)"
-            r"|\S*(?:python|pip)(3\.\d+) (?:-m (?:venv|pip)|install)",
-            command,
-        ):
-            self.result.add_fact("python", python[1] or python[2] or python[3], place)
-        read_pip_install(
-            words,
-            self.result,
-            lambda word: self.place(line_at(word.offset)),
-            lambda path: self._in_context(path, workdir),
+        self._result.notes.append(
+            f"stage {stage.name} was read too, because {self._stages.place(copy.line)} copies its "
+            "packages"
         )
+        other = DockerfileAnalyzer(self._result, self._stages, self._files.context, self._rocm)
+        other.followed = self.followed
+        other.follow(stage)
+
+    def _run(self, instruction: Instruction) -> None:
+        flags, text = split_flags(instruction.text)
+        mounts_start = len(self._files.placements)
+        for mount in re.findall(r"--mount=(\S+)", flags):
+            self._mount(expand(mount, self._scope.variables) or mount)
+        mounts_end = len(self._files.placements)
+        step = Step(self._stages.place(instruction.line, instruction.last_line))
+        script = Script(
+            _as_shell(text), lambda at: self._stages.place(instruction.line_at(at + len(flags)))
+        )
+        heredocs = [
+            Script.of_file(heredoc.text, self._stages.shown, heredoc.line)
+            for heredoc in instruction.heredocs
+        ]
+        is_other_language = heredocs and re.match(r"\s*#!(?!.*sh\b)", heredocs[0].text)
+        if heredocs and _SHELL_HEREDOC.fullmatch(text) and not is_other_language:
+            script = heredocs.pop(0)
+        elif heredocs:
+            script.text = re.sub(r"<<-?\s*\S+", lambda marker: " " * len(marker[0]), text)
+        self._commands.read_step(step, script, self._scope.variables)
+        for place in (place for heredoc in heredocs for place in heredoc.unaccounted_installs()):
+            step.installs_more = True
+            self._result.skip("this pip install is in a here-document that no shell runs", place)
+        del self._files.placements[mounts_start:mounts_end]
+
+    def _mount(self, mount: str) -> None:
+        options = dict(option.partition("=")[::2] for option in mount.split(","))
+        target = options.get("target") or options.get("dst") or options.get("destination") or "."
+        destination = absolute(target, self._scope.variables)
+        if options.get("type", "bind") != "bind" or not destination:
+            return
+        if "from" in options:
+            self._files.replace(destination, f"is mounted from {options['from']}")
+        else:
+            source = options.get("source") or options.get("src") or "."
+            self._files.copy(source, destination, into_folder=False)
+
+
+def _as_shell(text: str) -> str:
+    """Return a RUN's command as shell text, also if it is written as a JSON array."""
+    with suppress(ValueError):
+        if isinstance(words := json.loads(text), list):
+            return shlex.join(map(str, words))
+    return text

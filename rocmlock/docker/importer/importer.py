@@ -1,30 +1,42 @@
-"""`init --from`: settings from a Dockerfile or a requirements file."""
+"""`init --from`: settings from a Dockerfile, shell script, requirements file or project."""
 
-import re
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from rocmlock import disk
+from rocmlock.docker.importer import advice, hints, selection
 from rocmlock.docker.importer.analyzer import analyze_dockerfile
-from rocmlock.docker.importer.result import Fact, ImportResult
+from rocmlock.docker.importer.builtins import positional_variables
+from rocmlock.docker.importer.commands import CommandReader
+from rocmlock.docker.importer.file_kinds import FileKind, kind_of, unsupported
+from rocmlock.docker.importer.image_files import ImageFiles, Placement
+from rocmlock.docker.importer.indexes import choose_index
+from rocmlock.docker.importer.projects import analyze_project
+from rocmlock.docker.importer.requirement_lines import LineReader, RequirementsFile
+from rocmlock.docker.importer.result import Fact, ImportResult, Install, Step
+from rocmlock.docker.importer.script import Script
+from rocmlock.docker.importer.settings_lines import settings_lines
 from rocmlock.errors import UsageError
 from rocmlock.rocm import packages
-from rocmlock.rocm.stamps import stamp_of
-from rocmlock.wheel.metadata import exact_pin
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImportedSettings:
     """The settings found in a file, and what to tell the user about them."""
 
+    #: The file stands for the project in this folder, which the caller has to require.
+    is_project: bool
     #: The values for each settings key.
     found: dict[str, list[Fact]]
     skipped: list[Fact]
     warnings: list[str]
     advice: list[str]
-    #: Whether ROCm packages are required but no index for them was found.
+    #: The file means some ROCm index, but not one that could be told.
     needs_index: bool
+    #: ROCm packages are required, and the file names no index for them.
+    uses_default_index: bool
 
 
 def adopt(
@@ -34,38 +46,92 @@ def adopt(
     stage: str | None,
     rocm: str | None,
 ) -> ImportedSettings:
-    """Read settings from a Dockerfile or, if it has no FROM, a requirements file.
+    """Read settings from an install file. Nothing is run, and nothing is downloaded.
 
     `arguments`, `stage` and `rocm` are the values of --build-arg, --stage and --rocm.
     """
-    if re.search(r"^\s*FROM\s+[^\s=<>]", disk.read_text(path), re.I | re.M):
-        result = analyze_dockerfile(project_root / path, project_root, arguments, stage, rocm)
-    elif arguments or stage:
-        cause = f"{path} has no FROM, so --build-arg and --stage do not apply"
-        raise UsageError(cause, hint="leave them out for a requirements file")
+    shown, path = str(path), Path(os.path.normpath(project_root / path))
+    kind = kind_of(path, shown)
+    if kind is FileKind.DOCKERFILE:
+        result = analyze_dockerfile(path, project_root, arguments, stage, rocm)
+    elif stage or (arguments and kind is not FileKind.SCRIPT):
+        flag = "--stage" if stage else "--build-arg"
+        raise UsageError(f"{shown} has no FROM, so {flag} does not apply", hint="leave it out")
+    elif kind is FileKind.SCRIPT:
+        result = _analyze_script(path, project_root, arguments, rocm)
+    elif kind is FileKind.PROJECT:
+        result = analyze_project(path, project_root)
     else:
-        result = ImportResult(project_root)
-        result.add_file(project_root / path, "--from")
-    found = result.choose_settings()
-    rocm_roots = [line.root for line in result.lines if packages.is_rocm_only(line.root.name)]
-    advice = [
-        f"the lines of `rocmlock dockerfile` replace the RUN at {run}"
-        for run in result.replaced_runs
-    ]
-    if any((pin := exact_pin(w.requirement)) and stamp_of(w.name, pin).night for w in rocm_roots):
-        advice.append(
-            "the nightly pins can go after the first `rocmlock lock`: the lock keeps them"
-        )
-    if provided := found.get("provided"):
-        place = provided[0].place
-        advice.append(
-            f"torch comes from the base image ({place}), so it is `provided`, not locked; "
-            "list the image's other packages there too"
-        )
+        result = _analyze_requirements(path, project_root)
+    return _settings_from(result, kind, rocm)
+
+
+def _local_files(*folders: Path) -> ImageFiles:
+    """Return these folders' files for an install without an image, where each path is itself."""
+    placements = [Placement(str(folder), folder) for folder in folders]
+    return ImageFiles(folders[0], placements, not_found="is not among this project's files")
+
+
+def _analyze_script(
+    path: Path, root: Path, variables: Mapping[str, str], rocm: str | None
+) -> ImportResult:
+    """Read a script as if it were run in `root`, with no arguments and these variables."""
+    result, text = ImportResult(root), disk.read_text(path, any_unicode=True)
+    reader = CommandReader(result, _local_files(root, path.parent), text)
+    reader.rocm = rocm
+    own = dict.fromkeys(("0", "BASH_SOURCE", "BASH_SOURCE[0]"), str(path))
+    reader.read_step(
+        Step(result.shown(path)),
+        Script.of_file(text, result.shown(path)),
+        {**variables, **own, **positional_variables([]), "PWD": str(root)},
+    )
+    return result
+
+
+def _analyze_requirements(path: Path, root: Path) -> ImportResult:
+    result, listed = ImportResult(root), RequirementsFile(root)
+    listed.add_file(path, "--from")
+    # Any single word is a valid requirement, so a file of another kind has a few good lines too.
+    tolerated = len(listed.lines) - 1 if path.suffix in (".txt", ".in") else 0
+    if len([f for f in listed.failures if "is not a requirement" in f.value]) > max(tolerated, 0):
+        raise unsupported(result.shown(path))
+    install = Install(step=Step(result.shown(path)), place=result.shown(path))
+    result.installs.append(install)
+    files, folders = _local_files(Path(root.anchor)), [str(root), str(path.parent)]
+    LineReader(result=result, install=install, files=files, folders=folders).add_listed(
+        listed, None
+    )
+    return result
+
+
+def _settings_from(result: ImportResult, kind: FileKind, rocm: str | None) -> ImportedSettings:
+    """Choose each setting from what was collected."""
+    selection.drop_superseded(result)
+    excluded = selection.drop_unlockable(result)
+    for line in [*(entry.line for entry in result.entries), *result.declared]:
+        hints.read_requirement(result, line)
+    index = choose_index(result, rocm)
+    selection.drop_from_other_indexes(result, index.url)
+    if not index.is_for_torch:
+        selection.drop_provided(result)
+    found = settings_lines(result)
+    for key in ("index", "find-links", "rocm", "arch", "python"):
+        found[key] = [best] if (best := result.best(key)) else []
+    names = {entry.name for entry in result.entries if not entry.is_constraint}
+    names |= {line.root.name for line in result.declared}
+    provided = [] if packages.TORCH in names else result.facts.get("provided", [])
+    found["provided"] = list({f.value: f for f in provided if f.value not in names}.values())
+    found["exclude"] = list({e.name: Fact(e.name, e.place) for e in excluded}.values())
+    notes = list(advice.about_runs(result)) if kind is FileKind.DOCKERFILE else []
+    if kind is not FileKind.PROJECT:
+        notes += advice.about_torch(result, found["provided"])
+    has_index = bool(found["index"] or found["find-links"])
     return ImportedSettings(
-        found=found,
+        is_project=kind is FileKind.PROJECT,
+        found={key: facts for key, facts in found.items() if facts},
         skipped=list(dict.fromkeys(result.skipped)),
-        warnings=result.rocm_conflicts(),
-        advice=advice,
-        needs_index=bool(rocm_roots) and found.keys().isdisjoint({"index", "find-links"}),
+        warnings=advice.rocm_conflicts(result),
+        advice=list(dict.fromkeys([*notes, *result.notes])),
+        needs_index=index.is_in_doubt,
+        uses_default_index=any(map(packages.is_rocm_only, names)) and not has_index,
     )

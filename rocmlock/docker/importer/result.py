@@ -1,4 +1,4 @@
-"""What an existing Dockerfile or requirements file asks for, each fact with its place."""
+"""What reading an install file collects, each item with its file and line."""
 
 import os
 import re
@@ -6,17 +6,10 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
-from rocmlock import urls
-from rocmlock.errors import UsageError
-from rocmlock.index.candidate import Candidate
+from rocmlock.logins import without_logins
 from rocmlock.project.lines import Line
-from rocmlock.project.requirements import IndexOption, Requirements
-from rocmlock.project.target import RootRequirement
-from rocmlock.rocm import gpus, packages, presets
-from rocmlock.rocm.stamps import release, stamp_of
-from rocmlock.wheel.metadata import exact_pin
+from rocmlock.project.requirements import IndexOption
+from rocmlock.rocm import packages
 
 
 class Confidence(IntEnum):
@@ -40,40 +33,102 @@ class Fact:
     confidence: Confidence = Confidence.CERTAIN
 
 
+@dataclass(eq=False)
+class Step:
+    """One RUN instruction, or a whole script or requirements file."""
+
+    place: str
+    #: It may install something that the settings will not hold.
+    installs_more: bool = False
+    uninstalls: bool = False
+    has_dropped_entries: bool = False
+    has_other_commands: bool = False
+
+
+@dataclass(eq=False, kw_only=True)
+class Install:
+    """One `pip install` that runs."""
+
+    step: Step
+    place: str
+    index_options: list[IndexOption] = field(default_factory=list)
+    #: One of its words cannot be known, and may name an index.
+    may_have_other_index: bool = False
+    has_unknown_index_url: bool = False
+    #: It replaces a package that is installed already, even if that would do.
+    upgrades: bool = False
+
+
+@dataclass(eq=False)
+class FileReference:
+    """A `-r` or `-c` file that the settings can name, unless there is a reason to copy it."""
+
+    path: str
+    place: str
+    why_copied: str | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class Entry:
+    """One requirement or constraint. A path in `line` starts at the project's folder."""
+
+    line: Line
+    install: Install
+    file: FileReference | None = None
+    is_constraint: bool = False
+    #: The place of the `pip uninstall` that removes it.
+    uninstalled_at: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.line.root.name
+
+    @property
+    def place(self) -> str:
+        return self.line.root.place
+
+    @property
+    def is_folder(self) -> bool:
+        return self.line.located is not None and self.line.located.layout == "folder"
+
+
 @dataclass
-class ImportResult(Requirements):
-    """Collects the requirements and settings found in a Dockerfile or requirements file.
+class ImportResult:
+    """Collects what a file installs and says about its target. `root` is the project's folder."""
 
-    Unlike its base class, it records a line that it cannot use in `skipped` and goes on.
-    """
-
+    root: Path
+    steps: list[Step] = field(default_factory=list)
+    installs: list[Install] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    #: What the required folders declare as their dependencies.
+    declared: list[Line] = field(default_factory=list)
     #: For each settings key, every value that the file suggests.
     facts: dict[str, list[Fact]] = field(default_factory=dict)
     skipped: list[Fact] = field(default_factory=list)
-    #: Where the RUN instructions that install torch are.
-    replaced_runs: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
-    def add(self, text: str, place: str, base: Path, *, constraint: bool = False) -> None:
-        """Add a requirement line, or record why it cannot be used."""
-        try:
-            super().add(text, place, base, constraint=constraint)
-        except UsageError as failure:
-            self.skip(failure.cause.removeprefix(f"{place}: "), place)
+    @property
+    def replaced_runs(self) -> list[str]:
+        """Where the RUN instructions that install torch or the SDK are."""
+        entries = [e for e in self.entries if packages.is_rocm_only(e.name) and not e.is_constraint]
+        return list(dict.fromkeys(entry.install.step.place for entry in entries))
 
-    def add_line(self, line: Line, *, constraint: bool) -> None:
-        """Add a requirement, unless it is a folder: that is a path in the image, not here."""
-        if line.located and line.located.layout == "folder":
-            if line.located.where.rstrip("/") == ".":
-                why = 'installs the project itself; to lock its dependencies, require "."'
-            else:
-                why = f"installs the folder {line.located.where}; require it by its path here"
-            self.skip(why, line.root.place)
-        else:
-            super().add_line(line, constraint=constraint)
+    def shown(self, path: Path) -> str:
+        """Return a path as messages and the settings give it."""
+        return os.path.relpath(path, self.root)
 
     def skip(self, why: str, place: str) -> None:
         """Record something that was left out, to be shown to the user."""
-        self.skipped.append(Fact(why, place))
+        self.skipped.append(Fact(without_secrets(why), place))
+
+    def drop(self, entry: Entry, why: str) -> None:
+        """Leave out an entry. Its file then says more than the settings may, so it is copied."""
+        self.entries.remove(entry)
+        self.skip(why, entry.place)
+        # A newer pip does no harm to a lock.
+        entry.install.step.has_dropped_entries |= entry.name != "pip"
+        if entry.file and not entry.file.why_copied:
+            entry.file.why_copied = f"{entry.place} is skipped"
 
     def add_fact(
         self, key: str, value: str, place: str, confidence: Confidence = Confidence.CERTAIN
@@ -87,129 +142,7 @@ class ImportResult(Requirements):
             reversed(self.facts.get(key, [])), key=lambda fact: fact.confidence, default=None
         )
 
-    def choose_settings(self) -> dict[str, list[Fact]]:
-        """Return the chosen values for each setting that could be filled.
 
-        Call it only once, after everything has been read: it adds to `facts` and `skipped`.
-        """
-        for option in self.index_options:
-            self._read_index(option)
-        indexes = [
-            (key, fact) for key in ("find-links", "index") for fact in self.facts.get(key, [])
-        ]
-        if not indexes:
-            self.lines = [line for line in self.lines if not self._is_in_image(line)]
-        found = {
-            "requirements": self._lockable(self.lines),
-            "constraints": self._lockable(self.constraints),
-        }
-        for key in ("index", "find-links", "rocm", "arch", "python"):
-            best = self.best(key)
-            found[key] = [best] if best else []
-        if found["index"] and found["find-links"]:
-            if found["find-links"][0].confidence > found["index"][0].confidence:
-                found["index"] = []
-            else:
-                found["find-links"] = []
-        for key, fact in indexes:
-            if fact.value not in {chosen.value for chosen in found[key]}:
-                self.skip(f"{fact.value} is a second ROCm index; see the `sources` key", fact.place)
-        names = {line.root.name for line in self.lines}
-        if packages.TORCH not in names:
-            found["provided"] = [f for f in self.facts.get("provided", []) if f.value not in names]
-        return {key: facts for key, facts in found.items() if facts}
-
-    def _is_in_image(self, line: Line) -> bool:
-        """Return whether pip would keep the base image's copy, as for an unpinned `torch`."""
-        provided = {fact.value for fact in self.facts.get("provided", [])}
-        is_loose = not (line.located or exact_pin(line.root.requirement))
-        return is_loose and line.root.name in provided
-
-    def rocm_conflicts(self) -> list[str]:
-        """Return a warning for each place that names another ROCm version than the chosen one."""
-        best = self.best("rocm")
-        return [
-            f"{fact.place} says ROCm {fact.value}, but {best.place} says {best.value}"
-            for fact in dict.fromkeys(self.facts.get("rocm", []))
-            if best and (*release(fact.value), 0)[:3] != (*release(best.value), 0)[:3]
-        ]
-
-    def _read_index(self, option: IndexOption, confidence: Confidence = Confidence.CERTAIN) -> None:
-        """Record the index, ROCm version and archs that an index option's address implies."""
-        url, place = urls.public(option.value), option.place
-        if not urls.is_web(url) or not re.search("rocm|gfx", url, re.I):
-            self.skip(f"{url} is not a ROCm index; see the `pypi` and `sources` keys", place)
-            return
-        if url != option.value:
-            self.skip(f"the login in {url} was left out; put it in ~/.netrc", place)
-        preset, is_flat = presets.preset_of(url), option.option == "--find-links"
-        if not preset:
-            confidence = min(confidence, Confidence.LIKELY)
-        key = "find-links" if is_flat and not preset else "index"
-        self.add_fact(key, preset or url, place, confidence)
-        if rocm := presets.version_in(url):
-            self.add_fact("rocm", rocm, place, confidence)
-        if family := re.search(r"/(gfx[\w-]+)", url):
-            archs = gpus.archs_of_family(family[1]) or re.findall(gpus.ARCH, family[1])
-            if archs:
-                self.add_fact("arch", "+".join(archs), place, Confidence.LIKELY)
-
-    def _lockable(self, lines: list[Line]) -> list[Fact]:
-        """Return the lines that can be locked, merged to one per package and marker."""
-        merged: dict[tuple[str, str], Line] = {}
-        for line in lines:
-            root, requirement = line.root, line.root.requirement
-            if packages.is_cuda(root.name) or root.name == "pip":
-                self.skip(f"{root.name} does not belong in a ROCm lock", root.place)
-            else:
-                self._infer_settings(line)
-                key = root.name, str(requirement.marker)
-                merged[key] = self._merge(merged[key], line) if key in merged else line
-        return [Fact(self._format_line(line), line.root.place) for line in merged.values()]
-
-    def _merge(self, earlier: Line, later: Line) -> Line:
-        """Combine two requirements on one package. If they conflict the later wins, as in pip."""
-        old, new = earlier.root.requirement, Requirement(str(later.root.requirement))
-        new.extras |= old.extras
-        if later.located or (old.specifier & new.specifier).is_unsatisfiable():
-            self.skip(f"{old} is replaced by {later.root.place}", earlier.root.place)
-        else:
-            new.specifier &= old.specifier
-        kept = later if later.located or later.root.requirement.specifier else earlier
-        return Line(RootRequirement(new, kept.root.place), kept.located)
-
-    def _format_line(self, line: Line) -> str:
-        """Return the requirement as the settings hold it, with a relative path and no login."""
-        if not line.located:
-            return str(line.root.requirement)
-        name, semicolon, marker = str(line.root.requirement).partition(";")
-        where = line.located.where
-        if "://" not in where:
-            where = os.path.relpath(line.located.base / where, self.root)
-        elif (plain := re.sub(r"(https?://)[^/]*@|\?[^#]*", r"\1", where)) != where:
-            self.skip(f"the login in {plain} was left out; put it in ~/.netrc", line.root.place)
-            where = plain
-        if not line.located.is_named:
-            return f"{where} {semicolon}{marker}".strip()
-        return f"{name} @ {where} {semicolon}{marker}".strip()
-
-    def _infer_settings(self, line: Line) -> None:
-        """Record the Python, ROCm version, index and archs that a requirement implies."""
-        root, place = line.root, line.root.place
-        version = exact_pin(root.requirement)
-        if line.located and (candidate := Candidate.parse(urls.last_part(line.located.where), "")):
-            version = candidate.version
-            for tag in candidate.tags:
-                if python := re.fullmatch(r"cp3(\d+)", tag.abi):
-                    self.add_fact("python", f"3.{python[1]}", place)
-            if presets.preset_of(folder := line.located.where.rpartition("/")[0]):
-                self._read_index(IndexOption("--index-url", folder, place), Confidence.LIKELY)
-        if version and packages.is_rocm_only(root.name):
-            stamp = stamp_of(root.name, version)
-            if stamp.rocm:
-                rocm = stamp.rocm[:2] if stamp.night and stamp.build else stamp.rocm
-                self.add_fact("rocm", ".".join(map(str, rocm)), place, Confidence.LIKELY)
-            if stamp.rocm and stamp.night and not stamp.build:
-                self.add_fact("index", presets.DEFAULT, place, Confidence.HINTED)
-        if archs := re.findall(f"device-({gpus.ARCH})", " ".join(sorted(root.requirement.extras))):
-            self.add_fact("arch", "+".join(archs), place)
+def without_secrets(text: str) -> str:
+    """Return text without the logins and queries of its addresses. A query may hold a token."""
+    return re.sub(r"""(://[^\s?#]*)\?[^\s#'"`]*""", r"\1", without_logins(text))

@@ -1,301 +1,292 @@
-"""Reading shell text without running it: which commands, with which words."""
+"""Following a shell script without running it: which commands it reaches, with which words."""
 
-import fnmatch
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Protocol
 
-import tree_sitter
-import tree_sitter_bash
 from tree_sitter import Node
 
-from rocmlock.rocm.stamps import release
+from rocmlock.docker.importer import branches, conditions, syntax
+from rocmlock.docker.importer.branches import NOT_TAKEN, UNDECIDED, Branch
+from rocmlock.docker.importer.builtins import changed_folder, positional_variables, shifted
+from rocmlock.docker.importer.expansion import (
+    Unknown,
+    Variables,
+    absolute,
+    parse,
+    text_of,
+    value_of,
+    words_of,
+)
+from rocmlock.docker.importer.script import Command, Script, Unreached, Word, is_referenced
 
-#: Variables by name, with None for a value that cannot be known.
-#: A name that is absent may come from the base image.
-Variables = dict[str, str | None]
-
-
-class Unknown(str):
-    """The source text of a word whose value cannot be known."""
-
-
-class _CannotKnow(Exception):
-    """A value depends on something that only running the script would tell."""
-
-
-@dataclass(frozen=True)
-class Word:
-    """One word of a command after expansion, and its byte offset in the script."""
-
-    text: str
-    offset: int
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """A variable assignment. `value` is None if it cannot be known."""
-
-    name: str
-    value: str | None
-    offset: int
+_FALLBACK = Unreached("it runs only if the command before it fails", may_run=True)
+_LOOP = Unreached("cannot tell how often its loop runs", may_run=True)
+_BAD_SYNTAX = Unreached("the shell syntax around it cannot be read", may_run=True)
+#: Commands that are run for their answer. Any other is assumed to succeed, as in a green build.
+_PROBE = re.compile(r"command -v |[ef]?grep (.* )?-\w*q|nvidia-smi")
+#: Bounds the work that loops and recursive functions can cause.
+_MOST_REPEATS = 2000
 
 
-@dataclass(frozen=True)
-class ShellWarning:
-    """A message for the user about a part of the script that could not be followed for sure."""
+class Listener(Protocol):
+    """Is told what a script does."""
 
-    text: str
-    offset: int
+    def command(self, command: Command, shell: "Shell") -> None: ...
 
+    def assignment(self, name: str, value: str | None, place: str) -> None: ...
 
-#: A list of words is a command.
-Event = list[Word] | Assignment | ShellWarning
-
-#: A branch's condition as text, whether it holds (None if that is unknown), and its statements.
-_Branch = tuple[str, bool | None, list[Node]]
-
-
-def _parse(text: str) -> Node:
-    parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
-    return parser.parse(text.encode()).root_node
-
-
-def _text(node: Node) -> str:
-    return (node.text or b"").decode()
-
-
-def _installs(node: Node) -> bool:
-    """Return whether the node's text looks as if it holds a pip install."""
-    return re.search(r"pip.*\binstall", _text(node), re.S) is not None
-
-
-def expand(text: str, variables: Variables) -> str | None:
-    """Expand one word as Docker or a shell would, or return None if that cannot be known."""
-    assignment = _parse(f"X={text}").children[0]
-    if assignment.type != "variable_assignment" or assignment.has_error:
-        return None
-    return Shell(variables, None).value(assignment.child_by_field_name("value"))
+    def is_file(self, path: str | None) -> bool: ...
 
 
 class Shell:
-    """Follows a script's variables and branches without running any command.
+    """Tracks a script's variables, folder and branches, and passes each command to a listener.
 
-    `rocm` picks among branches that test the ROCm version.
+    Commands that do not run are passed too, with the reason. `rocm` picks among branches that
+    test the ROCm version. Each method that follows a statement returns whether that succeeds,
+    or None if this cannot be known.
     """
 
-    def __init__(self, variables: Variables, rocm: str | None) -> None:
-        self.variables, self._rocm = dict(variables), rocm
+    def __init__(self, listener: Listener, variables: Variables, rocm: str | None) -> None:
+        self.variables = dict(variables)
+        self._listener, self._rocm = listener, rocm
+        self._script = Script("", str)
+        self._unreached: Unreached | None = None
+        #: Set from an `exit` or `return` to the end of its script or function.
+        self._ended: Unreached | None = None
+        self._in_condition = False
+        self._functions: dict[str, tuple[Node, Script]] = {}
+        self._calls: list[str] = []
+        self._repeats = 0
 
-    def read(self, script: str) -> Iterator[Event]:
-        """Yield the commands and assignments that the script would run, and any warnings."""
-        root = _parse(script)
-        if root.has_error and "pip" in script:
-            yield ShellWarning("part of this command is not valid shell syntax", 0)
-        yield from self._walk(root)
+    def read(self, script: Script) -> None:
+        """Follow a script in this shell, as `source` does."""
+        root = parse(script.text)
+        for comment in syntax.comments(root):
+            # In a RUN, a comment swallows the continuation lines, which its author rarely meant.
+            if script.place_at(comment.start_byte) == script.place_at(comment.end_byte - 1):
+                script.accounted.append(range(comment.start_byte, comment.end_byte))
+        self._walk_in(script, root)
 
-    def value(self, node: Node | None) -> str | None:
-        """Return the node's text after expansion, or None if that cannot be known."""
-        try:
-            return "".join(text for text, _ in self._pieces(node)) if node else ""
-        except _CannotKnow:
-            return None
+    def read_in_child(self, script: Script, variables: Variables) -> None:
+        """Follow a script in a new shell, which runs only if the current command does."""
+        child = Shell(self._listener, variables, self._rocm)
+        child._unreached = self._ended or self._unreached
+        child.read(script)
 
-    def _walk(self, node: Node) -> Iterator[Event]:
-        if node.type == "variable_assignment":
-            name = _text(node.children[0])
-            self.variables[name] = self.value(node.child_by_field_name("value"))
-            yield Assignment(name, self.variables[name], node.start_byte)
-        elif node.type == "command":
-            yield from self._command(node)
-        elif node.type == "case_statement":
-            yield from self._follow_branches(node, self._case_branches(node))
-        elif node.type == "list" and len(node.children) == 3:
-            left, operator, right = node.children
-            yield from self._walk(left)
-            # An install is assumed to succeed, so the fallback in `pip install … || …` is not read.
-            holds = self._test(left)
-            if holds is None and _installs(left):
-                holds = True
-            if holds is None or holds == (operator.type == "&&"):
-                yield from self._walk(right)
-        elif node.type == "if_statement":
-            yield from self._follow_branches(node, self._if_branches(node))
-        else:
-            if node.type == "for_statement":
-                self.variables[_text(node.children[1])] = None
-            for child in node.named_children:
-                yield from self._walk(child)
+    def _walk_in(self, script: Script, node: Node) -> bool | None:
+        outer_script, outer_end = self._script, self._ended
+        self._script = script
+        outcome = self._walk(node)
+        self._script, self._ended = outer_script, outer_end
+        return outcome
 
-    def _command(self, node: Node) -> Iterator[Event]:
-        parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
-        # tree-sitter attaches any arguments after `2>&1` to the redirection, not to the command.
-        outer = node.parent
-        while outer and outer.type in ("list", "pipeline") and outer.end_byte == node.end_byte:
-            outer = outer.parent
-        for redirect in outer.children_by_field_name("redirect") if outer else ():
-            parts += redirect.children_by_field_name("destination")[1:]
-        words = [word for part in parts for word in self._words(part)]
-        for prefix in node.children:
-            if prefix.type == "variable_assignment":
-                yield from Shell(self.variables, self._rocm)._walk(prefix)
-        if words:
-            yield words
+    def _walk(self, node: Node) -> bool | None:
+        match node.type:
+            case "command":
+                return self._command(node)
+            case "test_command":
+                return self._test(node)
+            case "list":
+                return self._list(node)
+            case "negated_command":
+                return conditions.negated(self._walk_all(node.named_children))
+            case "redirected_statement":
+                return self._walk_all(node.children_by_field_name("body"))
+            case "variable_assignment":
+                self._assign(node, self.variables)
+            case "unset_command":
+                self.variables |= dict.fromkeys(map(text_of, node.named_children), "")
+            case "function_definition":
+                self._functions[text_of(node.named_children[0])] = node.children[-1], self._script
+            case "if_statement":
+                self._follow_branches(list(self._if_branches(node)))
+            case "case_statement":
+                self._follow_branches(list(branches.case_branches(node, self.variables)))
+            case "for_statement":
+                self._for(node)
+            case "while_statement" | "c_style_for_statement":
+                self._while(node)
+            case "subshell":
+                before = dict(self.variables), self._ended
+                outcome = self._walk_all(node.named_children)
+                self.variables, self._ended = before
+                return outcome
+            case "ERROR":
+                with self._guarded(_BAD_SYNTAX):
+                    self._walk_all(node.named_children)
+            case _:
+                return self._walk_all(node.named_children)
+        return True
 
-    def _words(self, node: Node) -> list[Word]:
-        """Expand one argument and split it into words. An unknown one stays a single word."""
-        try:
-            pieces = list(self._pieces(node))
-        except _CannotKnow:
-            return [Word(Unknown(_text(node)), node.start_byte)]
-        joined = "".join(re.sub(r"\s+", "\0", text) if splits else text for text, splits in pieces)
-        return [Word(text, node.start_byte) for text in joined.split("\0") if text]
+    def _walk_all(self, nodes: Sequence[Node]) -> bool | None:
+        outcome: bool | None = True
+        for node in nodes:
+            if node.type != "comment":
+                outcome = self._walk(node)
+        return outcome
 
-    def _pieces(self, node: Node) -> Iterator[tuple[str, bool]]:
-        """Yield each expanded part of a word, and whether the shell would split it at spaces."""
-        text = _text(node)
-        if node.type == "raw_string":
-            yield text[1:-1], False
-        elif node.type == "string":
-            source, position, inner = node.text or b"", 1, ""
-            for child in node.named_children:
-                if child.type != "string_content":
-                    # The grammar may count the spaces before an expansion as part of it.
-                    start = child.end_byte - len((child.text or b"").lstrip()) - node.start_byte
-                    inner += source[position:start].decode()
-                    inner += "".join(piece for piece, _ in self._pieces(child))
-                    position = child.end_byte - node.start_byte
-            yield re.sub(r'\\(["$\\`])', r"\1", inner + source[position:-1].decode()), False
-        elif node.type in ("concatenation", "command_name"):
-            for child in node.children:
-                yield from self._pieces(child)
-        elif node.type in ("simple_expansion", "expansion"):
-            yield self._expansion(node), True
-        elif node.named_child_count:
-            raise _CannotKnow
-        else:
-            yield re.sub(r"\\(.)", r"\1", text), False
+    @contextmanager
+    def _guarded(self, unreached: Unreached | None) -> Iterator[None]:
+        """Follow statements that may not run. A variable that they may change becomes unknown."""
+        outer, before = self._unreached, dict(self.variables)
+        if unreached and (not outer or (outer.may_run and not unreached.may_run)):
+            self._unreached = unreached
+        yield
+        self._unreached = outer
+        if unreached:
+            changed = [name for name, value in self.variables.items() if before.get(name) != value]
+            self.variables = before
+            if unreached.may_run and unreached is not _FALLBACK:
+                self.variables |= dict.fromkeys(changed)
 
-    def _expansion(self, node: Node) -> str:
-        """Return the value of `$NAME` or `${NAME…}`, or raise _CannotKnow."""
-        parts = [part for part in node.children if part.type not in ("$", "${", "}")]
-        if not parts:
-            raise _CannotKnow
-        name, operator, operands = _text(parts[0]), "".join(map(_text, parts[1:2])), parts[2:]
-        value = self.variables.get(name)
-        is_unknown = value is None and name in self.variables
-        if operator in (":-", "-", ":=", ":+", "+") and not is_unknown:
-            # `+` substitutes its operand for a value, and the others for the lack of one.
-            uses_operand = bool(value) if operator.endswith("+") else not value
-            if not uses_operand:
-                return value or ""
-            return "".join(text for operand in operands for text, _ in self._pieces(operand))
-        if value is None or operator not in ("", ":?", "%", "%%", "#", "##"):
-            raise _CannotKnow
-        return _trim(value, operator, "".join(map(_text, operands)))
-
-    def _case_branches(self, node: Node) -> Iterator[_Branch]:
-        subject = self.value(node.child_by_field_name("value"))
-        for item in node.named_children:
-            if item.type == "case_item":
-                values = item.children_by_field_name("value")
-                label = re.sub(r"""["'(\s]""", "", _text(item).partition(")")[0])
-                holds = subject is not None and any(
-                    fnmatch.fnmatchcase(subject, pattern) for pattern in label.split("|")
-                )
-                body = [child for child in item.named_children if child not in values]
-                yield label, None if subject is None else holds, body
-
-    def _if_branches(self, node: Node) -> Iterator[_Branch]:
-        clauses = [child for child in node.children if child.type in ("elif_clause", "else_clause")]
-        for clause in (node, *clauses):
-            children = [child for child in clause.children if child not in clauses]
-            then = next((i for i, child in enumerate(children) if child.type == "then"), 0)
-            tests = [child for child in children[:then] if child.is_named]
-            holds: bool | None
-            if not tests:  # the `else` clause
-                holds = True
-            elif len(tests) == 1:
-                holds = self._test(tests[0])
-            else:
-                holds = None
-            yield " ".join(map(_text, tests)), holds, [c for c in children[then:] if c.is_named]
+    def _list(self, node: Node) -> bool | None:
+        """Follow `a && b || c`, which the grammar nests to the left."""
+        first, rest = syntax.flatten_list(node)
+        outcome = self._walk(first)
+        previous = first
+        for operator, statement in rest:
+            runs = outcome if operator == "&&" else conditions.negated(outcome)
+            unreached = {True: None, False: NOT_TAKEN, None: UNDECIDED}[runs]
+            if outcome and operator == "||" and not syntax.is_test(previous):
+                unreached = _FALLBACK
+            with self._guarded(unreached):
+                right = self._walk(statement)
+            combine = conditions.both if operator == "&&" else conditions.either
+            outcome, previous = combine(outcome, right), statement
+        return outcome
 
     def _test(self, node: Node) -> bool | None:
-        """Return whether a comparison of known values succeeds, or None for any other command."""
-        if node.type == "list" and len(node.children) == 3:
-            both = {self._test(node.children[0]), self._test(node.children[2])}
-            # One true side settles `||`, and one false side settles `&&`.
-            deciding = node.children[1].type == "||"
-            if deciding in both:
-                return deciding
-            if None in both:
-                return None
-            return not deciding
-        if node.type == "test_command" and node.named_children:
-            parts = node.named_children[0].children
+        def is_file(path: str) -> bool:
+            return self._listener.is_file(absolute(path, self.variables))
+
+        return conditions.decide(node, self.variables, is_file)
+
+    def _condition(self, statements: Sequence[Node]) -> bool | None:
+        outer, self._in_condition = self._in_condition, True
+        outcome = self._walk_all(statements)
+        self._in_condition = outer
+        return outcome
+
+    def _if_branches(self, node: Node) -> Iterator[Branch]:
+        earlier: bool | None = False
+        for tests, body in branches.if_clauses(node):
+            with self._guarded({True: NOT_TAKEN, False: None, None: UNDECIDED}[earlier]):
+                holds = self._condition(tests)
+            earlier = conditions.either(earlier, holds)
+            yield Branch(" ".join(map(text_of, tests)), holds, body)
+
+    def _follow_branches(self, choices: list[Branch]) -> None:
+        for branch, unreached in zip(choices, branches.reach_of(choices, self._rocm), strict=True):
+            with self._guarded(unreached):
+                self._walk_all(branch.body)
+
+    def _for(self, node: Node) -> None:
+        name, body = text_of(node.children[1]), node.children_by_field_name("body")
+        values = node.children_by_field_name("value")
+        items = [item for value in values for item in words_of(value, self.variables)]
+        self._repeats += len(items)
+        is_known = not any(isinstance(item, Unknown) or "*" in item for item in items)
+        if items and is_known and self._repeats < _MOST_REPEATS:
+            for item in items:
+                self.variables[name] = item
+                self._walk_all(body)
         else:
-            parts = node.children[1:] if _text(node).startswith("test ") else []
-        match [self.value(part) for part in parts]:
-            case [str(left), "=" | "==" | "!=" | "-eq" | "-ne" as operator, str(right)]:
-                equal = fnmatch.fnmatchcase(left, right)
-                return not equal if operator in ("!=", "-ne") else equal
-            case ["-n" | "-z" as operator, str(value)]:
-                return bool(value) if operator == "-n" else not value
-        return None
+            with self._guarded(NOT_TAKEN if values and not items else _LOOP):
+                self.variables[name] = None
+                self._walk_all(body)
 
-    def _follow_branches(self, node: Node, branches: Iterator[_Branch]) -> Iterator[Event]:
-        """Yield the events of the branches of an `if` or `case` that may run.
+    def _while(self, node: Node) -> None:
+        holds = self._condition([n for n in node.children_by_field_name("condition") if n.is_named])
+        never_runs = holds is False and node.children[0].type == "while"
+        with self._guarded(NOT_TAKEN if never_runs else _LOOP):
+            self._walk_all(node.children_by_field_name("body"))
 
-        A branch that installs is preferred. Among several, the one that names the ROCm version is
-        taken. If none installs, all are read and the variables they change become unknown.
-        """
-        possible, certain = [], True
-        for label, holds, body in branches:
-            if holds is not False:
-                possible.append((label, body))
-            if holds is None:
-                certain = False
-            if holds:
-                break
-        installing = [branch for branch in possible if any(map(_installs, branch[1]))]
-        if len(installing) > 1:
-            installing = [branch for branch in installing if self._names_our_rocm(branch[0])][:1]
-            if not installing:
-                yield ShellWarning(
-                    "cannot tell which branch runs; --rocm or --build-arg may settle it",
-                    node.start_byte,
-                )
-                return
-        if installing and not certain and node.type == "if_statement":
-            yield ShellWarning(
-                "cannot tell whether this branch runs; it was taken", node.start_byte
-            )
-        before = dict(self.variables)
-        for _, body in installing or possible:
-            for statement in body:
-                yield from self._walk(statement)
-        if len(possible) > 1 and not installing:
-            self.variables |= {k: None for k, v in self.variables.items() if before.get(k) != v}
+    def _assign(self, node: Node, variables: Variables) -> str:
+        """Apply an assignment to `variables`, and return the name."""
+        name = text_of(node.children[0])
+        value = value_of(node.child_by_field_name("value"), variables)
+        if value is not None and node.children[1].type == "+=":
+            start = variables.get(name)
+            value = None if start is None else start + value
+        variables[name] = value
+        if value is not None and is_referenced(name, self._script.text):
+            self._script.accounted.append(range(node.start_byte, node.end_byte))
+        if not (self._ended or self._unreached):
+            self._listener.assignment(name, value, self._script.place_at(node.start_byte))
+        return name
 
-    def _names_our_rocm(self, label: str) -> bool:
-        """Return whether a branch's condition mentions the ROCm version being imported."""
-        ours = release(self._rocm) if self._rocm else ()
-        named = map(release, re.findall(r"\d+(?:\.\d+)+", label))
-        return any(ours[: len(version)] == version for version in named)
+    def _command(self, node: Node) -> bool | None:
+        parts, written = syntax.arguments_and_outputs(node)
+        words = [
+            Word(text, self._script.place_at(part.start_byte))
+            for part in parts
+            for text in words_of(part, self.variables)
+        ]
+        if not words:
+            return True
+        variables = dict(self.variables)
+        own = [self._assign(n, variables) for n in node.children if n.type == "variable_assignment"]
+        unreached = self._ended or self._unreached
+        command = Command(
+            words=words,
+            source=text_of(node),
+            variables=variables,
+            own_variables=own,
+            writes=[text for part in written for text in words_of(part, self.variables)],
+            is_piped=syntax.is_piped(node),
+            unreached=unreached or (_BAD_SYNTAX if syntax.is_damaged(node) else None),
+        )
+        name = words[0].text
+        is_call = name in self._functions and name not in self._calls
+        is_call = is_call and self._repeats < _MOST_REPEATS
+        # A function passes known arguments on to its own commands, which account for them.
+        if not is_call or not any(isinstance(text, Unknown) for text in command.texts):
+            self._script.accounted.append(range(node.start_byte, node.end_byte))
+        if is_call:
+            return self._call(name, command.texts[1:])
+        self._listener.command(command, self)
+        return self._builtin(command, node)
 
+    def _call(self, name: str, arguments: list[str]) -> bool | None:
+        body, script = self._functions[name]
+        given = positional_variables(arguments)
+        outer = {key: self.variables.get(key) for key in given}
+        self.variables |= given
+        self._repeats += 1
+        self._calls.append(name)
+        outcome = self._walk_in(script, body)
+        self._calls.pop()
+        self.variables |= outer
+        return None if self._in_condition else outcome
 
-def _trim(value: str, operator: str, pattern: str) -> str:
-    """Remove a suffix (`%`, `%%`) or a prefix (`#`, `##`), as `${value%pattern}` does."""
-    if operator[:1] not in ("%", "#"):
-        return value
-    lengths = range(len(value) + 1)
-    for length in reversed(lengths) if len(operator) == 2 else lengths:
-        if operator[0] == "%":
-            cut = len(value) - length
-            kept, dropped = value[:cut], value[cut:]
-        else:
-            dropped, kept = value[:length], value[length:]
-        if fnmatch.fnmatchcase(dropped, pattern):
-            return kept
-    return value
+    def _builtin(self, command: Command, node: Node) -> bool | None:
+        """Apply what a command does to the shell itself, and return whether it succeeds."""
+        operands = [text for text in command.texts[1:] if not re.match(r"-\w|--$", text)]
+        match command.texts[0]:
+            case "test":
+                return self._test(node)
+            case "true" | ":":
+                return True
+            case "false":
+                return False
+            case "getopts" if self.variables.get("#") == "0":
+                return False
+            case "cd" | "pushd" | "popd":
+                self.variables |= changed_folder(self.variables, command.texts[0], operands)
+            case "read":
+                self.variables |= dict.fromkeys(operands)
+            case "shift":
+                self.variables |= shifted(self.variables, operands)
+            case "exit" | "return":
+                self._end(command, is_success=operands in ([], ["0"]))
+        return None if self._in_condition or _PROBE.match(" ".join(command.texts)) else True
+
+    def _end(self, command: Command, *, is_success: bool) -> None:
+        """Note an `exit` or `return`. A possible failure is ignored: a green build has none."""
+        where = f"the `{command.program}` at {command.place}"
+        if not command.unreached:
+            self._ended = Unreached(f"it comes after {where}")
+        elif is_success and command.unreached.may_run and command.unreached is not _FALLBACK:
+            self._ended = self._ended or Unreached(f"{where} may come first", may_run=True)

@@ -1,0 +1,52 @@
+"""The commands after which a path in the image no longer holds the build context's file."""
+
+import posixpath
+import re
+from itertools import pairwise
+
+from rocmlock.docker.importer.expansion import absolute
+from rocmlock.docker.importer.image_files import ImageFiles, Placement
+from rocmlock.docker.importer.script import Command
+
+_CLONE_OPTIONS_WITH_A_VALUE = ("-b", "--branch", "--depth", "-j", "--jobs", "-c", "-o", "--filter")
+
+
+def record_file_changes(command: Command, files: ImageFiles) -> None:
+    """Record the files that a command writes, edits, copies or clones."""
+    operands = [text for text in command.texts[1:] if not text.startswith("-")]
+    changed = list(command.writes)
+    edits = any(re.match(r"-[a-zA-Z]*i|--in-place", text) for text in command.texts)
+    if command.program == "tee" or (command.program in ("sed", "perl") and edits):
+        changed += operands
+    elif command.program in ("curl", "wget", "pip-compile", "uv", "poetry"):
+        pairs = pairwise(command.texts)
+        changed += [value for flag, value in pairs if re.fullmatch(r"-\w*[oO]|--output.*", flag)]
+    elif command.program in ("cp", "mv") and len(operands) == 2:
+        source, destination = (absolute(operand, command.variables) for operand in operands)
+        file = files.find(source)
+        if file and source and destination and not command.unreached:
+            inside = posixpath.join(destination, posixpath.basename(source))
+            files.placements += [Placement(destination, file), Placement(inside, file)]
+        else:
+            changed.append(operands[1])
+    elif command.texts[:2] == ["git", "clone"]:
+        _record_clone(command, files)
+    for text in changed:
+        # Only a file can be told apart: a folder keeps most of what it held.
+        path = absolute(text, command.variables)
+        if files.find(path) or text in command.writes:
+            files.replace(path, f"is written by the command at {command.place}")
+
+
+def _record_clone(command: Command, files: ImageFiles) -> None:
+    texts = command.texts[1:]
+    operands = [
+        text
+        for before, text in pairwise(texts)
+        if not text.startswith("-") and before not in _CLONE_OPTIONS_WITH_A_VALUE
+    ]
+    if not operands:
+        return
+    name = posixpath.basename(operands[0].rstrip("/")).removesuffix(".git")
+    folder = absolute(operands[1] if operands[1:] else name, command.variables)
+    files.replace(folder, f"is in a clone of {operands[0]}")

@@ -1,0 +1,94 @@
+"""Reducing a build's entries to those that end up installed and that a lock can hold."""
+
+from rocmlock.docker.importer import indexes
+from rocmlock.docker.importer.hints import version_of
+from rocmlock.docker.importer.result import Entry, ImportResult
+from rocmlock.rocm import packages
+from rocmlock.rocm.stamps import is_for_other_accelerator
+
+
+def drop_superseded(result: ImportResult) -> None:
+    """Drop what a later command uninstalls, or replaces with another version."""
+    entries = [entry for entry in result.entries if not (entry.is_constraint or entry.is_folder)]
+    by_name: dict[str, list[Entry]] = {}
+    for entry in entries:
+        by_name.setdefault(entry.name, []).append(entry)
+    for entry in entries:
+        namesakes = by_name[entry.name]
+        later = [e for e in namesakes[namesakes.index(entry) + 1 :] if not e.uninstalled_at]
+        requirement = entry.line.root.requirement
+        # A file's bare name does no harm if the package comes back, and the file can then stay.
+        is_harmless = entry.file and later and not (requirement.specifier or entry.line.located)
+        if entry.uninstalled_at and not is_harmless:
+            result.drop(entry, f"{requirement} is uninstalled at {entry.uninstalled_at}")
+        elif successor := next((other for other in later if _replaces(other, entry)), None):
+            result.drop(entry, f"{requirement} is replaced by {successor.place}")
+
+
+def _replaces(later: Entry, earlier: Entry) -> bool:
+    old, new = earlier.line.root.requirement, later.line.root.requirement
+    if old.marker != new.marker or not (old.specifier or earlier.line.located):
+        return False
+    if later.line.located:
+        version = version_of(later.line)
+        if earlier.line.located:
+            return earlier.line.located.where != later.line.located.where
+        return not (version and old.specifier.contains(version, prereleases=True))
+    if earlier.line.located:
+        version = version_of(earlier.line)
+        return version is not None and not new.specifier.contains(version, prereleases=True)
+    if later.install is not earlier.install and later.install.upgrades and not new.specifier:
+        return any(clause.operator not in (">", ">=", "!=") for clause in old.specifier)
+    return (old.specifier & new.specifier).is_unsatisfiable()
+
+
+def drop_unlockable(result: ImportResult) -> list[Entry]:
+    """Drop pip itself and CUDA's packages. Return those that stay in a file, to be excluded."""
+    excluded = []
+    for entry in list(result.entries):
+        version = version_of(entry.line)
+        why = f"{entry.name} does not belong in a ROCm lock"
+        if version and is_for_other_accelerator(version):
+            result.drop(entry, f"{entry.name} {version} is not a ROCm build")
+            entry.install.step.installs_more = True
+        elif entry.file and packages.is_cuda(entry.name) and not entry.is_constraint:
+            result.entries.remove(entry)
+            result.skip(why, entry.place)
+            excluded.append(entry)
+        elif not entry.file and (packages.is_cuda(entry.name) or entry.name == "pip"):
+            result.drop(entry, why)
+    return excluded
+
+
+def drop_from_other_indexes(result: ImportResult, rocm_index: str | None) -> None:
+    """Drop the names that come from an index which the lock will not ask.
+
+    The general index may have an unrelated package under such a name.
+    """
+    for entry in list(result.entries):
+        if entry.line.located or entry.is_constraint or packages.is_rocm_only(entry.name):
+            continue
+        options = [o for o in entry.install.index_options if o.option == "--index-url"]
+        if entry.install.has_unknown_index_url:
+            address = "an index that cannot be known"
+        elif options and not indexes.is_general_index(options[-1]):
+            address = indexes.address_of(options[-1])
+        else:
+            continue
+        # The index that torch came from gives way to the ROCm index, which serves the same names.
+        serves_torch = any(
+            other.install is entry.install and packages.is_rocm_only(other.name)
+            for other in result.entries
+        )
+        if address != rocm_index and not serves_torch:
+            result.drop(entry, f"{entry.name} comes from {address}; see the `sources` key")
+            entry.install.step.installs_more = True
+
+
+def drop_provided(result: ImportResult) -> None:
+    """Drop what pip would not install because the base image has it, as for a bare `torch`."""
+    provided = {fact.value for fact in result.facts.get("provided", [])}
+    for entry in list(result.entries):
+        is_loose = not (entry.line.located or version_of(entry.line) or entry.is_constraint)
+        if is_loose and entry.name in provided:
+            result.drop(entry, f"{entry.name} is in the base image already")
