@@ -109,3 +109,7 @@ def test_broken_shell_syntax_never_hides_an_install(folder, junk, data):
     before, after = "".join(junk[:cut]), "".join(junk[cut:])
     imported = Imported(folder, f"FROM x\nRUN {before} pip install wanted {after}\n")
     assert "wanted" in imported.requirements or "line 2: " in imported.skipped
+
+
+def test_a_quote_that_never_closes_after_a_letter_of_two_bytes(folder):
+    assert "line 2: " in Imported(folder, 'FROM x\nRUN pip install wanted {"é\n').skipped

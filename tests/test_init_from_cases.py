@@ -146,6 +146,16 @@ def test_someone_elses_checkout(quick, nightly):
     assert quick.read("pyproject.toml") == PROJECT and "3.12" in quick.read("rocmlock.toml")
 
 
+def test_what_is_refused_leaves_a_way_forward(quick):
+    quick.write("Dockerfile", "FROM x\nRUN " + "{ " * 2000 + "pip install six" + "; }" * 2000)
+    assert "as arguments of `init`" in quick.fails("init", "--from", "Dockerfile", status=2)
+    quick("init", "six", *TARGET_FLAGS)
+    quick.write("r.txt", "einops")
+    assert "leave it out" in quick.fails("init", "--from", "r.txt", "--stage", "a", status=2)
+    quick("init", "--from", "r.txt")
+    assert "einops" in quick.read("rocmlock.toml")
+
+
 def test_no_login_is_shown_or_stored(quick):
     text = """FROM x
 RUN pip install torch -i https://me:hunter2@h.test/rocm6.2/?key=hunter2

@@ -92,6 +92,9 @@ class DockerfileAnalyzer:
                     self._read(instruction, stage)
 
     def _read(self, instruction: Instruction, stage: Stage) -> None:
+        if "\xa0" in instruction.text and _mentions_install(instruction):
+            why = "a non-breaking space separates no words; replace it with a plain one"
+            self._result.skip(why, self._stages.place(instruction.line))
         match instruction.keyword:
             case "ARG" | "ENV":
                 self._declare(instruction)
@@ -105,8 +108,8 @@ class DockerfileAnalyzer:
             case "CMD" | "ENTRYPOINT" | "HEALTHCHECK":
                 self._report(instruction, "this pip install runs in the container, not the build")
             case "":
-                place = self._stages.place(instruction.line)
-                self._result.skip("this is not a Dockerfile instruction", place)
+                why = "this is not a Dockerfile instruction"
+                self._result.skip(why, self._stages.place(instruction.line))
 
     def _report(self, instruction: Instruction, why: str) -> None:
         """Say why an instruction is not read, if it looks as if it installs anything."""

@@ -26,13 +26,14 @@ class Branch:
     @property
     def rocm_versions(self) -> list[tuple[int, ...]]:
         """The ROCm versions that the condition compares something with."""
-        if "rocm" not in self.condition.lower() or re.search(r"!|-[lg][te]\b", self.condition):
+        is_one_equality = not re.search(r"!|&&| -(a|[lg][te]) ", self.condition)
+        if "rocm" not in self.condition.lower() or not is_one_equality:
             return []
         return [release(version) for version in re.findall(r"\d+(?:\.\d+)+", self.condition)]
 
     @property
-    def installs(self) -> bool:
-        return any(PIP_INSTALL.search(text_of(statement)) for statement in self.body)
+    def text(self) -> str:
+        return "\n".join(map(text_of, self.body))
 
 
 def case_branches(node: Node, variables: Variables) -> Iterator[Branch]:
@@ -80,12 +81,20 @@ def reach_of(branches: list[Branch], rocm: str | None) -> list[Unreached | None]
 
 
 def _for_rocm(branches: list[Branch], rocm: str | None) -> Branch | None:
-    """Return the branch for a ROCm version or, given none, the only one that installs for any."""
+    """Return the branch for a ROCm version.
+
+    Given none, a lone installing branch is taken if its wheels are for the version that it tests.
+    They then set the target's ROCm version, which makes the branch the right one.
+    """
     if rocm:
         ours = release(rocm)
         for branch in branches:
             if any(ours[: len(version)] == version for version in branch.rocm_versions):
                 return branch
         return None
-    installing = [branch for branch in branches if branch.installs]
-    return installing[0] if len(installing) == 1 and installing[0].rocm_versions else None
+    installing = [branch for branch in branches if PIP_INSTALL.search(branch.text)]
+    if len(installing) != 1:
+        return None
+    named = re.findall(r"rocm(?:-rel-)?(\d+(?:\.\d+)+)", installing[0].text)
+    tested = [version[:2] for version in installing[0].rocm_versions]
+    return installing[0] if any(release(version)[:2] in tested for version in named) else None

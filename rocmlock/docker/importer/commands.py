@@ -100,6 +100,8 @@ class CommandReader:
         installs = pip.action in ("install", "sync")
         if isinstance(pip.action, Unknown) or (not installs and "install" in command.texts):
             self._leave_out("cannot tell what this asks of pip", command.place)
+        elif pip.action == "config":
+            self._pip.configure(pip, command)
         elif command.unreached:
             if installs or (pip.action == "uninstall" and command.unreached.may_run):
                 self._step.installs_more |= command.unreached.may_run
@@ -109,8 +111,6 @@ class CommandReader:
             self._pip.install(pip, command, self._step)
         elif pip.action == "uninstall":
             self._pip.uninstall(pip, command, self._step)
-        elif pip.action == "config":
-            self._pip.configure(pip)
 
     def _read_inline_script(self, command: Command, shell: Shell) -> None:
         """Follow `eval TEXT` or `sh -c TEXT`."""

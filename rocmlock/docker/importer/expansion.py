@@ -85,6 +85,8 @@ def _split(node: Node, variables: Variables) -> list[str]:
 
 def _pieces(node: Node, variables: Variables) -> Iterator[tuple[str, bool]]:
     """Yield each expanded part of a word, and whether the shell would split it at spaces."""
+    if node.has_error:
+        raise _CannotKnow
     text = text_of(node)
     if node.type == "raw_string":
         yield text[1:-1], False

@@ -28,7 +28,7 @@ _CHOOSES_PYTHON = re.compile(
 
 def read_image(result: ImportResult, image: str, place: str) -> None:
     """Record the ROCm version, Python and packages that a base image's name implies."""
-    if rocm := re.search(rf"rocm[-_]?{_ROCM}|^(?:.*/)?rocm/dev[^:]*:{_ROCM}", image):
+    if rocm := re.search(rf"rocm[-_]?{_ROCM}|^(?:.*/)?rocm/dev[^:]*:{_ROCM}", image, re.I):
         result.add_fact("rocm", rocm[1] or rocm[2], place, Confidence.HINTED)
     if python := re.search(rf"(?:python:|py(?:thon)?_?){_PYTHON}", image):
         result.add_fact("python", python[1], place, Confidence.LIKELY)

@@ -21,6 +21,8 @@ _PIP_VARIABLES = {
     "PIP_FIND_LINKS": "--find-links",
     "PIP_CONSTRAINT": "--constraint",
     "PIP_TARGET": "--target",
+    "PIP_NO_INDEX": "--no-index",
+    "PIP_NO_DEPS": "--no-deps",
 }
 _UV_VARIABLES = {
     "UV_INDEX_URL": "--index-url",
@@ -95,13 +97,18 @@ class PipReader:
             if entry.name in names and not entry.is_constraint and not entry.uninstalled_at:
                 entry.uninstalled_at = command.place
 
-    def configure(self, pip: PipCommand) -> None:
+    def configure(self, pip: PipCommand, command: Command) -> None:
         """Apply a `pip config set` or `unset`."""
         action, key, *value = [*pip.values(""), Word("", ""), Word("", "")]
         option = "--" + key.text.partition(".")[2].replace("_", "-")
-        if action.text == "unset":
+        if option not in INDEX_OPTIONS or action.text not in ("set", "unset"):
+            return
+        if command.unreached:
+            if command.unreached.may_run:
+                self._config[option] = Word(Unknown(key.text), key.place)
+        elif action.text == "unset":
             self._config.pop(option, None)
-        elif action.text == "set" and option in INDEX_OPTIONS:
+        else:
             self._config[option] = value[0]
 
     def _settings(self, pip: PipCommand, command: Command) -> Iterator[tuple[str, Word]]:
@@ -109,7 +116,8 @@ class PipReader:
         settings = {} if pip.is_uv else dict(self._config)
         variables = command.variables | pip.variables
         for name, option in (_UV_VARIABLES if pip.is_uv else _PIP_VARIABLES).items():
-            if (value := variables.get(name, "")) != "":
+            value = variables.get(name, "")
+            if value is None or value.lower() not in ("", "0", "false", "no", "off"):
                 text = Unknown(f"${name}") if value is None else value
                 settings[option] = Word(text, self.variable_places.get(name, command.place))
         for option, word in settings.items():
