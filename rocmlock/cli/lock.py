@@ -3,8 +3,10 @@ from datetime import date
 import click
 
 from rocmlock.cli import options
+from rocmlock.cli.app import App
 from rocmlock.lockfile.staleness import check
 from rocmlock.progress import plural
+from rocmlock.project.target import Target
 from rocmlock.project.values import package_name
 from rocmlock.resolver.upgrades import UpgradePolicy
 
@@ -48,11 +50,18 @@ def command(
         app.reporter.say(f"{plural(len(selected), 'lock')} up to date")
         return
 
+    upgraded = frozenset(package_name(name, "--upgrade-package") for name in upgrade_package)
+    upgrades = UpgradePolicy(upgrade_all=upgrade, upgraded=upgraded, night=night, may_compile=build)
+    lock_and_report(app, selected, upgrades, as_json)
+
+
+def lock_and_report(
+    app: App, selected: list[Target], upgrades: UpgradePolicy, as_json: bool = False
+) -> None:
+    """Lock these targets, and print what changed."""
     from rocmlock.cli.changes import print_changes, print_changes_json
     from rocmlock.operations.lock import lock
 
-    upgraded = frozenset(package_name(name, "--upgrade-package") for name in upgrade_package)
-    upgrades = UpgradePolicy(upgrade_all=upgrade, upgraded=upgraded, night=night, may_compile=build)
     diffs = lock(
         app.project(),
         selected,
