@@ -106,20 +106,6 @@ def test_an_ordinary_package_moves_when_it_must(user, nightly, upstream):
     }
 
 
-def test_two_bumps_that_conflict_in_git(user, nightly):
-    user.settings(["torch"])("lock", "--night", "20241111")
-    user.commit("base")
-    user("lock", "--night", "20241112"), user.commit()
-    theirs = user.lock_bytes()
-    user.sh("git", "checkout", "-qb", "side", "base")
-    user("lock", "--night", "20241113"), user.commit()
-    user.sh("git", "merge", "main", status=1)
-    [way_out, _] = user.fails("lock").split("`")[1::2]
-    user.sh(*way_out.split())
-    user("lock")
-    assert user.lock_bytes() == theirs
-
-
 def test_diff_pairs_a_renamed_target(user, nightly, upstream, snapshot):
     user.settings()("lock")
     user.commit("v1")

@@ -141,6 +141,12 @@ class IndexProvider:
                 headers = self._builder.build(candidate).record.metadata
         return self._metadata.setdefault(candidate, self._expected(candidate, headers))
 
+    def size_of(self, candidate: Candidate) -> int:
+        """Return a file's size as its index or server gives it, or 0 if neither does."""
+        if candidate.size or not candidate.url or self.offline:
+            return candidate.size or 0
+        return self._index.remote(candidate.url).size or 0
+
     def correct(self, candidate: Candidate, headers: str) -> bool:
         """Take the METADATA of a candidate's real wheel, and return whether it is news."""
         return self.tell(candidate, self._parse(candidate, headers))

@@ -26,6 +26,8 @@ _COMMANDS = (
     "status",
     "nights",
     "diff",
+    "history",
+    "rollback",
     "bisect",
     "inspect",
     "mirror",

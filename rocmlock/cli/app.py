@@ -16,7 +16,7 @@ from rocmlock import disk, urls
 from rocmlock.errors import UsageError
 from rocmlock.progress import Reporter
 from rocmlock.project.document import NoSettings, find_settings
-from rocmlock.project.project import Project
+from rocmlock.project.project import Project, for_machine, only_one
 from rocmlock.project.target import Target
 from rocmlock.threads import Once
 
@@ -60,6 +60,8 @@ class App:
         self, reporter: Reporter, mirror: str | None = None, offline: bool = False
     ) -> None:
         self.reporter, self.offline = reporter, offline
+        #: Set it before anything is opened. Writes to the mirror then go to a scratch folder.
+        self.is_dry_run = False
         self.environ, self.cwd = dict(os.environ), Path.cwd()
         self.parts: Once[Any] = Once()
         self._named_mirror = mirror or self.environ.get("ROCMLOCK_MIRROR")
@@ -76,6 +78,34 @@ class App:
         with suppress(NoSettings):
             return self.project()
         return None
+
+    def named_targets(self, word: str | None) -> list[Target]:
+        """Return the targets that an argument names, else ROCMLOCK_TARGET, or none at all."""
+        project = self.project()
+        if word:
+            return project.select([word])
+        if not (default := self.environ.get("ROCMLOCK_TARGET", "").strip()):
+            return []
+        try:
+            return project.select([default])
+        except UsageError as failure:
+            cause = f"ROCMLOCK_TARGET: {failure.cause}"
+            raise UsageError(cause, *failure.facts, hint=failure.hint) from None
+
+    def target(self, word: str | None, among: Sequence[Target] = ()) -> Target:
+        """Return the target to use on this machine, of the project's or of those given."""
+        among = among or self.project().targets
+        named = [target for target in self.named_targets(word) if target in among]
+        if len(candidates := named or among) == 1:
+            return candidates[0]
+        from rocmlock.rocm.host import host_archs
+
+        return for_machine(candidates, host_archs())
+
+    def image_target(self, word: str | None) -> Target:
+        """Return the target for an image. The machine that builds or audits it has no say."""
+        candidates = self.named_targets(word) or self.project().targets
+        return only_one([target for target in candidates if not target.twin_of] or candidates)
 
     def has_default_mirror(self) -> bool:
         """Whether no flag, variable or setting names a mirror."""
@@ -99,15 +129,17 @@ class App:
     ) -> "Mirror":
         """Open any mirror. A relative path starts at `base`, or else at the working folder."""
         from rocmlock.mirror.cache import Cache
-        from rocmlock.mirror.locations import open_backend
+        from rocmlock.mirror.locations import open_backend, without_writes
         from rocmlock.mirror.mirror import Mirror
 
         location = location.strip()
         backend = open_backend(location, base or self.cwd, self.environ, self.client)
         limit = _parse_size(self.environ.get("ROCMLOCK_CACHE_SIZE") or _DEFAULT_CACHE_SIZE)
-        mirror = Mirror(
-            backend, Cache(_cache_folder(), limit), self.reporter, is_default=is_default
-        )
+        cache = Cache(_cache_folder(), limit)
+        if self.is_dry_run:
+            backend, is_default = without_writes(backend, self.scratch() / "mirror"), True
+            cache = Cache(self.scratch() / "cache", limit)
+        mirror = Mirror(backend, cache, self.reporter, is_default=is_default)
         self._closing.callback(mirror.close)
         if urls.is_web(location):
             mirror.require_existing()
@@ -201,12 +233,15 @@ class App:
         if not self.offline:
             self.background().submit(self.pip_config)  # it takes as long as the import below
 
+        from rocmlock.lockfile.folder import readable_lock
         from rocmlock.operations.relock import relock
 
         return relock(
             targets,
             upgrades,
             root=self.project().root,
+            lock_of=lambda name: readable_lock(self.project().locks / name),
+            preview=self.is_dry_run,
             provider_for=lambda builder: self.provider(builder.target, builder),
             store=self.store(),
             runner=self.build_runner(),

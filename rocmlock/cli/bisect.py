@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import date
 
 import click
@@ -44,7 +45,7 @@ def command(
     """
     app = options.open_app(mirror, offline)
     project = app.project()
-    chosen = project.select_one(target)
+    chosen = replace(app.target(target), twin_of=None)  # each night is its own, not the sibling's
     tester = NightTester(
         lock=current_lock(project, chosen),
         target=chosen if build else without_native_builds(chosen, app.reporter),

@@ -114,7 +114,10 @@ def print_markdown(diffs: Sequence[Diff]) -> None:
 def print_changes_json(diffs: Sequence[Diff]) -> None:
     def side(file: Artifact | None) -> dict[str, object] | None:
         keys = ("version", "filename", "sha256", "size", "source")
-        return {key: getattr(file, key) for key in keys} if file else None
+        if not file:
+            return None
+        # A dry run does not know the hash of a file that its index gives none for.
+        return {key: getattr(file, key) for key in keys} | {"sha256": file.sha256 or None}
 
     def night(lock: Lock | None) -> object:
         return lock.night if lock else None

@@ -46,7 +46,7 @@ def command(
         raise click.UsageError("--check needs --update FILE")
     app = options.open_app()
     project = app.project()
-    chosen = project.targets[0] if matrix and not target else project.select_one(target)
+    chosen = project.targets[0] if matrix and not target else app.image_target(target)
     for each in project.targets if matrix else [chosen]:
         groups = options.locked_groups(each, groups)
     style = Style(

@@ -11,7 +11,13 @@ from rocmlock.cli import options
 from rocmlock.cli.output import print_wrapped, shown
 from rocmlock.cli.terminal import show_error
 from rocmlock.errors import UsageError
-from rocmlock.operations.init import existing_keys, init, settings_file, storable
+from rocmlock.operations.init import (
+    existing_keys,
+    ignore_work_folder,
+    init,
+    settings_file,
+    storable,
+)
 from rocmlock.progress import Reporter
 from rocmlock.project import uv
 from rocmlock.project import values as parse
@@ -101,9 +107,9 @@ def command(
     values = {k: [storable(text, reporter) for text in v] for k, v in values.items()}
     settings = {k: v if k in _LISTS or len(v) > 1 else v[0] for k, v in values.items()}
     project = init(path, settings, os.environ)
-    for unlisted in {
-        a for target in project.targets for a in target.archs if not gpus.is_listed(a)
-    }:
+    # Naming rocmlock.toml is how one leaves someone else's checkout as it is.
+    ignore_work_folder(project.root, may_edit=settings_name != OWN_FILE)
+    for unlisted in {a for target in project.targets for a in target.gpus if not gpus.is_listed(a)}:
         reporter.warn(f"{unlisted} is not a GPU that rocmlock knows; check its spelling")
     for notice in project.notices:
         reporter.warn(notice)

@@ -18,7 +18,7 @@ from rocmlock.operations.nights import Night, nights
 def command(target: str | None, offline: bool, mirror: str | None, as_json: bool) -> None:
     """Show which nights exist, in the index and in the mirror."""
     app = options.open_app(mirror, offline)
-    chosen = app.project().select_one(target)
+    chosen = app.target(target)
     app.reporter.say(f"reading the nights of {chosen.name}")
     found = nights(chosen, read_lock(app.project().locks / chosen.name), app.provider)
     if as_json:
@@ -36,6 +36,8 @@ def _row(night: Night) -> list[str]:
         state = "complete"
     else:
         state = "incomplete"
+    if night.skipped:
+        state += ", skipped"
     if night.locked:
         state += ", locked"
     places = (place or "-" for place in night.packages.values())

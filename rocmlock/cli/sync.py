@@ -40,7 +40,7 @@ def synced(
 ) -> Environment:
     """Sync the environment of the target that `word` names, and return it."""
     project = app.project()
-    target = project.select_one(word)
+    target = app.target(word)
     work = project.work_folder(target)
     environment = Environment(app.cwd / venv if venv else work / "venv")
     plan = sync(

@@ -127,7 +127,7 @@ def compose(
 
 def _is_pinned(target: Target, package: Package) -> bool:
     """Whether a later install could not get this package back from an index."""
-    if package.archs:
+    if package.rocm or package.archs:
         return True
     build = package.build
     return build is not None and bool(build.origin or package.name in target.builds)
@@ -147,9 +147,9 @@ def _with_same_bytes(lock: Lock | None, file: Artifact) -> Package | None:
 
 def _verdicts(target: Target, file: Artifact, libraries: list[Library]) -> dict[str, Verdict]:
     libraries = loaded_under(libraries, target.rocm)
-    verdicts = {arch: evidence.verdict(libraries, arch) for arch in target.archs}
+    verdicts = {arch: evidence.verdict(libraries, arch) for arch in target.gpus}
     entry = target.builds.get(file.name)
-    for arch in entry.archs if entry else target.archs:
+    for arch in entry.archs if entry else target.gpus:
         if verdicts[arch] == "missing" and file.name not in target.allow_missing_arch:
             raise Error(
                 f"{file} has no code for {arch}",

@@ -3,7 +3,7 @@
 import shutil
 import tomllib
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from rocmlock import disk
@@ -28,6 +28,13 @@ def read_lock(folder: Path) -> Lock | None:
         return None
     text = disk.read_text(folder / PYLOCK, Error)
     return formats.parse(text, f"{folder.parent.name}/{folder.name}/{PYLOCK}")
+
+
+def readable_lock(folder: Path) -> Lock | None:
+    """Return the lock in a target's folder, or None if it has none or that is damaged."""
+    with suppress(Error):
+        return read_lock(folder)
+    return None
 
 
 def read_locks(locks: Path) -> dict[str, Lock]:

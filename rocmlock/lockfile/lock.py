@@ -196,6 +196,18 @@ class Lock(_Value, frozen=True, kw_only=True):
         """Return the package that was built from the repository or archive with this label."""
         return next((p for p in self.packages if p.build and p.build.origin == origin), None)
 
+    @property
+    def stack(self) -> list[Package]:
+        """The packages that move with the nights, and those that were compiled against them."""
+        return [p for p in self.packages if p.rocm or (p.build and p.archs)]
+
+    def with_pins(self, packages: Iterable[Package], *, without: Iterable[Package] = ()) -> "Lock":
+        """Return this lock with other pins, as the base for resolving. It is not a valid lock."""
+        dropped = {package.name for package in without}
+        pins = {p.name: p for p in self.packages if p.name not in dropped}
+        pins |= {package.name: package for package in packages}
+        return msgspec.structs.replace(self, packages=tuple(pins[name] for name in sorted(pins)))
+
     def select(self, groups: Collection[str]) -> "Lock":
         """Return the part of this lock that is installed with these dependency groups."""
 

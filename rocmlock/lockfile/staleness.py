@@ -13,15 +13,19 @@ def staleness(project: Project, target: Target, lock: Lock | None) -> str | None
     """Say why a target's lock is out of date, or return None if it is current."""
     if lock is None:
         return "has no lock"
-    if changed := _inputs_to_compare(target, lock).differences(lock.inputs) or _broken_rules(
-        target, lock
-    ):
-        return f"was locked with other settings: {', '.join(changed)}"
-    if lock.target != target.name:
-        return f"was locked as {lock.target}"
+    if why := changed_settings(target, lock):
+        return why
     if altered := folder.altered_files(project.locks / target.name, lock):
         return f"has missing or edited files: {', '.join(altered)}"
     return None
+
+
+def changed_settings(target: Target, lock: Lock) -> str | None:
+    """Say how a lock fails to match a target's settings, or return None if it matches."""
+    changed = _inputs_to_compare(target, lock).differences(lock.inputs)
+    if changed := changed or _broken_rules(target, lock):
+        return f"was locked with other settings: {', '.join(changed)}"
+    return f"was locked as {lock.target}" if lock.target != target.name else None
 
 
 def predates_editables(target: Target, lock: Lock) -> str | None:

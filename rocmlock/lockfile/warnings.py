@@ -11,6 +11,8 @@ def standing_warnings(target: Target, lock: Lock) -> Iterator[str]:
     """Yield the warnings that follow from a lock and the files in the working tree."""
     stack = target.stack
     core = lock.package(stack.core)
+    if lock.night in target.skip_nights:
+        yield f"{target.name} has {lock.night}, which is in `skip-nights`; move on with --night"
     for package in lock.packages:
         for arch, verdict in package.archs.items():
             if verdict == "partial":

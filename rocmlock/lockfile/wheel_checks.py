@@ -22,7 +22,7 @@ def wheel_warnings(
             continue
         if wheel.has_cuda and not wheel.libraries:
             yield from _cuda_build(target, wheel, closure.chains[name])
-        if wheel.libraries and not loaded_under(wheel.libraries, target.rocm):
+        if target.gpus and wheel.libraries and not loaded_under(wheel.libraries, target.rocm):
             has = ", ".join(f"{major}.{minor}" for major, minor in rocm_versions(wheel.libraries))
             yield f"{wheel.file} has libraries for ROCm {has}, and none for {target.rocm}"
     yield from _overwritten_files(wheels)
@@ -33,7 +33,7 @@ def _cuda_build(target: Target, wheel: MirroredWheel, chain: list[str]) -> Itera
     cause = f"{wheel.file} is a CUDA build: it has code for NVIDIA GPUs and none for AMD's"
     if stack.must_be_native(name):
         raise Error(cause, *chain, hint="name a ROCm build of it, or a ROCm index")
-    if not stack.is_exclusive(name):  # a ROCm Triton carries NVIDIA's tools along
+    if target.gpus and not stack.is_exclusive(name):  # a ROCm Triton carries NVIDIA's tools along
         instead = f"; for ROCm there is {other}" if (other := stack.counterpart(name)) else ""
         yield f"{cause} ({'; '.join(chain)}){instead}"
 

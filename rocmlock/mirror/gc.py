@@ -162,7 +162,7 @@ def _corrected_claims(
         for claim in mirrored.claims_of(projects):
             if claim.retired != retired:
                 key = layout.claim_key(mirrored.id, claim.project)
-                corrected[key] = Claim.now(claim.project, claim.target, retired=retired)
+                corrected[key] = claim.renewed(retired=retired)
     return corrected
 
 

@@ -10,6 +10,7 @@ from rocmlock.errors import UsageError
 from rocmlock.logins import without_logins
 from rocmlock.mirror.backends.base import Backend
 from rocmlock.mirror.backends.folder import FolderBackend
+from rocmlock.mirror.backends.overlay import OverlayBackend
 from rocmlock.project.document import OWN_FILE, PYPROJECT
 from rocmlock.project.values import web_address
 
@@ -40,3 +41,8 @@ def open_backend(
         hint = "give the mirror a folder of its own"
         raise UsageError(f"`{location}` is a project, and cannot be a mirror", hint=hint)
     return FolderBackend(folder)
+
+
+def without_writes(backend: Backend, scratch: Path) -> Backend:
+    """Return a view of a backend whose writes go to a scratch folder instead."""
+    return OverlayBackend(backend, scratch)

@@ -186,11 +186,15 @@ class Mirror:
         lock_id = formats.id_of(lock)
         if not all(map(self.backend.stat, (layout.page_key(lock_id), layout.lock_key(lock_id)))):
             return False
-        try:
-            claim = self.document(layout.claim_key(lock_id, project), Claim)
-        except Damaged:
-            return False
+        claim = self.claim(lock_id, project)
         return claim is not None and not claim.retired
+
+    def claim(self, lock_id: str, project: str) -> Claim | None:
+        """Return a project's claim on a lock, unless it has none or that has been damaged."""
+        with suppress(Damaged):
+            claim = self.document(layout.claim_key(lock_id, project), Claim)
+            return claim if claim and claim.project == project else None
+        return None
 
     def find_lock_id(self, prefix: str) -> str:
         """Return the one lock id that starts with a prefix."""

@@ -61,10 +61,14 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     mirrored: int
     #: The lock stopped being current at that time. Only a retired lock grows old.
     retired: bool = False
+    #: When a command made it current, which a rollback does not renew. The locks of one command
+    #: have the very same time.
+    since: float | None = None
+    #: The id of the lock whose place it took then.
+    replaces: str | None = None
 
-    @classmethod
-    def now(cls, project: str, target: str, *, retired: bool = False) -> "Claim":
-        return cls(project=project, target=target, mirrored=int(time.time()), retired=retired)
+    def renewed(self, *, retired: bool) -> "Claim":
+        return msgspec.structs.replace(self, mirrored=int(time.time()), retired=retired)
 
     @classmethod
     def unknown(cls) -> "Claim":

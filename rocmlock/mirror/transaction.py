@@ -27,7 +27,7 @@ class Transaction:
     def __init__(self, mirror: "Mirror") -> None:
         """Take a lease, wait for any gc to end, and create the mirror if it does not exist."""
         self._mirror, self._backend = mirror, mirror.backend
-        self._lease = Lease(self._backend, WRITERS)
+        self._lease, self._began = Lease(self._backend, WRITERS), time.time()
         try:
             self._wait_for_gc()
             if not mirror.exists:
@@ -87,9 +87,12 @@ class Transaction:
             self._write(layout.build_key(key), entry)
         return entry
 
-    def publish(self, lock: Lock, project: str, *, replaces: Lock | None = None) -> None:
+    def publish(
+        self, lock: Lock, project: str, *, replaces: Lock | None = None, is_rollback: bool = False
+    ) -> None:
         """Make a lock one of a project's current ones, and retire the one that it replaces.
 
+        After a rollback it keeps its place in the history, so that the next goes further back.
         Raises Error unless every file of the lock is in the mirror.
         """
         if lacking := self._mirror.lacks(lock.files):
@@ -99,12 +102,17 @@ class Transaction:
         lock_id = formats.id_of_text(text)
         self._backend.write(layout.page_key(lock_id), layout.lock_page(lock.wheels))
         self._backend.write(layout.lock_key(lock_id), text.encode())
-        self._write(layout.claim_key(lock_id, project), Claim.now(project, lock.target))
-        if replaces and replaces != lock:
-            old_id = formats.id_of(replaces)
-            if self._backend.stat(layout.lock_key(old_id)):
-                claim = Claim.now(project, replaces.target, retired=True)
-                self._write(layout.claim_key(old_id, project), claim)
+        old_id = formats.id_of(replaces) if replaces and replaces != lock else None
+        claim = self._mirror.claim(lock_id, project)
+        if not claim or (old_id and not is_rollback):
+            claim = Claim(
+                project=project, target=lock.target, mirrored=0, since=self._began, replaces=old_id
+            )
+        self._write(layout.claim_key(lock_id, project), claim.renewed(retired=False))
+        if replaces and old_id and self._backend.stat(layout.lock_key(old_id)):
+            unknown = Claim(project=project, target=replaces.target, mirrored=0)
+            claim = self._mirror.claim(old_id, project) or unknown
+            self._write(layout.claim_key(old_id, project), claim.renewed(retired=True))
 
     def pin(self, lock_id: str, note: str) -> None:
         """Put a lock out of gc's reach."""

@@ -150,7 +150,7 @@ def bisect(
         trials = _Trials(tester, good, bad, restart)
         low, high = trials.check_end(good, "good"), trials.check_end(bad, "bad")
         rows = nights(tester.target, tester.lock, provider_for, low.night, high.night)
-        untested = sorted(row.night for row in rows if row.complete)
+        untested = sorted(row.night for row in rows if row.complete and not row.skipped)
         skipped = []
         while untested := [night for night in untested if low.night < night < high.night]:
             tester.reporter.say(f"{plural(len(untested), 'night')} left")

@@ -1,13 +1,10 @@
 """`bundle create` and `bundle import`."""
 
-from contextlib import suppress
 from typing import IO
 
 from rocmlock import disk
-from rocmlock.errors import Error
 from rocmlock.lockfile import folder
 from rocmlock.lockfile.diff import Diff
-from rocmlock.lockfile.lock import Lock
 from rocmlock.lockfile.staleness import current_lock
 from rocmlock.mirror.bundle import import_files, write_bundle
 from rocmlock.mirror.mirror import Mirror
@@ -49,14 +46,8 @@ def import_(
     diffs = []
     with disk.taking_turns(project.locks_guard, reporter):
         for lock in imported.locks:
-            old = _readable_lock(project, lock.target)
+            old = folder.readable_lock(project.locks / lock.target)
             mirror.transaction().publish(lock, project.name, replaces=old)
             diffs.append(Diff(lock.target, old, lock))
         folder.write_locks(project.locks, imported.locks)
     return diffs
-
-
-def _readable_lock(project: Project, target: str) -> Lock | None:
-    with suppress(Error):  # a damaged lock is about to be replaced
-        return folder.read_lock(project.locks / target)
-    return None

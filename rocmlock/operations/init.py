@@ -72,16 +72,23 @@ def init(path: Path, values: Values, environ: Mapping[str, str]) -> Project:
     )
     bom = codecs.BOM_UTF8 if old.startswith(codecs.BOM_UTF8) else b""
     disk.write_atomically(path, bom + text.encode().replace(b"\n", _newline(old)))
-    for name in (".gitignore", ".dockerignore"):
-        _ignore_work_folder(path.with_name(name))
     return project
+
+
+def ignore_work_folder(root: Path, *, may_edit: bool) -> None:
+    """Keep the work folder out of git and Docker. Without `may_edit`, no existing file changes."""
+    for path in (root / ".gitignore", root / ".dockerignore"):
+        if may_edit or not path.exists():
+            _add_work_folder_to(path)
+    if not may_edit:
+        disk.write_atomically(root / WORK / ".gitignore", b"*\n")
 
 
 def _newline(data: bytes) -> bytes:
     return b"\r\n" if b"\r\n" in data else b"\n"
 
 
-def _ignore_work_folder(path: Path) -> None:
+def _add_work_folder_to(path: Path) -> None:
     old = path.read_bytes() if path.exists() else b""
     if not re.search(rb"^(\xef\xbb\xbf)?/?%b/?\s*$" % re.escape(WORK.encode()), old, re.M):
         gap = _newline(old) if old and not old.endswith(b"\n") else b""

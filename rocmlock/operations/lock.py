@@ -1,11 +1,15 @@
 """`lock`: resolve what has to be, publish each lock in the mirror, then write `locks/`."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 from rocmlock import disk
 from rocmlock.errors import Error, UsageError, suggest
 from rocmlock.lockfile import folder
 from rocmlock.lockfile.diff import Diff, nearest
 from rocmlock.lockfile.drift import drift
 from rocmlock.lockfile.lock import Lock, LockInputs
+from rocmlock.lockfile.merge import Conflict, read_conflict
 from rocmlock.lockfile.staleness import orphans, predates_editables, staleness
 from rocmlock.lockfile.warnings import standing_warnings
 from rocmlock.mirror.mirror import Mirror
@@ -14,6 +18,19 @@ from rocmlock.progress import Reporter
 from rocmlock.project.project import LOCKS, Project
 from rocmlock.project.target import Target
 from rocmlock.resolver.upgrades import UpgradePolicy
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Start:
+    """What the working tree holds before a `lock`, and what has to be resolved."""
+
+    #: By target. Of a lock with a merge conflict, our side.
+    old: dict[str, Lock]
+    conflicts: dict[str, Conflict]
+    #: The targets whose folders must be written even if their locks stay the same.
+    stale: set[str]
+    #: Each target with the lock to start from.
+    unresolved: list[tuple[Target, Lock | None]]
 
 
 def lock(
@@ -25,46 +42,53 @@ def lock(
     mirror: Mirror,
     open_files: OpenFiles,
     reporter: Reporter,
+    test: Callable[[list[Diff]], None] | None = None,
 ) -> list[Diff]:
-    """Bring the targets' locks up to date. No lock is written unless all of them can be."""
-    for notice in project.notices:
-        reporter.warn(notice)
-    with disk.taking_turns(project.locks_guard, reporter):
-        old = _old_locks(project, targets)
-        _check_upgraded_names(upgrades, targets, old)
-        stale = {t.name for t in targets if staleness(project, t, old.get(t.name))}
-        unresolved = [
-            (target, old.get(target.name) or nearest(LockInputs.of(target), old.values()))
-            for target in targets
-            if target.name in stale
-            or upgrades != UpgradePolicy()
-            or predates_editables(target, old[target.name])
-        ]
-        new = {lock.target: lock for lock in relock(unresolved, upgrades)} if unresolved else {}
+    """Bring the targets' locks up to date. No lock is written unless all of them can be.
 
-        orphaned = [old[name] for name in orphans(project) if name in old]
-        diffs, changed = [], {}
+    `test` sees the changes before any lock is published, and raises Error to refuse them.
+    """
+    with disk.taking_turns(project.locks_guard, reporter):
+        start = _start(project, targets, upgrades, reporter)
+        new = _new_locks(start, targets, upgrades, relock)
+        changed = {}
         for target in targets:
-            before = old.get(target.name)
-            after = new.get(target.name) or old[target.name]
-            if after != before or target.name in stale:
+            after = new[target.name]
+            if after != start.old.get(target.name) or target.name in start.stale:
                 open_files(target, after).restore()
                 changed[target.name] = after
             else:
                 top_up_mirror(project, target, after, mirror, open_files)
-            predecessor = before or nearest(LockInputs.of(target), orphaned)
-            diffs.append(Diff(target.name, predecessor, after))
             for warning in standing_warnings(target, after):
                 reporter.warn(warning)
+        diffs = _diffs(project, targets, start.old, new)
+        if test and changed:
+            test(diffs)
+        elif test:
+            reporter.say("no lock changes, so the test was not run")
         for name, after in changed.items():
-            mirror.transaction().publish(after, project.name, replaces=old.get(name))
+            mirror.transaction().publish(after, project.name, replaces=start.old.get(name))
         folder.write_locks(project.locks, changed.values())
-    locks = old | changed
+    _tell_of_merges(start.conflicts, new, reporter)
+    locks = start.old | changed
     for difference in drift(locks[t.name] for t in project.targets if t.name in locks):
         reporter.say(str(difference))
     for name in orphans(project):
         reporter.warn(f"{LOCKS}/{name} has no target; remove it, or `lock --check` will fail")
     return diffs
+
+
+def dry_run(
+    project: Project,
+    targets: list[Target],
+    upgrades: UpgradePolicy,
+    *,
+    preview: Relock,
+    reporter: Reporter,
+) -> list[Diff]:
+    """Return what `lock` would change."""
+    start = _start(project, targets, upgrades, reporter)
+    return _diffs(project, targets, start.old, _new_locks(start, targets, upgrades, preview))
 
 
 def top_up_mirror(
@@ -78,17 +102,75 @@ def top_up_mirror(
     mirror.transaction().publish(lock, project.name)
 
 
-def _old_locks(project: Project, targets: list[Target]) -> dict[str, Lock]:
+def _start(
+    project: Project, targets: list[Target], upgrades: UpgradePolicy, reporter: Reporter
+) -> _Start:
+    for notice in project.notices:
+        reporter.warn(notice)
+    old, conflicts = _old_locks(project, targets)
+    _check_upgraded_names(upgrades, targets, old)
+    bases = old | {name: conflict.merged() for name, conflict in conflicts.items()}
+    stale = {
+        t.name for t in targets if t.name in conflicts or staleness(project, t, old.get(t.name))
+    }
+    names = stale | {
+        target.name
+        for target in targets
+        if target.name in old
+        if upgrades != UpgradePolicy() or predates_editables(target, old[target.name])
+    }
+    unresolved = [
+        (target, bases.get(target.name) or nearest(LockInputs.of(target), bases.values()))
+        for target in targets
+        if target.name in names or target.twin_of in names
+    ]
+    return _Start(old=old, conflicts=conflicts, stale=stale, unresolved=unresolved)
+
+
+def _old_locks(
+    project: Project, targets: list[Target]
+) -> tuple[dict[str, Lock], dict[str, Conflict]]:
     """Read the locks in the working tree. A damaged one is an error only if it is selected."""
-    locks, selected = {}, {target.name for target in targets}
+    locks, conflicts, selected = {}, {}, {target.name for target in targets}
     for name in folder.lock_names(project.locks):
         try:
             if found := folder.read_lock(project.locks / name):
                 locks[name] = found
         except Error:
             if name in selected:
-                raise
-    return locks
+                if not (conflict := read_conflict(project.locks / name)):
+                    raise
+                locks[name], conflicts[name] = conflict.ours, conflict
+    return locks, conflicts
+
+
+def _new_locks(
+    start: _Start, targets: list[Target], upgrades: UpgradePolicy, relock: Relock
+) -> dict[str, Lock]:
+    resolved = relock(start.unresolved, upgrades) if start.unresolved else []
+    locks = start.old | {lock.target: lock for lock in resolved}
+    return {target.name: locks[target.name] for target in targets}
+
+
+def _diffs(
+    project: Project, targets: list[Target], old: dict[str, Lock], new: dict[str, Lock]
+) -> list[Diff]:
+    orphaned = [old[name] for name in orphans(project) if name in old]
+    return [
+        Diff(t.name, old.get(t.name) or nearest(LockInputs.of(t), orphaned), new[t.name])
+        for t in targets
+    ]
+
+
+def _tell_of_merges(
+    conflicts: dict[str, Conflict], new: dict[str, Lock], reporter: Reporter
+) -> None:
+    if conflicts:
+        reporter.say(f"merged the conflict in {LOCKS}/, with the newer pin of each side:")
+        choices = (line for name in conflicts for line in conflicts[name].choices(new[name]))
+        for line in dict.fromkeys(choices):
+            reporter.say(f"  {line}")
+        reporter.say(f"next: git add {LOCKS}")
 
 
 def _check_upgraded_names(

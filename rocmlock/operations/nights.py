@@ -30,6 +30,8 @@ class Night:
     packages: dict[str, Place | None]
     #: `lock --night` would find a set for this very night.
     complete: bool
+    #: It is in `skip-nights`.
+    skipped: bool
     locked: bool
     mirrored: bool
     only_in_mirror: bool
@@ -43,7 +45,7 @@ def nights(
     until: date = date.max,
 ) -> list[Night]:
     """Describe a target's nights, newest first. The provider must be one that never downloads."""
-    target = _unpinned(target, lock)
+    skipped, target = target.skip_nights, replace(_unpinned(target, lock), skip_nights=frozenset())
     finder = CandidateFinder(
         Request(target=target, use_mirror=True, stack_only=True), provider_for(target)
     )
@@ -60,6 +62,7 @@ def nights(
             night=night,
             packages={name: _place(files) for name, files in found.items()},
             complete=bool(chosen),
+            skipped=night in skipped,
             locked=lock is not None and lock.night == night,
             mirrored=bool(chosen) and all(_is_mirrored(finder, file) for file in chosen),
             only_in_mirror=any(file.origin == "mirror" for file in chosen),

@@ -1,14 +1,16 @@
-"""The steps that `lock` and `bisect` share: resolve, acquire the wheels, compose the locks."""
+"""The steps that lead to new locks: resolve, acquire the wheels, compose."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 from rocmlock.artifacts.acquire import Acquired, MetadataChanged, acquire_alias, acquire_wheels
 from rocmlock.artifacts.build_runner import BuildRunner
 from rocmlock.artifacts.builder import WheelBuilder
 from rocmlock.artifacts.direct import read_direct_sources
+from rocmlock.artifacts.preview import preview_lock
 from rocmlock.artifacts.provider import IndexProvider
 from rocmlock.artifacts.store import ArtifactStore
 from rocmlock.errors import Error, UsageError
@@ -26,6 +28,7 @@ from rocmlock.resolver.check import check
 from rocmlock.resolver.request import Request
 from rocmlock.resolver.resolve import Resolution
 from rocmlock.resolver.siblings import Sibling, align
+from rocmlock.resolver.twins import Twin
 from rocmlock.resolver.upgrades import UpgradePolicy
 from rocmlock.threads import gather
 
@@ -37,30 +40,70 @@ def relock(
     upgrades: UpgradePolicy,
     *,
     root: Path,
+    lock_of: Callable[[str], Lock | None],
     provider_for: Callable[[WheelBuilder], IndexProvider],
     store: ArtifactStore,
     runner: BuildRunner,
     reporter: Reporter,
+    preview: bool = False,
 ) -> list[Lock]:
     """Return new locks whose files are all in the mirror. Nothing is written to `locks/`.
 
-    Each target comes with its old lock, or with the nearest one if it is new. All are resolved
-    before anything large is downloaded, so that they can agree on a night.
+    Each target comes with its old lock, or with the nearest one if it is new. `lock_of` reads a
+    target's lock from the working tree. With `preview`, the wheels are not acquired, and the locks
+    are fit only to be compared.
     """
-    jobs = []
-    for target, base in targets:
-        reporter.say(f"resolving {target.name}")
+    locks: dict[str, Lock] = {}
+
+    def start(target: Target, base: Lock | None) -> _Job:
+        twin = _as_twin(target, base, upgrades, locks, lock_of)
         builder = WheelBuilder(
             target=target,
-            previous=base,
+            previous=twin.base if twin else base,
             upgrades=upgrades,
             store=store,
             runner=runner,
             provider_for=provider_for,
         )
-        jobs.append(_Job(builder, root, provider_for, reporter))
-    align([job.sibling for job in jobs])
-    return [job.finish() for job in jobs]
+        return _Job(builder, twin, root, provider_for, reporter)
+
+    for target, _ in targets:
+        reporter.say(f"resolving {target.name}")
+    # All GPU targets are resolved before anything large is downloaded, so that they can agree on a
+    # night. The twins then follow their locks.
+    for are_twins in (False, True):
+        jobs = [start(*pair) for pair in targets if bool(pair[0].twin_of) == are_twins]
+        if not are_twins:
+            align([job.sibling for job in jobs])
+        for job in jobs:
+            lock = job.preview() if preview else job.finish()
+            locks[lock.target] = lock
+    return [locks[target.name] for target, _ in targets]
+
+
+def _as_twin(
+    target: Target,
+    base: Lock | None,
+    upgrades: UpgradePolicy,
+    new: Mapping[str, Lock],
+    lock_of: Callable[[str], Lock | None],
+) -> Twin | None:
+    """Return how a target follows its sibling, or None if it chooses for itself."""
+    if not target.twin_of:
+        return None
+    before = lock_of(target.twin_of)
+    sibling = new.get(target.twin_of)
+    if not sibling and upgrades.night in (None, date.max):  # a date for the twin alone stands
+        sibling = before
+    if not sibling:
+        return None
+    has_moved = not before or (before.stack, before.inputs) != (sibling.stack, sibling.inputs)
+    return Twin(
+        target=target,
+        old=base if base and base.target == target.name else None,
+        sibling=sibling,
+        may_move=has_moved or bool(upgrades.night) or upgrades.upgrades(target.stack.core),
+    )
 
 
 class _Job:
@@ -69,15 +112,13 @@ class _Job:
     def __init__(
         self,
         builder: WheelBuilder,
+        twin: Twin | None,
         root: Path,
         provider_for: Callable[[WheelBuilder], IndexProvider],
         reporter: Reporter,
     ) -> None:
-        self._inputs, self._base, self._reporter = (
-            LockInputs.of(builder.target),
-            builder.previous,
-            reporter,
-        )
+        self._inputs, self._base = LockInputs.of(builder.target), builder.previous
+        self._twin, self._reporter = twin, reporter
         self._direct = read_direct_sources(builder.target, root, builder.for_target, reporter)
         self._target = target = self._direct.target
         self._builder = builder.for_target(target)
@@ -90,8 +131,21 @@ class _Job:
             uv.locked_versions(target.uv_lock, target) if target.uv_lock and not self._base else {}
         )
         request = builder.upgrades.request(target, self._base, from_uv)
+        if twin:
+            request = twin.request(request)
         held = {name: source.candidate for name, source in self._direct.found.items()}
         self.sibling = Sibling(replace(request, held=held), self._resolve)
+
+    def preview(self) -> Lock:
+        """Return what the lock would hold, as far as that shows without the wheels."""
+        resolution = self.sibling.resolution
+        metadata = {file: self._provider.metadata(file) for file in resolution.chosen.values()}
+        closure, warnings = check(self._target, metadata)
+        lock = preview_lock(
+            resolution, closure, self._inputs, self._direct.found, self._builder, self._provider
+        )
+        self._report(lock, resolution, warnings)
+        return lock
 
     def finish(self) -> Lock:
         """Acquire the wheels, check the set against their real metadata, and compose the lock."""
@@ -112,20 +166,23 @@ class _Job:
 
         tools, glibc = acquired.folder_tools, resolution.glibc
         lock = compose(target, self._inputs, wheels, tools, closure, glibc, self._base)
+        self._report(lock, resolution, warnings)
+        return lock
+
+    def _report(self, lock: Lock, resolution: Resolution, warnings: list[str]) -> None:
         if own_night := self.sibling.own_night:
             self._reporter.say(
-                f"{target.name} takes {lock.night}, not {own_night}, as the others do"
+                f"{lock.target} takes {lock.night}, not {own_night}, as the others do"
             )
         fresh = [f.name for f in resolution.files if f.source == PYPI and f.origin == "index"]
         gather(self._provider.warn_of_namesakes, fresh)
         report.tell(self.sibling.request, resolution, self._reporter)
-        for warning in warnings:
+        for warning in (*warnings, *(self._twin.warnings(lock) if self._twin else ())):
             self._reporter.warn(warning)
-        return lock
 
     def _resolve(self, request: Request) -> Resolution:
         resolution = resolve_or_list_blockers(request, self._provider, self._direct.blockers)
-        if self._builder.upgrades.night and not resolution.night:
+        if self._builder.upgrades.night and not (resolution.night or self._twin):
             cause = f"{self._target.name} has no nightly package for --night to move"
             raise UsageError(cause, hint="use --upgrade or --upgrade-package instead")
         return resolution

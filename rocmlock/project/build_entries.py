@@ -31,8 +31,8 @@ def _entry(table: Table, target: Target) -> BuildEntry:
         cause = "a [[build]] entry needs `name`, and `git` and `rev` only together"
         raise invalid(table.place("name"), cause, 'as in name = "x", git = "URL", rev = "v1"')
     named = {arch for text in table.texts("arch") for arch in values.archs(*text)}
-    archs = tuple(arch for arch in target.archs if arch in named or not named)
-    if not archs:
+    archs = tuple(arch for arch in target.gpus if arch in named or not named)
+    if target.gpus and not archs:
         cause = f"{name[0]} is built for none of the GPUs of {target.name}"
         raise invalid(table.place("arch"), cause, "give that [[target]] its own `build` list")
     requires = [parse_line(*text, table.path.parent) for text in table.texts("requires")]

@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ class Table:
         """Yield a key's value, or each value of its list, with its place."""
         value = self.data.get(key, [])
         for item in value if isinstance(value, list) else [value]:
-            if isinstance(item, bool) or not isinstance(item, str | int):
+            if isinstance(item, bool) or not isinstance(item, str | int | date):
                 raise self.wrong_type(key, "text or a list of texts", f'{key} = "…"')
             yield str(item), self.place(key, str(item))
 

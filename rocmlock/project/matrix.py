@@ -18,6 +18,7 @@ from rocmlock.project.roots import Lists, with_roots
 from rocmlock.project.target import DEFAULT_PLATFORM, Target
 from rocmlock.project.values import invalid
 from rocmlock.rocm import presets
+from rocmlock.rocm.gpus import CPU
 
 _AXES = ("rocm", "arch", "python")
 TARGET_KEYS = (
@@ -28,6 +29,8 @@ TARGET_KEYS = (
     "name",
     "index",
     "find-links",
+    "cpu-index",
+    "skip-nights",
     "pypi",
     "sources",
     "constraints",
@@ -74,12 +77,20 @@ class Matrix:
             target = self._bare_target(rocm, archs, python)
             builds = build_entries(self._table("build").tables("build"), target)
             target = replace(target, sources=self._sources(target), builds=builds)
-            target, notices = with_roots(target, self._lists)
+            lists = self._lists
+            if not target.gpus and not self._is_for_cpu_alone("provided"):
+                lists = replace(lists, provided=())  # a CPU twin does not run in that image
+            target, notices = with_roots(target, lists)
             self.notices += notices
             yield target
 
     def _table(self, key: str) -> Table:
         return self._own if key in self._own.data else self._top
+
+    def _is_for_cpu_alone(self, key: str) -> bool:
+        """Whether the table that sets a key has no other arch than the CPU."""
+        texts = list(self._table(key).texts("arch")) or self._top.texts("arch")
+        return {values.archs(*text) for text in texts} == {(CPU,)}
 
     def _texts(self, key: str) -> list[tuple[str, str]]:
         return list(self._table(key).texts(key))
@@ -118,9 +129,12 @@ class Matrix:
         )
 
     def _bare_target(self, rocm: str, archs: tuple[str, ...], python: str) -> Target:
-        name, platform = self._one("name"), self._one("platform")
+        name, platform = f"rocm{rocm}-{'+'.join(archs)}-py{python}", self._one("platform")
+        if given := self._one("name"):
+            is_shared = archs == (CPU,) and not self._is_for_cpu_alone("name")
+            name = values.target_name(*given) + (f"-{CPU}" if is_shared else "")
         return Target(
-            name=values.target_name(*name) if name else f"rocm{rocm}-{'+'.join(archs)}-py{python}",
+            name=name,
             rocm=rocm,
             archs=archs,
             python=python,
@@ -130,6 +144,7 @@ class Matrix:
             pypi=self._pypi,
             requirements=(),
             groups=tuple(sorted(self._names("groups"))),
+            skip_nights=frozenset(values.night(*text) for text in self._texts("skip-nights")),
             no_build=self._table("no-build").flag("no-build"),
             key_prefix="tool.rocmlock." if self._top.path.name == PYPROJECT else "",
             exclude=self._names("exclude"),
@@ -143,7 +158,21 @@ class Matrix:
         if index and flat:
             raise invalid(flat[1], "`index` and `find-links` both name the ROCm index", "keep one")
         text, place = flat or index or (presets.DEFAULT, table.path.name)
+        if archs == (CPU,):
+            return self._cpu_index(text.strip(), place, rocm)
         return values.rocm_index(text, flat is not None, rocm, archs, place, self._root)
+
+    def _cpu_index(self, rocm_index: str, place: str, rocm: str) -> Source | None:
+        """Return the source that `cpu-index` names, or else the one beside the ROCm index."""
+        if given := self._one("cpu-index"):
+            text, place = given[0].strip(), given[1]
+            address = text if "/" in text else presets.cpu_index_for(text) or text
+        elif rocm_index.lower() == presets.NONE:
+            return None
+        elif not (address := presets.cpu_index_for(rocm_index) or ""):
+            hint = 'set cpu-index to their address, or to "pytorch-nightly" or "pytorch-stable"'
+            raise invalid(place, "this index does not tell where the CPU builds are", hint)
+        return values.rocm_index(address, False, rocm, (CPU,), place, self._root)
 
     @cached_property
     def _pypi(self) -> Source:

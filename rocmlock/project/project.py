@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from rocmlock.git import GitError, git
 from rocmlock.project.document import Table
 from rocmlock.project.matrix import TARGET_KEYS, Matrix
 from rocmlock.project.target import Target
+from rocmlock.project.twins import with_twins
 from rocmlock.rocm import gpus
 
 LOCKS = "locks"
@@ -45,7 +46,8 @@ class Project:
         if not (own := Matrix(top, top, environ)).missing_keys or not matrices:
             matrices.insert(0, own)
         limits.TARGETS.check(sum(m.size for m in matrices), "the target matrix", UsageError)
-        targets = tuple(target for matrix in matrices for target in matrix.targets())
+        targets, notices = with_twins([t for matrix in matrices for t in matrix.targets()])
+        notices += [notice for matrix in matrices for notice in matrix.notices]
         # Two names that differ only in case are one folder on macOS.
         [(commonest, count)] = Counter(target.name.lower() for target in targets).most_common(1)
         if count > 1:
@@ -56,10 +58,10 @@ class Project:
         mirror, name = top.one("mirror"), top.one("project")
         return cls(
             settings=top.path,
-            targets=targets,
+            targets=tuple(targets),
             mirror=mirror[0] if mirror else None,
             given_name=name[0] if name else None,
-            notices=tuple(dict.fromkeys(n for matrix in matrices for n in matrix.notices)),
+            notices=tuple(dict.fromkeys(notices)),
         )
 
     @property
@@ -100,16 +102,10 @@ class Project:
         chosen = {target.name for word in words for target in self._named(word)}
         return [target for target in self.targets if target.name in chosen or not words]
 
-    def select_one(self, word: str | None) -> Target:
-        """Return the one target that a word names, or the only one that there is."""
-        targets = self.select([word] if word else [])
-        if len(targets) > 1:
-            raise UsageError(
-                f"this command takes one target, and {len(targets)} fit",
-                *(target.name for target in targets),
-                hint="name one of them, or a part that only it has",
-            )
-        return targets[0]
+    def with_their_twins(self, targets: Sequence[Target]) -> list[Target]:
+        """Return these targets and the CPU twins that follow them."""
+        names = {target.name for target in targets}
+        return [t for t in self.targets if t.name in names or t.twin_of in names]
 
     def _named(self, word: str) -> list[Target]:
         word = re.sub(rf"^{LOCKS}/|/$", "", word)
@@ -127,6 +123,30 @@ class Project:
                 f"no target fits `{word}`", *names, hint=suggest(word, sorted(choices))
             )
         return found
+
+
+def only_one(targets: Sequence[Target]) -> Target:
+    """Return the one target that a command needs, or raise UsageError if several fit."""
+    if len(targets) > 1:
+        raise UsageError(
+            f"this command takes one target, and {len(targets)} fit",
+            *(target.name for target in targets),
+            hint="name one of them, or a part that only it has; ROCMLOCK_TARGET sets a default",
+        )
+    return targets[0]
+
+
+def for_machine(targets: Sequence[Target], archs: Collection[str]) -> Target:
+    """Return the target for a machine with these AMD GPUs: with none, the CPU target."""
+    wanted = set(archs or [gpus.CPU])
+    fitting = [target for target in targets if not wanted.isdisjoint(target.archs)]
+    if archs and not fitting and len(targets) > 1:
+        raise UsageError(
+            f"no target is for this machine's {' or '.join(archs)}",
+            *(target.name for target in targets),
+            hint="add it to `arch`, or name a target; ROCMLOCK_TARGET sets a default",
+        )
+    return only_one(fitting or targets)
 
 
 def _parts(name: str) -> set[str]:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from packaging.version import Version
 
 from rocmlock.index.source import Source
 from rocmlock.rocm import packages
+from rocmlock.rocm.cpu import CpuStack
+from rocmlock.rocm.gpus import CPU
 from rocmlock.rocm.policy import StackPolicy
 from rocmlock.rocm.stack import RocmStack
 from rocmlock.wheel.metadata import name_of
@@ -86,6 +89,9 @@ class Target:
     all_devices: bool = False
     builds: Mapping[str, BuildEntry] = field(default_factory=dict)
     no_build: bool = False
+    skip_nights: frozenset[date] = frozenset()
+    #: For a CPU twin, the name of the ROCm target whose versions it follows.
+    twin_of: str | None = None
     #: The project's uv.lock, whose pins a first lock prefers.
     uv_lock: Path | None = None
     #: What a table's header starts with in this project's settings file.
@@ -95,6 +101,11 @@ class Target:
     def all_roots(self) -> tuple[RootRequirement, ...]:
         """The requirements, constraints and overrides together."""
         return self.requirements + self.constraints + self.overrides
+
+    @property
+    def gpus(self) -> tuple[str, ...]:
+        """The archs, or none for a CPU target."""
+        return () if self.archs == (CPU,) else self.archs
 
     @property
     def python_version(self) -> Version:
@@ -171,6 +182,11 @@ class Target:
     def satisfies(self, marker: Marker, extra: str = "") -> bool:
         return marker.evaluate({**self._markers, "extra": extra})
 
+    def admits(self, name: str, version: Version) -> bool:
+        """Whether the requirements, constraints and overrides allow a version of a package."""
+        specifiers = (root.requirement.specifier for root in self.all_roots if root.name == name)
+        return all(specifier.contains(version, prereleases=True) for specifier in specifiers)
+
     def may_build(self, name: str) -> bool:
         """Whether the settings allow a package's source code to run."""
         return not self.no_build or name in self.builds or self.stack.is_always_built(name)
@@ -192,10 +208,11 @@ class Target:
     @cached_property
     def stack(self) -> StackPolicy:
         """The rules for this target's accelerator."""
-        return RocmStack(
+        policy = RocmStack if self.gpus else CpuStack
+        return policy(
             rocm=self.rocm,
-            archs=self.archs,
-            all_devices=self.all_devices,
+            archs=self.gpus,
+            all_devices=self.all_devices and bool(self.gpus),
             index=self.index,
             pypi=self.pypi,
             sources=self.sources,

@@ -2,6 +2,7 @@
 
 import os
 import re
+from datetime import date
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -12,6 +13,7 @@ from rocmlock.errors import UsageError, suggest
 from rocmlock.index.source import Layout, Source
 from rocmlock.project.target import LEGACY_MANYLINUX
 from rocmlock.rocm import gpus, presets
+from rocmlock.rocm.stamps import parse_night
 
 _DISTRIBUTIONS = {
     "ubuntu22.04": "manylinux_2_35_x86_64",
@@ -48,10 +50,18 @@ def python_version(text: str, place: str) -> str:
 
 
 def archs(text: str, place: str) -> tuple[str, ...]:
+    if text.strip().lower() == gpus.CPU:
+        return (gpus.CPU,)
     try:
         return gpus.parse_archs(text)
     except gpus.UnknownGpu as failure:
         raise invalid(place, str(failure), failure.hint) from None
+
+
+def night(text: str, place: str) -> date:
+    if found := parse_night(text.strip()):
+        return found
+    raise invalid(place, f"`{text}` is not a date", 'write it like "2026-10-03"')
 
 
 def platform(text: str, place: str) -> str:

@@ -22,6 +22,7 @@ SOURCE_ONLY = "has no wheel, only an sdist"
 NO_SDIST = "has no sdist for its [[build]] entry"
 YANKED = "is yanked"
 TOO_NEW = "is newer than the night asked for"
+SKIPPED = "is of a night in `skip-nights`"
 
 
 class CandidateFinder:
@@ -75,6 +76,8 @@ class CandidateFinder:
             return OTHER_STACK
         if self._is_too_new(file):
             return TOO_NEW
+        if self._is_skipped(file):
+            return SKIPPED
         if file.is_wheel and not self._fits_platform(file):
             return OTHER_TAGS
         if file.is_wheel and file.name in target.builds:
@@ -187,8 +190,18 @@ class CandidateFinder:
     def _is_too_new(self, file: Candidate) -> bool:
         if not self.request.night or (self.night(file) or date.min) <= self.request.night:
             return False
-        # Under a framework, the SDK is whichever build lies nearest to that framework's.
-        return not (self.stack.is_runtime(file.name) and self._has_framework)
+        return not self._follows_framework(file)
+
+    def _is_skipped(self, file: Candidate) -> bool:
+        if not self.target.skip_nights or self.night(file) not in self.target.skip_nights:
+            return False
+        is_kept = self.request.preferred.get(file.name) == file.version
+        is_asked_for = self.night(file) == self.request.anchor
+        return not (is_kept or is_asked_for or self._follows_framework(file))
+
+    def _follows_framework(self, file: Candidate) -> bool:
+        """Whether a file is of the SDK, which is whichever build lies nearest to a framework's."""
+        return self.stack.is_runtime(file.name) and self._has_framework
 
     def _is_pinned(self, file: Candidate) -> bool:
         return any(
@@ -236,6 +249,8 @@ class CandidateFinder:
         wants_prereleases = any(requirement.specifier.prereleases for requirement in roots)
 
         own = self.stack.newest_first(list(filter(self.in_stack, candidates)))
+        if like := self.request.like.get(name):
+            own.sort(key=lambda c: _release_gap(c.version, like))
         if anchor := self.request.anchor:
             own.sort(key=lambda c: abs((self.night(c) or date.min) - anchor))
         general = [candidate for candidate in candidates if not self.in_stack(candidate)]
@@ -275,6 +290,11 @@ class CandidateFinder:
             )
 
         return max(wheels or usable, key=fitness)
+
+
+def _release_gap(first: Version, second: Version) -> tuple[int, int, int, bool]:
+    major, minor = abs(first.major - second.major), abs(first.minor - second.minor)
+    return major, minor, abs(first.micro - second.micro), first.public != second.public
 
 
 def _without_forgotten_dev_wheels(files: list[Candidate]) -> list[Candidate]:

@@ -57,6 +57,12 @@ def _night_notes(request: Request, resolution: Resolution) -> list[str]:
     if not night or was_pinned or finder.request.anchor:
         return []
     notes = _held_back(resolution, night)
+    skipped = [s for s in request.target.skip_nights if night < s <= (request.night or date.max)]
+    if skipped:
+        return [
+            f"passed over {', '.join(map(str, sorted(skipped)))}, as `skip-nights` says",
+            *notes,
+        ]
     if not notes and request.night not in (None, night, date.max):
         return [f"neither index nor mirror has {request.night}; took {night}"]
     return notes

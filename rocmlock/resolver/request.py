@@ -33,6 +33,8 @@ class Request:
     night: date | None = None
     #: The stack's packages take the night nearest to this one instead of the newest.
     anchor: date | None = None
+    #: The stack's packages take the release nearest to these versions instead of the newest.
+    like: Mapping[str, Version] = field(default_factory=dict)
     #: Also offer the stack's files that only the mirror still has.
     use_mirror: bool = False
     #: Take the bytes that were seen before over a new upload under the same name.

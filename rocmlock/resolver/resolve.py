@@ -60,7 +60,7 @@ def resolve(request: Request, provider: Provider) -> Resolution:
                 f"{root.place} pins {root.requirement}, so the night cannot move",
                 hint=f"write plain `{root.name}` there; the lock keeps the night",
             )
-    request = replace(request, anchor=pins[0][1] if pins else None)
+    request = replace(request, anchor=pins[0][1] if pins else request.anchor)
     while True:
         try:
             resolution = _least_change(request, provider)

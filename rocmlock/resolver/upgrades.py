@@ -1,7 +1,8 @@
 """Which of an old lock's pins may move."""
 
+import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from packaging.version import Version
@@ -9,7 +10,7 @@ from packaging.version import Version
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import PYPI
 from rocmlock.lockfile.lock import Lock, Package
-from rocmlock.project.target import Target
+from rocmlock.project.target import RootRequirement, Target
 from rocmlock.resolver.request import Request
 from rocmlock.rocm.stamps import spell_night
 
@@ -20,6 +21,8 @@ class UpgradePolicy:
 
     upgrade_all: bool = False
     upgraded: frozenset[str] = frozenset()
+    #: The versions that some of `upgraded` must have. They count for this run only.
+    constraints: tuple[RootRequirement, ...] = ()
     #: `date.max` stands for the latest.
     night: date | None = None
     may_compile: bool = False
@@ -28,7 +31,8 @@ class UpgradePolicy:
     def flags(self) -> list[str]:
         """The same, as `rocmlock lock` takes it."""
         flags = ["--upgrade"] if self.upgrade_all else []
-        flags += [f"--upgrade-package {name}" for name in sorted(self.upgraded)]
+        spelled = {root.name: shlex.quote(str(root.requirement)) for root in self.constraints}
+        flags += [f"--upgrade-package {spelled.get(name, name)}" for name in sorted(self.upgraded)]
         if self.night:
             flags.append(f"--night {spell_night(self.night)}")
         if self.may_compile:
@@ -67,7 +71,7 @@ class UpgradePolicy:
         # The core never moves as a side effect, only when a package of the stack is asked to.
         is_same_target = base is not None and base.target == target.name
         return Request(
-            target=target,
+            target=replace(target, constraints=target.constraints + self.constraints),
             locked=locked,
             preferred={name: pin for name, pin in versions.items() if name not in released},
             upgraded=upgraded,
@@ -98,12 +102,7 @@ def _ruled_out_by_settings(target: Target, locked: dict[str, Candidate]) -> set[
 
     Editing a requirement in that way asks for a move, just as `--upgrade-package` does.
     """
-    ruled_out = {
-        root.name
-        for root in target.all_roots
-        if root.name in locked
-        and not root.requirement.specifier.contains(locked[root.name].version, prereleases=True)
-    }
+    ruled_out = {name for name, pin in locked.items() if not target.admits(name, pin.version)}
     for name, source in target.sources.items():
         if name in locked and source.sha256 not in (None, locked[name].sha256):
             ruled_out.add(name)

@@ -5,6 +5,8 @@ import re
 from rocmlock.errors import suggest
 
 ARCH = r"gfx(?:[6-9]|[1-5]\d)\d[0-9a-f](?:-strict)?"
+#: Stands in the place of an arch, for a target without a GPU.
+CPU = "cpu"
 
 # arch: (name of its per-family index, products)
 _GPUS: dict[str, tuple[str, tuple[str, ...]]] = {

@@ -1,4 +1,4 @@
-"""This machine's GPUs and ROCm version. Only `init` asks; a lock never depends on them."""
+"""This machine's GPUs and ROCm version. They suggest a target; no lock depends on them."""
 
 import re
 from contextlib import suppress

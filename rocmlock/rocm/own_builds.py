@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from rocmlock.index.candidate import Candidate
 from rocmlock.rocm import packages
-from rocmlock.rocm.stamps import is_for_other_accelerator, stamp_of
+from rocmlock.rocm.stamps import stamp_of
 
 
 def own_builds(listed: Sequence[Candidate], general: Sequence[Candidate]) -> list[Candidate]:
@@ -17,7 +17,7 @@ def own_builds(listed: Sequence[Candidate], general: Sequence[Candidate]) -> lis
     return [
         file
         for file in listed
-        if file.is_wheel and not is_for_other_accelerator(file.version)
+        if file.is_wheel
         # AMD publishes JAX's parts under the same versions as PyPI's, with other code.
         if file.version not in copied or packages.is_jax_build(file.name)
     ]

@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from rocmlock.index.candidate import Candidate
 from rocmlock.rocm.packages import TORCH
-from rocmlock.rocm.stamps import own_date, stamp_of
+from rocmlock.rocm.stamps import is_for_cpu, own_date, stamp_of
 
 #: From this release on, torchaudio uses torch's stable ABI, and works with any later torch.
 _STABLE_TORCHAUDIO = (2, 11)
@@ -30,7 +30,8 @@ def on_same_line(name: str, version: Version, torch: Version) -> bool:
 def follows_release_lines(companion: Candidate) -> bool:
     """Whether the table applies: nightlies with a date of their own follow none."""
     stamp = stamp_of(companion.name, companion.version)
-    return bool(stamp.rocm or stamp.build) and not own_date(companion.version)
+    is_labelled = bool(stamp.rocm or stamp.build) or is_for_cpu(companion.version)
+    return is_labelled and not own_date(companion.version)
 
 
 class Pairing:

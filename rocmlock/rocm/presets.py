@@ -35,6 +35,7 @@ PRESETS = {
     "radeon": Preset("https://repo.radeon.com/rocm/manylinux/rocm-rel-{rocm}/", flat=True),
 }
 
+_CPU_RELEASES = "https://download.pytorch.org/whl/cpu/"
 _VERSIONED_FOLDER = re.compile(r"/rocm(?:-rel-)?(\d+(?:\.\d+){1,2})(?=/|$)")
 
 
@@ -82,3 +83,13 @@ def successor_of(url: str) -> str | None:
         if preset.successor and url.startswith(preset.url.partition("{")[0]):
             return preset.successor
     return None
+
+
+def cpu_index_for(index: str) -> str | None:
+    """Return the address of the CPU builds that go with a ROCm index, a preset or an address."""
+    name = index.lower() if "/" not in index else preset_of(index)
+    address = PRESETS[name].url if name in PRESETS else index
+    beside, count = re.subn(r"/rocm(\{rocm\}|\d+(\.\d+){1,2})(?=/|$)", "/cpu", address)
+    if count:
+        return beside
+    return _CPU_RELEASES if name in PRESETS else None

@@ -40,7 +40,7 @@ class RocmStack:
         if name in self.sources:
             return [self.sources[name]]
         index = [self.index] if self.index else []
-        if packages.is_rocm_only(name):
+        if self.is_exclusive(name):
             return index
         # An entry builds the sdist, and a ROCm index has none but `rocm`.
         return [self.pypi] if name in self.built else [*index, self.pypi]
@@ -51,11 +51,12 @@ class RocmStack:
             return [file for source in sources for file in listed(source, name)]
         index, general = sources
         on_index = listed(index, name)
+        ours = [file for file in on_index if not self.is_for_other_accelerator(file.version)]
         if name in packages.COMPANIONS:
-            if own_builds(on_index, ()) or (locked and locked.source == index.label):
+            if own_builds(ours, ()) or (locked and locked.source == index.label):
                 return list(on_index)
         on_general = listed(general, name)
-        return [*own_builds(on_index, on_general), *on_general]
+        return [*own_builds(ours, on_general), *on_general]
 
     def displaces(self, own: Candidate, general: Candidate) -> bool:
         return displaces(own, general)
@@ -66,7 +67,7 @@ class RocmStack:
 
     def includes(self, name: str, source: str) -> bool:
         return (
-            packages.is_rocm_only(name)
+            self.is_exclusive(name)
             or (self.index is not None and source == self.index.label)
             or (
                 packages.is_often_rocm(name)
@@ -76,7 +77,7 @@ class RocmStack:
         )
 
     def may_include(self, name: str) -> bool:
-        return packages.is_rocm_only(name) or packages.is_often_rocm(name)
+        return self.is_exclusive(name) or packages.is_often_rocm(name)
 
     def is_exclusive(self, name: str) -> bool:
         return packages.is_rocm_only(name)
@@ -96,7 +97,7 @@ class RocmStack:
             return (source is not None and source.layout == "file") or stamp.fits(
                 self.rocm, exactly=False
             )
-        if stamps.is_for_other_accelerator(candidate.version):
+        if self.is_for_other_accelerator(candidate.version):
             return False
         if candidate.name in packages.FRAMEWORKS and not candidate.version.local:
             # On an index, a framework without a local label is a copy of PyPI's CUDA build.
@@ -104,6 +105,9 @@ class RocmStack:
         if source and source.rocm and not packages.is_sdk(candidate.name):
             return stamp.fits(source.rocm, exactly=True)
         return stamp.fits(self.rocm, exactly=False)
+
+    def is_for_other_accelerator(self, version: Version) -> bool:
+        return stamps.is_for_other_accelerator(version)
 
     def wrong_version(self, name: str, version: Version, source: Source) -> str | None:
         if stamp_of(name, version).fits(self.rocm, exactly=source.rocm is not None):

@@ -119,3 +119,8 @@ def newest_first(name: str, versions: Collection[Version]) -> list[Version]:
 def on_night(version: Version, night: date) -> Version:
     """Return the version that the same line of builds had on another night."""
     return Version(_NIGHT.sub(lambda old: f"{old[0][:-8]}{night:%Y%m%d}", str(version), count=1))
+
+
+def is_for_cpu(version: Version) -> bool:
+    """Whether a version has the label of PyTorch's CPU builds."""
+    return "cpu" in (version.local or "").split(".")

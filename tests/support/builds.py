@@ -1,6 +1,7 @@
 """Nights of torch in each of its packagings."""
 
 import hashlib
+import itertools
 from datetime import date, timedelta
 
 from tests.support.wheels import ARCHS, core_metadata, gpu_library, sdist, split_library, wheel
@@ -62,6 +63,17 @@ def fat(upstream, nights, rocm="6.2", *, lag=0, pythons=("3.11",), padding=0, **
             index.add(wheel("torchvision", f"0.20.0.{local}", [pin, "numpy"], **size))
             if number < len(nights) - lag:
                 index.add(wheel("torchaudio", f"2.5.0.{local}", [pin], **size))
+    return index
+
+
+def cpu(upstream, nights, pythons=("3.11",)):
+    """PyTorch's CPU builds of the nights that `fat` has. They need no Triton."""
+    index = upstream.index("/download.pytorch.org/whl/nightly/cpu/", "pytorch")
+    index.add(triton("triton", "3.2.0+git35c6c7c6"))  # every index of the channel lists it
+    for python, night in itertools.product(pythons, nights):
+        local, pin = f"dev{night}+cpu", f"torch==2.6.0.dev{night}"
+        index.add(wheel("torch", f"2.6.0.{local}", ["filelock"], tag=tag(python)))
+        index.add(wheel("torchvision", f"0.20.0.{local}", [pin, "numpy"], tag=tag(python)))
     return index
 
 

@@ -31,6 +31,11 @@ class _Format(Protocol):
 
 _FORMATS: dict[int, _Format] = {1: format_1, 2: format_2}
 NEWEST = max(_FORMATS)
+#: One hunk of a merge conflict. With git's style diff3, the common ancestor stands in the middle.
+CONFLICT = re.compile(
+    r"^<{7}[^\n]*\n(?P<ours>.*?)(?:^\|{7}[^\n]*\n.*?)?^={7}\n(?P<theirs>.*?)^>{7}[^\n]*\n?",
+    re.M | re.S,
+)
 
 
 def render(lock: Lock) -> str:
@@ -68,10 +73,9 @@ def parse(text: str, shown: str) -> Lock:
     hint = f"restore it with `git checkout HEAD -- {shown}`, or delete it and run `rocmlock lock`"
     if marker := re.search(r"^(<{7}|>{7})", text, re.M):
         line = text.count("\n", 0, marker.start()) + 1
-        raise Error(
-            f"{shown} has merge conflict markers (line {line})",
-            hint=f"take one side with `git checkout --theirs -- {shown}`, then run `rocmlock lock`",
-        )
+        if CONFLICT.search(text):
+            hint = "run `rocmlock lock`, which merges the two sides"
+        raise Error(f"{shown} has merge conflict markers (line {line})", hint=hint)
     try:
         document = tomllib.loads(text)
         number = document["tool"]["rocmlock"]["format"]

@@ -1,0 +1,43 @@
+"""The `rocmlock rollback` command."""
+
+import click
+
+from rocmlock.cli import options
+from rocmlock.cli.changes import print_changes, print_changes_json
+from rocmlock.lockfile.folder import readable_lock
+from rocmlock.lockfile.staleness import staleness
+from rocmlock.operations.rollback import rollback
+
+
+@click.command("rollback")
+@options.target
+@click.option("--to", metavar="ID", help="A lock from `rocmlock history`.  [default: the last]")
+@options.offline
+@options.mirror
+@options.as_json
+def command(
+    target: str | None, to: str | None, offline: bool, mirror: str | None, as_json: bool
+) -> None:
+    """Go back to an earlier lock, from the mirror.
+
+    Without a target, it undoes the last change, for every target that this touched.
+    """
+    app = options.open_app(mirror, offline)
+    project = app.project()
+    targets = project.with_their_twins(app.named_targets(target) or project.targets)
+    # If the locks are current, the mirror has all that the settings need.
+    if not any(staleness(project, t, readable_lock(project.locks / t.name)) for t in targets):
+        app.offline = True
+    diffs = rollback(
+        project,
+        targets,
+        to,
+        relock=app.relock,
+        mirror=app.mirror(),
+        open_files=app.locked_files,
+        reporter=app.reporter,
+    )
+    if as_json:
+        print_changes_json(diffs)
+    else:
+        print_changes(diffs)

@@ -1,0 +1,52 @@
+"""The locks that one project has had, as far as gc has kept them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rocmlock.lockfile.lock import Lock
+from rocmlock.mirror import layout
+from rocmlock.mirror.inventory import UnreadableLock, read_mirrored_lock
+from rocmlock.mirror.mirror import Mirror
+from rocmlock.threads import gather
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generation:
+    """One of a project's locks, with its place in the history."""
+
+    id: str
+    lock: Lock
+    #: When it became current. For the first release's locks, that may be when it stopped.
+    since: float
+    replaces: str | None
+
+
+def history(mirror: Mirror, project: str) -> list[Generation]:
+    """Return a project's locks, newest first. An unreadable one is a warning."""
+    mirror.require_existing()
+
+    def load(lock_id: str) -> Generation | None:
+        if not (claim := mirror.claim(lock_id, project)):
+            return None
+        try:
+            lock = read_mirrored_lock(mirror, lock_id)
+        except UnreadableLock as failure:
+            mirror.reporter.warn(f"{failure.cause}; run `rocmlock mirror verify`")
+            return None
+        # The first release retires a lock in the second in which its successor begins.
+        since = claim.since or claim.mirrored - (0.5 if claim.retired else 0)
+        return Generation(id=lock_id, lock=lock, since=since, replaces=claim.replaces)
+
+    claims = mirror.entries("locks/", layout.CLAIM)
+    ids = [m["id"] for m, entry in claims if entry.key == layout.claim_key(m["id"], project)]
+    return sorted(filter(None, gather(load, ids)), key=lambda g: (g.since, g.id), reverse=True)
+
+
+def predecessor(generations: Sequence[Generation], target: str, lock_id: str) -> Generation | None:
+    """Return the lock that a target had before the one with this id."""
+    own = [generation for generation in generations if generation.lock.target == target]
+    current = next((generation for generation in own if generation.id == lock_id), None)
+    if current is None:  # it was never mirrored under this project's name
+        return next(iter(own), None)
+    replaced = [generation for generation in own if generation.id == current.replaces]
+    return next(iter(replaced or own[own.index(current) + 1 :]), None)

@@ -1,0 +1,82 @@
+"""Making a CPU target the twin of a ROCm target, from settings that were written for the GPU."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from rocmlock.project.target import RootRequirement, Target
+
+
+def with_twins(targets: Sequence[Target]) -> tuple[list[Target], list[str]]:
+    """Tie each CPU target to the first GPU target with its ROCm version and Python, if any.
+
+    Also returns a notice for each twin that has to do without a package.
+    """
+    result, notices = [], []
+    for target in targets:
+        alike = (
+            t for t in targets if t.gpus and (t.rocm, t.python) == (target.rocm, target.python)
+        )
+        sibling = None if target.gpus else next(alike, None)
+        if sibling and (names := _only_for_gpus(target, sibling)):
+            notices.append(f"{target.name} leaves out what is only for GPUs: {', '.join(names)}")
+        result.append(_twin(target, sibling) if sibling else target)
+    return result, notices
+
+
+def _twin(target: Target, sibling: Target) -> Target:
+    """Drop what the target shares with its sibling and that only a GPU build could satisfy."""
+    stack, left_out = target.stack, frozenset(_only_for_gpus(target, sibling))
+
+    def follows(root: RootRequirement) -> bool:
+        is_framework = root.name == stack.core or stack.is_companion(root.name)
+        return is_framework and root in sibling.all_roots
+
+    def adapted(roots: Sequence[RootRequirement]) -> tuple[RootRequirement, ...]:
+        return tuple(_unpinned(r) if follows(r) else r for r in roots if r.name not in left_out)
+
+    requirements = adapted(target.requirements)
+    if stack.core in sibling.provided and stack.core not in target.provided:
+        requirements += (RootRequirement(Requirement(stack.core), f"the image of {sibling.name}"),)
+    return replace(
+        target,
+        twin_of=sibling.name,
+        requirements=requirements,
+        constraints=adapted(target.constraints),
+        overrides=adapted(target.overrides),
+        exclude=target.exclude | left_out,
+        builds={name: entry for name, entry in target.builds.items() if name not in left_out},
+        sources={
+            name: source
+            for name, source in target.sources.items()
+            if name not in left_out
+            if not (sibling.stack.is_exclusive(name) and source == sibling.sources.get(name))
+        },
+    )
+
+
+def _only_for_gpus(target: Target, sibling: Target) -> list[str]:
+    """Return the shared requirements on the SDK, and the shared entries that compile GPU code."""
+    stack = target.stack
+    names = {
+        root.name
+        for root in target.requirements
+        if root in sibling.requirements and stack.is_exclusive(root.name)
+        if not stack.has_framework([root.name])
+    }
+    for name, entry in target.builds.items():
+        if (theirs := sibling.builds.get(name)) and theirs.requires == entry.requires:
+            names_gpus = theirs.env != entry.env or theirs.archs != sibling.archs
+            if names_gpus or any(stack.is_exclusive(root.name) for root in entry.requires):
+                names.add(name)
+    return sorted(names)
+
+
+def _unpinned(root: RootRequirement) -> RootRequirement:
+    """Drop a root's versions, since the sibling's lock decides, and its GPU extras."""
+    requirement = Requirement(str(root.requirement))
+    requirement.specifier, requirement.url = SpecifierSet(), None
+    requirement.extras = {extra for extra in requirement.extras if not extra.startswith("device")}
+    return replace(root, requirement=requirement)
