@@ -11,6 +11,7 @@ import pytest
 from packaging.utils import canonicalize_name
 
 from rocmlock.index.index import Index
+from rocmlock.index.pip_config import read_pip_config
 from rocmlock.net.client import Client
 from rocmlock.project.values import rocm_index
 from rocmlock.rocm import presets
@@ -24,7 +25,7 @@ pytestmark = pytest.mark.live
 @pytest.fixture
 def indexes(tmp_path):
     with closing(Client(os.environ)) as client:
-        yield Index(client, tmp_path, default_url=None)
+        yield Index(client, tmp_path, lambda: read_pip_config(os.environ))
 
 
 def source_of(preset, root):

@@ -73,7 +73,7 @@ class BuildRules:
     def check_platform(self, wheel: Path) -> None:
         """Refuse a wheel that the target may not be able to run, unless an entry vouches for it."""
         target, parsed = self._target, parse_filename(wheel.name)
-        if not parsed or parsed.tags.isdisjoint(target.tag_ranks):
+        if not parsed or target.tags.ranks.keys().isdisjoint(parsed.tags):
             cause = f"the build made {wheel.name}, which {target.name} cannot install"
             raise Blocker(
                 cause, hint=f"build on {target.machine} Linux with Python {target.python}"

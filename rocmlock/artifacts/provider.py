@@ -66,7 +66,11 @@ class IndexProvider:
         if source == self._target.index and (projects := self.projects(source)):
             if name not in projects:
                 return []
-        files = self._index.files(source, name)
+        # A wheel can be ruled out by an entry or by its age, and its sdist then counts.
+        needs_all = name in self._target.builds or self._target.exclude_newer
+        files = self._index.files(
+            source, name, None if needs_all else self._target.tags.fits_some_glibc
+        )
         if source.layout == "file" and files and files[0].url and not self._exists(files[0].url):
             return self.mirrored(source, name) or files
         if not files:
@@ -74,6 +78,24 @@ class IndexProvider:
             if source == self._target.pypi:
                 self.warn_of_namesakes(name)
         return files
+
+    def files_like(self, file: Candidate) -> Sequence[Candidate]:
+        source = self._target.source_labelled(file.source)
+        if file.origin != "index" or not source:
+            return []
+        return [f for f in self._index.files(source, file.name) if f.version == file.version]
+
+    def require_upload_times(self, source: Source, files: Sequence[Candidate]) -> None:
+        if not files or any(file.uploaded for file in files):
+            return
+        if self.offline:
+            cause = f"the mirror does not know when {files[0].name} was uploaded"
+            raise Error(cause, hint="`exclude-newer` needs the index; lock without --offline")
+        raise Error(
+            f"the general index gives no upload times for {files[0].name}",
+            f"it is {self._index.shown_address(source)}",
+            hint="set `pypi` to one that answers in JSON (PEP 700), or remove `exclude-newer`",
+        )
 
     def warn_of_namesakes(self, name: str) -> None:
         """Warn if pip's configuration would find a package of the general index elsewhere too."""

@@ -157,13 +157,13 @@ class App:
     def pip_config(self) -> "PipConfig":
         from rocmlock.index.pip_config import read_pip_config
 
-        return read_pip_config(self.environ)
+        return read_pip_config(self.environ, _cache_folder() / "pip")
 
     @_shared
     def index(self) -> "Index":
         from rocmlock.index.index import Index
 
-        return Index(self.client(), _cache_folder() / "metadata", self.pip_config)
+        return Index(self.client(), _cache_folder(), self.pip_config)
 
     @_shared
     def upstream(self) -> "Upstream":

@@ -25,7 +25,7 @@ Origin = Literal[
 UNKNOWN_VERSION = Version("0.dev0+unknown")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Candidate:
     """A wheel or sdist on offer, with whatever its index says about it."""
 
@@ -42,6 +42,8 @@ class Candidate:
     size: int | None = None
     requires_python: str | None = None
     yanked: bool = False
+    #: When it was uploaded, as its index wrote that (PEP 700).
+    uploaded: str | None = None
     #: The index serves its METADATA as a file of its own (PEP 658).
     has_sidecar: bool = False
     sidecar_sha256: str | None = None

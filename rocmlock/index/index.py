@@ -13,10 +13,12 @@ from packaging.utils import canonicalize_name
 from rocmlock import disk, limits, urls
 from rocmlock.index import pages
 from rocmlock.index.candidate import Candidate
+from rocmlock.index.page_reader import PageReader
+from rocmlock.index.pages import TagFilter
 from rocmlock.index.pip_config import PipConfig
 from rocmlock.index.remote_zip import WINDOW, remote_file
 from rocmlock.index.source import Source
-from rocmlock.net.client import Absent, Client, Refused
+from rocmlock.net.client import Client, Refused
 from rocmlock.net.download import Changed, Download, RangesRefused, Remote, Scan, download
 from rocmlock.progress import Advance
 from rocmlock.threads import Once
@@ -29,12 +31,10 @@ _SMALL_SDIST = limits.MIB
 class Index:
     """A client for package indexes. `pip_config` is called only once pip's own is needed."""
 
-    def __init__(
-        self, client: Client, metadata_cache: Path, pip_config: Callable[[], PipConfig]
-    ) -> None:
+    def __init__(self, client: Client, cache: Path, pip_config: Callable[[], PipConfig]) -> None:
         self._client, self._pip_config = client, pip_config
-        self._cache = metadata_cache
-        self._pages: Once[list[Candidate] | None] = Once()
+        self._cache, self._pages = cache / "metadata", PageReader(client, cache / "pages")
+        self._files: Once[dict[str, list[Candidate]]] = Once()
         self._names: Once[list[str]] = Once()
         self._remotes: Once[Remote] = Once()
         self._headers: Once[str | None] = Once()
@@ -47,6 +47,9 @@ class Index:
     def _is_turned_off(self, source: Source) -> bool:
         """Whether it is pip's index, and pip's `no-index` puts `find-links` in its place."""
         return source.url is None and self._pip_config().no_index
+
+    def shown_address(self, source: Source) -> str:
+        return urls.public(self._address(source))
 
     def extra_sources(self) -> list[Source]:
         """Return the places that pip searches besides its index."""
@@ -72,8 +75,11 @@ class Index:
             return True
         return any(canonicalize_name(listed) in names for listed in self.projects(source))
 
-    def files(self, source: Source, name: str) -> list[Candidate]:
-        """Return a project's files. The list is empty only if the source says it has none."""
+    def files(self, source: Source, name: str, usable: TagFilter | None = None) -> list[Candidate]:
+        """Return a project's files. The list is empty only if the source says it has none.
+
+        With `usable`, most of what a target would never take is left out.
+        """
         if source.is_source_tree:
             return []
         if self._is_turned_off(source):
@@ -81,16 +87,18 @@ class Index:
                 Source(label=source.label, url=url, layout="flat")
                 for url in self._pip_config().find_links
             )
-            return [file for folder in folders for file in self.files(folder, name)]
+            return [file for folder in folders for file in self.files(folder, name, usable)]
         url = self._address(source)
         if source.layout == "file":
             return self._single_file(url, source)
-        page = self._page(url if source.layout == "flat" else f"{url}{name}/", source.label)
-        return [candidate for candidate in page or [] if candidate.name == name]
+        if source.layout == "flat":
+            return self._files_on(url, source.label, None).get(name, [])
+        return self._files_on(f"{url}{name}/", source.label, usable).get(name, [])
 
-    def root_files(self, source: Source) -> list[Candidate] | None:
-        """Return the files on the source's own page, or None if there is no such page."""
-        return self._page(self._address(source), source.label)
+    def root_files(self, source: Source) -> list[Candidate]:
+        """Return the files on the source's own page."""
+        by_name = self._files_on(self._address(source), source.label, None)
+        return [file for files in by_name.values() for file in files]
 
     def names_at(self, url: str) -> list[str]:
         """Return the names that an index's root page lists: none, if it is refused."""
@@ -157,19 +165,17 @@ class Index:
         renamed = Candidate.parse(filename, source.label) or wheel
         return [replace(renamed, url=url, sha256=source.sha256)]
 
-    def _page(self, url: str, label: str) -> list[Candidate] | None:
-        def fetch() -> list[Candidate] | None:
-            join = self._client.routes.join
-            if folder := urls.local_path(url):
-                return _local_page(folder, label, join)
-            try:
-                reply, body = self._client.get(url, limits.PAGE, pages.ACCEPT)
-            except Absent:
-                return None
-            content_type = reply.headers.get("content-type", "")
-            return pages.parse_links(body, content_type, reply.url, label, join)
+    def _files_on(
+        self, url: str, label: str, usable: TagFilter | None
+    ) -> dict[str, list[Candidate]]:
+        def read() -> dict[str, list[Candidate]]:
+            by_name: dict[str, list[Candidate]] = {}
+            page = self._pages.page(url)
+            for file in page.candidates(label, self._client.routes.join, usable) if page else ():
+                by_name.setdefault(file.name, []).append(file)
+            return by_name
 
-        return self._pages.get((url, label), fetch)
+        return self._files.get((url, label, usable), read)
 
     def _find_headers(self, candidate: Candidate, url: str) -> str | None:
         if path := urls.local_path(url):
@@ -236,14 +242,3 @@ def _read_headers(path: Path, candidate: Candidate) -> str:
         return archive.source_facts(path, candidate.filename)[0]
     with archive.open_zip(path, candidate.filename) as wheel:
         return archive.wheel_headers(wheel, candidate.filename)
-
-
-def _local_page(path: Path, label: str, join: pages.Join) -> list[Candidate] | None:
-    page = path if path.is_file() else path / "index.html"
-    if page.is_file():
-        limits.PAGE.check(page.stat().st_size, str(page))
-        return pages.parse_links(page.read_bytes(), "text/html", page.as_uri(), label, join)
-    if not path.is_dir():
-        return None
-    found = ((Candidate.parse(file.name, label), file) for file in sorted(path.iterdir()))
-    return [replace(candidate, url=file.as_uri()) for candidate, file in found if candidate]

@@ -1,85 +1,184 @@
-"""Links on simple-index pages and flat listings."""
+"""Simple-index pages and flat listings.
 
-import json
+A large project lists thousands of files, nearly all for other platforms. So a page is kept
+compressed, and only the files that a target can use ever become candidates.
+"""
+
+import codecs
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any
 
-from mousebender import simple
+import msgspec
+import zstandard
+from packaging.tags import Tag
 
 from rocmlock import urls
 from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
+from rocmlock.wheel.filenames import parse_filename, split_wheel_name, tags_in
 
 ACCEPT_HTML = "application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01"
-ACCEPT = f"{simple.ACCEPT_JSON_V1}, {ACCEPT_HTML}"
+ACCEPT = f"application/vnd.pypi.simple.v1+json, {ACCEPT_HTML}"
 
 _BASE = re.compile(r"""<base\s[^>]*href=["']([^"']+)""", re.I)
 # mousebender raises on a fragment that is not a hash, such as `#top`.
 _PLAIN_FRAGMENT = re.compile(r"""(href=["'][^"'#]*)#[^"'=]*(?=["'])""", re.I)
+_is_sha256 = re.compile(r"[0-9a-f]{64}").fullmatch
 
 #: Resolves a link against the address of its page, as `urljoin` does.
 Join = Callable[[str, str], str]
+#: Whether a wheel with these tags is of any use.
+TagFilter = Callable[[frozenset[Tag]], bool]
 
 
-def parse_links(
-    body: bytes, content_type: str, url: str, source: str, join: Join
-) -> list[Candidate]:
-    """Parse an HTML or JSON index page into its wheels and sdists.
+class _Entry(msgspec.Struct, rename="kebab", gc=False):
+    """A file as PEP 691 describes it. Servers get the optional types wrong, so any will do."""
 
-    `url` is the page's address after redirects. Files with an unsafe name are left out.
-    """
-    text = body.decode("utf-8-sig", "replace")
-    try:
+    filename: str
+    url: str
+    hashes: Any = None
+    requires_python: Any = None
+    size: Any = None
+    yanked: Any = None
+    upload_time: Any = None
+    core_metadata: Any = None
+    dist_info_metadata: Any = None
+
+
+_decode_entry = msgspec.json.Decoder(_Entry).decode
+
+
+class _Outline(msgspec.Struct, gc=False):
+    """As much of a file as it takes to decide whether to read the rest."""
+
+    filename: str
+    yanked: Any = None
+
+
+class _Outlines(msgspec.Struct):
+    files: list[_Outline]
+
+
+class _Unparsed(msgspec.Struct):
+    files: list[msgspec.Raw]
+
+
+class Page(msgspec.Struct, frozen=True):
+    """The links of one page."""
+
+    #: What its relative links start from.
+    base: str
+    #: The page as PEP 691's JSON, compressed.
+    packed: bytes
+    etag: str | None = None
+
+    @classmethod
+    def parse(cls, body: bytes, content_type: str, url: str, join: Join) -> "Page":
+        """Take an HTML or JSON page. `url` is its address after redirects."""
         if "json" in content_type:
-            entries = json.loads(text)["files"]
-        else:
-            if base := _BASE.search(text):
-                url = join(url, base[1])
-            html = _PLAIN_FRAGMENT.sub(r"\1", text)
-            entries = simple.from_project_details_html(html, "")["files"]
-        return list(_links(entries, url, source, join))
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        simple.UnsupportedAPIVersion,
-    ) as why:
-        raise Error(
-            f"{urls.public(url)} is not a readable index page: {why}",
-            hint="check the address, and that no proxy answers in its place",
-        ) from None
+            return cls(url, zstandard.compress(body.removeprefix(codecs.BOM_UTF8), 1))
+        from mousebender import simple  # slow to import, and many indexes answer in JSON
+
+        text = body.decode("utf-8-sig", "replace")
+        try:
+            base = join(url, found[1]) if (found := _BASE.search(text)) else url
+            listing = simple.from_project_details_html(_PLAIN_FRAGMENT.sub(r"\1", text), "")
+        except (ValueError, LookupError, TypeError, simple.UnsupportedAPIVersion) as why:
+            raise _unreadable(url, why) from None
+        return cls(base, zstandard.compress(msgspec.json.encode(listing), 1))
+
+    @property
+    def has_login(self) -> bool:
+        return re.search(rb'//[^/"]*@', zstandard.decompress(self.packed)) is not None
+
+    def candidates(self, source: str, join: Join, usable: TagFilter | None) -> list[Candidate]:
+        """Return its wheels and sdists, without those that have an unsafe name.
+
+        `usable` is for a project's own page. It leaves out most of what a target would never take.
+        """
+        try:
+            text = zstandard.decompress(self.packed)
+            files = msgspec.json.decode(text, type=_Unparsed).files
+            if usable:
+                outlines = msgspec.json.decode(text, type=_Outlines).files
+                files = [files[position] for position in _worth_reading(outlines, usable)]
+            return list(self._links(map(_decode_entry, files), source, join))
+        except (ValueError, msgspec.DecodeError, zstandard.ZstdError) as why:
+            raise _unreadable(self.base, why) from None
+
+    def _links(self, entries: Iterable[_Entry], source: str, join: Join) -> Iterator[Candidate]:
+        is_remote = urls.is_web(self.base)
+        for entry in entries:
+            if not (parsed := parse_filename(entry.filename)):
+                continue
+            url = join(self.base, entry.url).partition("#")[0]
+            if is_remote and not urls.is_web(url):
+                continue  # a remote page may not point into this machine
+            sidecar, python = entry.core_metadata or entry.dist_info_metadata, entry.requires_python
+            yield Candidate(
+                name=parsed.name,
+                version=parsed.version,
+                filename=entry.filename,
+                source=source,
+                tags=parsed.tags,
+                build_tag=parsed.build_tag,
+                url=url,
+                sha256=_sha256(entry.hashes),
+                size=entry.size if isinstance(entry.size, int) else None,
+                requires_python=sys.intern(python) if isinstance(python, str) else None,
+                yanked=bool(entry.yanked),
+                uploaded=entry.upload_time if isinstance(entry.upload_time, str) else None,
+                has_sidecar=bool(sidecar),
+                sidecar_sha256=_sha256(sidecar),
+            )
 
 
-def _links(entries: list[Any], page: str, source: str, join: Join) -> Iterator[Candidate]:
-    for entry in entries:
-        if not (candidate := Candidate.parse(entry["filename"], source)):
+def _worth_reading(files: list[_Outline], usable: TagFilter) -> list[int]:
+    """Return the positions of those of one project's files that can make a difference.
+
+    The rest are the wheels for other targets, and the sdist beside a wheel for any platform. One
+    unusable wheel stays where nothing else shows that its version has wheels.
+    """
+    is_usable = cache(lambda tag_text: usable(tags_in(tag_text)))
+    wheels, sdists, examples = [], [], {}
+    with_wheel, needless_sdists = set(), set()
+    for position, file in enumerate(files):
+        if not file.filename.endswith(".whl"):
+            sdists.append(position)
             continue
-        url = join(page, entry["url"]).partition("#")[0]
-        if urls.is_web(page) and not urls.is_web(url):
-            continue  # a remote page may not point into this machine
-        sidecar = entry.get("core-metadata") or entry.get("dist-info-metadata")
-        size, python = entry.get("size"), entry.get("requires-python")
-        yield replace(
-            candidate,
-            url=url,
-            sha256=_sha256(entry.get("hashes")),
-            size=size if isinstance(size, int) else None,
-            requires_python=python if isinstance(python, str) else None,
-            yanked=bool(entry.get("yanked")),
-            has_sidecar=bool(sidecar),
-            sidecar_sha256=_sha256(sidecar),
-        )
+        release, tag_text = split_wheel_name(file.filename)
+        if is_usable(tag_text):
+            wheels.append(position)
+            with_wheel.add(release)
+            if tag_text.endswith("-any.whl") and not file.yanked:
+                needless_sdists.add(f"{release.partition('-')[2]}.tar.gz")
+        elif release not in examples or not file.yanked:
+            examples[release] = position
+    return [
+        *wheels,
+        *(p for p in sdists if files[p].filename.rpartition("-")[2] not in needless_sdists),
+        *(position for release, position in examples.items() if release not in with_wheel),
+    ]
 
 
 def _sha256(hashes: object) -> str | None:
     digest = str(hashes.get("sha256")).lower() if isinstance(hashes, dict) else ""
-    return digest if re.fullmatch(r"[0-9a-f]{64}", digest) else None
+    return digest if _is_sha256(digest) else None
+
+
+def _unreadable(url: str, why: Exception) -> Error:
+    return Error(
+        f"{urls.public(url)} is not a readable index page: {why}",
+        hint="check the address, and that no proxy answers in its place",
+    )
 
 
 def parse_names(body: bytes) -> list[str]:
     """Parse an index's root page into the names that it lists."""
+    from mousebender import simple
+
     page = simple.from_project_index_html(body.decode("utf-8", "replace"))
     return [project["name"].strip().rstrip("/") for project in page["projects"]]

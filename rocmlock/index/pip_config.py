@@ -1,15 +1,19 @@
 """pip's index and network settings, from its configuration files and variables."""
 
+import hashlib
 import json
 import os
 import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rocmlock import logins, urls
+import pip
+
+from rocmlock import disk, logins, urls
 from rocmlock.errors import Error, UsageError
 from rocmlock.net.settings import NetworkSettings
 
@@ -18,10 +22,14 @@ _ASK_PIP = """
 import gc, json, os, tempfile
 gc.disable()
 from piptools.repositories import PyPIRepository
-options = PyPIRepository([], tempfile.gettempdir()).options
-print(json.dumps(vars(options), default=lambda _: None), flush=True)
+repository = PyPIRepository([], tempfile.gettempdir())
+config = repository.command.parser.config
+files = [path for _, paths in config.iter_config_files() for path in paths]
+print(json.dumps({"options": vars(repository.options), "files": files}, default=lambda _: None))
 os._exit(0)
 """
+#: Besides its own, the variables that tell pip where its files are.
+_PLACES = ("HOME", "XDG_CONFIG_HOME", "XDG_CONFIG_DIRS", "XDG_DATA_HOME")
 _SIMPLE_VARIABLES = {"PIP_CONFIG_FILE", "PIP_INDEX_URL", "PIP_DISABLE_PIP_VERSION_CHECK"}
 
 
@@ -36,13 +44,38 @@ class PipConfig:
     network: NetworkSettings
 
 
-def read_pip_config(environ: Mapping[str, str]) -> PipConfig:
-    """Ask pip for its settings, unless its files are turned off and only its index is set."""
+def read_pip_config(environ: Mapping[str, str], cache: Path | None = None) -> PipConfig:
+    """Ask pip for its settings, unless its files are turned off and only its index is set.
+
+    Asking takes most of a second. So the answer is kept in the folder `cache`, and stands for as
+    long as pip's variables and every file that it looked for stay the same.
+    """
     variables = {name for name, value in environ.items() if name.startswith("PIP_") and value}
     is_simple = "PIP_INDEX_URL" in variables and variables <= _SIMPLE_VARIABLES
     if is_simple and environ.get("PIP_CONFIG_FILE") == os.devnull:
         return _config_of({"index_url": environ["PIP_INDEX_URL"]})
-    return _config_of(_ask_pip(environ))
+    if cache is None:
+        return _config_of(_ask_pip(environ)["options"])
+    asked = [(name, environ.get(name)) for name in (*sorted(variables), *_PLACES)]
+    path = cache / _digest(repr([asked, sys.prefix, pip.__version__]).encode())
+    with suppress(OSError, ValueError):
+        kept = json.loads(path.read_bytes())
+        if kept["digests"] == _digests(kept["files"]):
+            return _config_of(kept["options"])
+    answer = _ask_pip(environ)
+    text = json.dumps({**answer, "digests": _digests(answer["files"])})
+    if "@" not in text and "?" not in text:  # an address may hold a login or a token
+        with suppress(OSError):
+            disk.write_atomically(path, text.encode(), durable=False)
+    return _config_of(answer["options"])
+
+
+def _digests(files: list[str]) -> list[str | None]:
+    return [_digest(Path(file).read_bytes()) if os.path.isfile(file) else None for file in files]
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def _config_of(options: Mapping[str, Any]) -> PipConfig:
@@ -79,7 +112,7 @@ def _address(text: str) -> str:
 
 def _ask_pip(environ: Mapping[str, str]) -> dict[str, Any]:
     done = subprocess.run(
-        [sys.executable, "-P", "-c", _ASK_PIP], env=environ, capture_output=True, text=True
+        [sys.executable, "-Pu", "-c", _ASK_PIP], env=environ, capture_output=True, text=True
     )
     if done.returncode:
         raise Error(
@@ -87,5 +120,5 @@ def _ask_pip(environ: Mapping[str, str]) -> dict[str, Any]:
             *(done.stdout + done.stderr).splitlines()[-1:],
             hint=f"correct it, or do without its files: PIP_CONFIG_FILE={os.devnull}",
         )
-    options: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
-    return options
+    answer: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
+    return answer

@@ -43,6 +43,8 @@ class LockInputs(_Value, frozen=True, kw_only=True):
     groups: dict[Name, tuple[str, ...]] = {}
     #: For each folder, a hash of what it declares.
     folders: dict[Name, str] = {}
+    #: Only a fixed time. An age would outdate the lock by the minute.
+    exclude_newer: str | None = None
 
     @classmethod
     def of(cls, target: Target) -> "LockInputs":
@@ -67,6 +69,7 @@ class LockInputs(_Value, frozen=True, kw_only=True):
             builds={name: normalised_entry(target.builds[name]) for name in sorted(target.builds)},
             groups={group: roots_of(group) for group in target.groups},
             folders={name: source.digest for name, source in sources.items() if source.digest},
+            exclude_newer=target.exclude_newer.recorded if target.exclude_newer else None,
         )
 
     def differences(self, other: "LockInputs") -> list[str]:

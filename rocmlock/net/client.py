@@ -167,12 +167,24 @@ class Client:
                     raise Cancelled from None
 
     def get(
-        self, url: str, limit: Limit, accept: str = "*/*", *, optional: bool = False
+        self,
+        url: str,
+        limit: Limit,
+        accept: str = "*/*",
+        *,
+        optional: bool = False,
+        etag: str | None = None,
     ) -> tuple[Reply, bytes]:
-        """Fetch a small document with retries, and return the reply and its body."""
+        """Fetch a small document with retries, and return the reply and its body.
+
+        With `etag`, the reply may be 304, which has no body.
+        """
+        headers = {"Accept": accept, "Accept-Encoding": "gzip"}
+        if etag:
+            headers["If-None-Match"] = etag
 
         def attempt() -> tuple[Reply, bytes]:
-            with self.request(url, {"Accept": accept, "Accept-Encoding": "gzip"}) as reply:
+            with self.request(url, headers) as reply:
                 return reply, reply.read(limit)
 
         return self.retrying(url, attempt, optional=optional)
@@ -286,7 +298,7 @@ def _check_status(response: httpx.Response, url: str) -> None:
     """Raise Absent, Transient or Refused for a status that the caller cannot use."""
     status = response.status_code
     # A bad range (416) is not an error: it tells the caller that the file has changed.
-    if status < 300 or status == 416:
+    if status < 300 or status in (304, 416):
         return
     if status in (403, 404, 410):
         raise Absent(url, status)

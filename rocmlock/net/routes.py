@@ -38,6 +38,7 @@ class Routes:
                     hint="give pairs of http(s) addresses, with spaces between the pairs",
                 )
             self._map.append((prefix.rstrip("/"), self.admit(replacement).rstrip("/")))
+        self._prefixes = tuple(prefix for prefix, _ in self._map)
 
     def admit(self, url: str, *, replace: bool = True) -> str:
         """Return the address without its login, and remember the login for that origin."""
@@ -53,16 +54,19 @@ class Routes:
 
     def actual(self, url: str) -> str:
         """Return the address that is really requested, after ROCMLOCK_URL_MAP."""
-        return _swap_prefix(url, self._map)
+        return _swap_prefix(url, self._map) if url.startswith(self._prefixes) else url
 
     def join(self, base: str, reference: str) -> str:
         """Resolve a link or redirect to the address that it has without any proxy."""
-        if self._map and reference.startswith(("/", "http")):
+        is_mapped = self.actual(base) != base
+        if not is_mapped and reference.startswith("https://"):
+            return reference  # as on most pages, where `urljoin` would be most of the work
+        if is_mapped and reference.startswith(("/", "http")):
             # A proxy may have rewritten the reference to point at itself, or left it alone.
             through_proxy = urljoin(self.actual(base), reference)
             pairs = [(new, old) for old, new in self._map]
             original = _swap_prefix(through_proxy, pairs)
-            if original != through_proxy and self.actual(base) != base:
+            if original != through_proxy:
                 return original
         return urljoin(base, reference)
 

@@ -88,7 +88,11 @@ def _unlisted(provider: Provider, target: Target, lock: Lock) -> tuple[str, ...]
         source = target.source_labelled(file.source)
         if source is None or source.layout == "file":
             return True  # it never was on an index that we could ask
-        return any(f.filename == file.filename for f in provider.listed(source, file.name))
+        listed = provider.listed(source, file.name)
+        if not file.filename.endswith(".whl"):  # a wheel that came later hides its sdist
+            same = next((f for f in listed if str(f.version) == file.version), None)
+            listed = provider.files_like(same) if same else []
+        return any(f.filename == file.filename for f in listed)
 
     files = [package.upstream_file for package in lock.packages]
     return tuple(f.name for f, ok in zip(files, gather(is_listed, files), strict=True) if not ok)

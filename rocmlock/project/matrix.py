@@ -11,6 +11,7 @@ from rocmlock.errors import UsageError
 from rocmlock.index.source import PYPI, Source
 from rocmlock.project import values
 from rocmlock.project.build_entries import build_entries
+from rocmlock.project.cutoff import Cutoff
 from rocmlock.project.document import PYPROJECT, Table
 from rocmlock.project.folders import Expansion
 from rocmlock.project.requirements import Requirements
@@ -36,6 +37,7 @@ TARGET_KEYS = (
     "constraints",
     "overrides",
     "exclude",
+    "exclude-newer",
     "provided",
     "allow-missing-arch",
     "all-devices",
@@ -144,6 +146,7 @@ class Matrix:
             pypi=self._pypi,
             requirements=(),
             groups=tuple(sorted(self._names("groups"))),
+            exclude_newer=Cutoff.parse(*cutoff) if (cutoff := self._one("exclude-newer")) else None,
             skip_nights=frozenset(values.night(*text) for text in self._texts("skip-nights")),
             no_build=self._table("no-build").flag("no-build"),
             key_prefix="tool.rocmlock." if self._top.path.name == PYPROJECT else "",

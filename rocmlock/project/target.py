@@ -1,28 +1,27 @@
 """A target: one ROCm version, set of GPUs, Python and platform, and what to lock for it."""
 
 import json
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
 from pathlib import Path
 
-from packaging import tags
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from rocmlock.index.source import Source
+from rocmlock.project.cutoff import Cutoff
 from rocmlock.rocm import packages
 from rocmlock.rocm.cpu import CpuStack
 from rocmlock.rocm.gpus import CPU
 from rocmlock.rocm.policy import StackPolicy
 from rocmlock.rocm.stack import RocmStack
 from rocmlock.wheel.metadata import name_of
+from rocmlock.wheel.tags import TagTable, tag_table
 
 DEFAULT_PLATFORM = "manylinux_2_28_x86_64"
-LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
 @dataclass(frozen=True)
@@ -89,6 +88,7 @@ class Target:
     all_devices: bool = False
     builds: Mapping[str, BuildEntry] = field(default_factory=dict)
     no_build: bool = False
+    exclude_newer: Cutoff | None = None
     skip_nights: frozenset[date] = frozenset()
     #: For a CPU twin, the name of the ROCm target whose versions it follows.
     twin_of: str | None = None
@@ -125,37 +125,12 @@ class Target:
         """The minor version of the platform's glibc, such as 28."""
         return int(self.platform.split("_")[2])
 
-    def glibc_for(self, wheel_tags: Iterable[tags.Tag]) -> int | None:
-        """Return the lowest glibc, from the platform's up, on which the target can use a wheel."""
-        needed = []
-        for tag in wheel_tags:
-            if tag in self.tag_ranks:
-                return self.glibc
-            newer = re.fullmatch(rf"manylinux_2_(\d+)_{self.machine}", tag.platform)
-            if newer and tags.Tag(tag.interpreter, tag.abi, self.platform) in self.tag_ranks:
-                needed.append(int(newer[1]))
-        return min(needed, default=None)
-
     def platform_with(self, glibc: int) -> str:
         return f"manylinux_2_{glibc}_{self.machine}"
 
     @cached_property
-    def tag_ranks(self) -> dict[tags.Tag, int]:
-        """Every tag that the target can install; lower is better."""
-        platforms = []
-        for minor in range(self.glibc, 4, -1):
-            platforms.append(self.platform_with(minor))
-            if minor in LEGACY_MANYLINUX:
-                platforms.append(f"{LEGACY_MANYLINUX[minor]}_{self.machine}")
-        platforms.append(f"linux_{self.machine}")
-        python = self.python_version.release[:2]
-        interpreter = f"cp{python[0]}{python[1]}"
-        abi = f"{interpreter}t" if self.is_free_threaded else interpreter
-        ordered = [
-            *tags.cpython_tags(python, [abi], platforms),
-            *tags.compatible_tags(python, interpreter, platforms),
-        ]
-        return {tag: rank for rank, tag in enumerate(dict.fromkeys(ordered))}
+    def tags(self) -> TagTable:
+        return tag_table(self.python, self.glibc, self.machine)
 
     @cached_property
     def _markers(self) -> dict[str, str]:

@@ -27,7 +27,7 @@ _NOT_HONOURED = {
     "config-settings-package": "`env` in a [[build]] entry",
     "conflicts": "a target for each side",
     "dependency-metadata": "`overrides`",
-    "exclude-newer": "`constraints`",
+    "exclude-newer": "rocmlock's own `exclude-newer`",
     "exclude-newer-package": "`constraints`",
     "extra-build-dependencies": "`requires` in a [[build]] entry",
     "extra-build-variables": "`env` in a [[build]] entry",

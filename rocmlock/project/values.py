@@ -11,9 +11,9 @@ from packaging.utils import canonicalize_name
 from rocmlock import logins, urls
 from rocmlock.errors import UsageError, suggest
 from rocmlock.index.source import Layout, Source
-from rocmlock.project.target import LEGACY_MANYLINUX
 from rocmlock.rocm import gpus, presets
 from rocmlock.rocm.stamps import parse_night
+from rocmlock.wheel.tags import LEGACY_MANYLINUX
 
 _DISTRIBUTIONS = {
     "ubuntu22.04": "manylinux_2_35_x86_64",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
@@ -37,7 +38,7 @@ class Dependency:
     def parent_name(self) -> str | None:
         return None if isinstance(self.parent, str) else self.parent.name
 
-    @property
+    @cached_property
     def name(self) -> str:
         return name_of(self.requirement)
 

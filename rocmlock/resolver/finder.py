@@ -1,8 +1,10 @@
 """The candidates for each package: from which source, which files, and in what order."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import date
+from functools import cache
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
@@ -22,6 +24,8 @@ SOURCE_ONLY = "has no wheel, only an sdist"
 NO_SDIST = "has no sdist for its [[build]] entry"
 YANKED = "is yanked"
 TOO_NEW = "is newer than the night asked for"
+UPLOADED_LATER = "was uploaded after `exclude-newer`"
+NO_UPLOAD_TIME = "has no upload time to compare with `exclude-newer`"
 SKIPPED = "is of a night in `skip-nights`"
 
 
@@ -86,14 +90,11 @@ class CandidateFinder:
             return SOURCE_ONLY
         if file.yanked and not self._is_pinned(file):
             return YANKED
-        try:
-            return self._python_rejection(SpecifierSet(file.requires_python or ""))
-        except InvalidSpecifier:
-            return None
+        return _python_rejection(file.requires_python or "", target.python) or self._lateness(file)
 
     def glibc_of(self, file: Candidate) -> int | None:
         """Return the glibc that a wheel needs, or None if no glibc would let the target use it."""
-        return self.target.glibc_for(file.tags)
+        return self.target.tags.glibc_for(file.tags)
 
     def would_be_compiled(self, sdist: Candidate) -> list[Candidate]:
         """Return the wheels of an sdist's version that only a newer glibc would allow.
@@ -114,7 +115,8 @@ class CandidateFinder:
         if candidate.name not in self.target.allow_missing_arch:
             if missing := self.stack.missing_device(candidate, metadata):
                 return missing
-        return metadata.error or self._python_rejection(metadata.requires_python)
+        needed = str(metadata.requires_python or "")
+        return metadata.error or _python_rejection(needed, self.target.python)
 
     def _find_files(self, name: str) -> list[Candidate]:
         request, sources = self.request, self.stack.sources_of(name)
@@ -152,6 +154,8 @@ class CandidateFinder:
                 raise
             self.unasked[name] = failure
             return []
+        if source.label == PYPI and self.target.exclude_newer:
+            self.provider.require_upload_times(source, files)
         if source.label == PYPI and not self.target.may_build(name):
             files = _without_forgotten_dev_wheels(files)
         if self.request.use_mirror and (in_stack or source.layout == "file"):
@@ -192,6 +196,17 @@ class CandidateFinder:
             return False
         return not self._follows_framework(file)
 
+    def _lateness(self, file: Candidate) -> str | None:
+        """Say why `exclude-newer` rules out a file. A pin that is kept is not chosen anew."""
+        cutoff = self.target.exclude_newer
+        if not cutoff or file.source != PYPI:
+            return None
+        if file.origin == "lock" and self.request.preferred.get(file.name) == file.version:
+            return None
+        if (is_in_time := cutoff.admits(file.uploaded)) is None:
+            return NO_UPLOAD_TIME
+        return None if is_in_time else UPLOADED_LATER
+
     def _is_skipped(self, file: Candidate) -> bool:
         if not self.target.skip_nights or self.night(file) not in self.target.skip_nights:
             return False
@@ -211,11 +226,6 @@ class CandidateFinder:
             if root.name == file.name
         )
 
-    def _python_rejection(self, needed: SpecifierSet | None) -> str | None:
-        if needed and not needed.contains(self.target.python_version, prereleases=True):
-            return f"requires Python {needed}"
-        return None
-
     def _find(self, identifier: str) -> list[Candidate]:
         names = self.stack.names_for(identifier)
         for name in names:
@@ -224,6 +234,10 @@ class CandidateFinder:
         names = [name for name in names if name not in self.target.exclude]
         ranked = gather(self._ranked, names) if len(names) > 1 else map(self._ranked, names)
         candidates = [candidate for one_name in ranked for candidate in one_name]
+        if all(
+            name not in self.request.preferred and name not in self.request.shared for name in names
+        ):
+            return candidates
         return sorted(candidates, key=self._distance_from_pins)
 
     def _distance_from_pins(self, candidate: Candidate) -> int:
@@ -241,19 +255,20 @@ class CandidateFinder:
         return self.request.held.get(name)
 
     def _ranked(self, name: str) -> list[Candidate]:
-        by_version = defaultdict(list)
-        for file in self.files(name):
-            by_version[file.version, self.in_stack(file)].append(file)
-        candidates = list(filter(None, map(self._best_file, by_version.values())))
+        files = self.files(name)
+        sources = {
+            source for source in {f.source for f in files} if self.stack.includes(name, source)
+        }
+        own = self._one_per_version(file for file in files if file.source in sources)
+        general = self._one_per_version(file for file in files if file.source not in sources)
         roots = (root.requirement for root in self.target.all_roots if root.name == name)
         wants_prereleases = any(requirement.specifier.prereleases for requirement in roots)
 
-        own = self.stack.newest_first(list(filter(self.in_stack, candidates)))
+        own = self.stack.newest_first(own)
         if like := self.request.like.get(name):
             own.sort(key=lambda c: _release_gap(c.version, like))
         if anchor := self.request.anchor:
             own.sort(key=lambda c: abs((self.night(c) or date.min) - anchor))
-        general = [candidate for candidate in candidates if not self.in_stack(candidate)]
         general.sort(key=lambda c: c.version, reverse=True)
         if not wants_prereleases:
             general.sort(key=lambda c: c.version.is_prerelease)
@@ -262,18 +277,26 @@ class CandidateFinder:
         first = [candidate for candidate in own if self.stack.displaces(candidate, general[0])]
         return first + general + [candidate for candidate in own if candidate not in first]
 
+    def _one_per_version(self, files: Iterable[Candidate]) -> list[Candidate]:
+        by_version = defaultdict(list)
+        for file in files:
+            by_version[file.version].append(file)
+        return list(filter(None, map(self._best_file, by_version.values())))
+
     def _best_file(self, files: list[Candidate]) -> Candidate | None:
         """Choose among the files of one version: a wheel if there is one, by origin and tag."""
         usable = [file for file in files if self.rejection(file) is None]
         if not usable:
             return None
-        if usable[0].origin == "lock":
+        if usable[0].origin == "lock" or len(files) == 1:
             return usable[0]
         wheels = [file for file in usable if file.is_wheel]
         if not wheels and not self.target.platform_is_set:
             # Raising the glibc floor beats compiling, and beats giving up the version.
             wheels = self._wheels_for_newer_glibc(files, usable[0].version)
-        ranks = self.target.tag_ranks
+        if len(wheels) == 1:
+            return wheels[0]
+        ranks = self.target.tags.ranks
         origins = (
             {"index": 1, "mirror": 2, "lock": 3} if self.request.prefer_mirrored else {"index": 1}
         )
@@ -290,6 +313,15 @@ class CandidateFinder:
             )
 
         return max(wheels or usable, key=fitness)
+
+
+@cache
+def _python_rejection(requires_python: str, python: str) -> str | None:
+    with suppress(InvalidSpecifier):
+        needed = SpecifierSet(requires_python)
+        if not needed.contains(python.removesuffix("t"), prereleases=True):
+            return f"requires Python {needed}"
+    return None
 
 
 def _release_gap(first: Version, second: Version) -> tuple[int, int, int, bool]:

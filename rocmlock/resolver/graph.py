@@ -18,6 +18,7 @@ from rocmlock.resolver import pubgrub
 from rocmlock.resolver.dependencies import Dependency, dependencies_of, root_dependencies
 from rocmlock.resolver.finder import CandidateFinder
 from rocmlock.resolver.platforms import no_wheel_error
+from rocmlock.threads import Once
 
 _ANY = -1
 _MOST_LOOKAHEAD = 24
@@ -80,6 +81,7 @@ class Graph:
         self._unbuildable: dict[str, tuple[Candidate, Blocker]] = {}
         self._declared: dict[tuple[Node | None, int], list[Dependency]] = {}
         self._ranges: dict[tuple[Node, int], dict[Node, int]] = {}
+        self._ordinary_masks: Once[int] = Once()
         self._first_seen: dict[str, int] = {}
         self._build_positions: dict[str, int] = {}
         self._tried: dict[str, set[Candidate]] = defaultdict(set)
@@ -237,6 +239,13 @@ class Graph:
         return any(root.name == name for root in self._target.requirements)
 
     def _mask(self, dependency: Dependency) -> int:
+        """Return the positions of the candidates that meet a dependency and the constraints."""
+        if self._stack.may_include(dependency.name):
+            return self._find_mask(dependency)  # here it matters who asks
+        key = dependency.name, str(dependency.requirement.specifier)
+        return self._ordinary_masks.get(key, lambda: self._find_mask(dependency))
+
+    def _find_mask(self, dependency: Dependency) -> int:
         identifier, parent = self.identifier(dependency), dependency.parent
         constraints = [
             Dependency.of(constraint)
@@ -249,13 +258,19 @@ class Graph:
             belongs = self._stack.partners(parent, dependency.requirement, self.finder.usable_files)
 
         def is_allowed(candidate: Candidate) -> bool:
-            applying = [c for c in constraints if c.name in (candidate.name, identifier)]
-            if not all(one.admits(candidate, self._stack) for one in (dependency, *applying)):
+            if not dependency.admits(candidate, self._stack):
                 return False
+            for constraint in constraints:
+                is_about_it = constraint.name in (candidate.name, identifier)
+                if is_about_it and not constraint.admits(candidate, self._stack):
+                    return False
             return belongs is None or belongs(candidate)
 
-        candidates = enumerate(self.finder.candidates(identifier))
-        return sum(1 << position for position, candidate in candidates if is_allowed(candidate))
+        candidates = self.finder.candidates(identifier)
+        is_open = not (constraints or dependency.requirement.specifier)
+        if is_open and not self._stack.may_include(dependency.name):
+            return (1 << len(candidates)) - 1
+        return sum(1 << position for position, one in enumerate(candidates) if is_allowed(one))
 
     def _conflict(self, edges: list[tuple[Node | None, int, Node]]) -> Conflict:
         involved = []

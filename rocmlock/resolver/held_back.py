@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rocmlock.index.candidate import Candidate
 from rocmlock.resolver.check import walk
 from rocmlock.resolver.dependencies import Dependency, dependencies_of
-from rocmlock.resolver.finder import OTHER_TAGS, SOURCE_ONLY
+from rocmlock.resolver.finder import OTHER_TAGS, SOURCE_ONLY, UPLOADED_LATER
 from rocmlock.resolver.resolve import Resolution
 
 
@@ -77,7 +77,7 @@ def _explain(
         other
         for other in finder.files(file.name)
         if other.version > file.version and not other.version.is_prerelease and not other.yanked
-        if other.source == file.source
+        if other.source == file.source and finder.rejection(other) != UPLOADED_LATER
         if all(own.admits(other, finder.stack) for own in on_it if own.is_root)
     ]
     if not newer:

@@ -16,7 +16,9 @@ def no_wheel_error(finder: CandidateFinder, files: Sequence[Candidate], *facts: 
         has = f"{target.platform_with(glibc)}, and the target is {target.platform}"
         hint = f'if the image\'s glibc is that new, set platform = "{target.platform_with(glibc)}"'
     else:
-        tags = {tag for file in files for tag in file.tags}
+        tags = {
+            tag for file in (*files, *finder.provider.files_like(files[0])) for tag in file.tags
+        }
         linux = {
             tag.interpreter
             for tag in tags

@@ -17,7 +17,16 @@ class Provider(Protocol):
     offline: bool
 
     def listed(self, source: Source, name: str) -> Sequence[Candidate]:
-        """Return the files that a source lists for a package."""
+        """Return the files that a source lists for a package.
+
+        Those that the target would never take may be missing; `files_like` has them.
+        """
+
+    def files_like(self, file: Candidate) -> Sequence[Candidate]:
+        """Return every file that a candidate's index has of its version."""
+
+    def require_upload_times(self, source: Source, files: Sequence[Candidate]) -> None:
+        """Raise Error, naming the index, if none of the files that it listed has such a time."""
 
     def projects(self, source: Source) -> Collection[str]:
         """Return the projects on an index's root page, or none if it has no such listing."""

@@ -12,6 +12,7 @@ from rocmlock.resolver.finder import (
     OTHER_TAGS,
     SOURCE_ONLY,
     TOO_NEW,
+    UPLOADED_LATER,
     YANKED,
     CandidateFinder,
 )
@@ -24,6 +25,7 @@ from rocmlock.wheel.metadata import exact_pin
 _MOST_VERSIONS = 3
 #: The hint for a rejection reason, by how the reason starts.
 _HINTS = {
+    UPLOADED_LATER: "move it later, or ask for an older version",
     YANKED: "pin it exactly to take it anyway",
     "has no device extra": "choose another arch or index",
     NO_SDIST: "remove the entry to take the wheel, or give it `git` and `rev`",

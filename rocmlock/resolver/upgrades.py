@@ -60,6 +60,9 @@ class UpgradePolicy:
                 del locked[name]
         elif base is None:
             versions = dict(first_versions)
+        if base and _has_earlier_cutoff(target, base):
+            # Their versions stay the first choice, but only the index knows when they came.
+            locked = {name: pin for name, pin in locked.items() if pin.source != PYPI}
         in_stack = {package.name for package in reusable if package.rocm}
 
         upgraded = self.upgraded | _ruled_out_by_settings(target, locked)
@@ -95,6 +98,13 @@ def _reusable_packages(target: Target, base: Lock) -> list[Package]:
             if has_same_stack or not package.rocm:
                 reusable.append(package)
     return reusable
+
+
+def _has_earlier_cutoff(target: Target, base: Lock) -> bool:
+    """Whether `exclude-newer` is now a fixed time that an old lock's files may have missed."""
+    now = target.exclude_newer.recorded if target.exclude_newer else None
+    before = base.inputs.exclude_newer
+    return now is not None and (before is None or now < before)
 
 
 def _ruled_out_by_settings(target: Target, locked: dict[str, Candidate]) -> set[str]:

@@ -1,6 +1,7 @@
 """Which packages belong to ROCm, which to CUDA, and how torch's companions pair with it."""
 
 import re
+from functools import cache
 
 from packaging.version import Version
 
@@ -42,10 +43,12 @@ _CUDA = re.compile(
 )
 
 
+@cache
 def is_sdk(name: str) -> bool:
     return _SDK.fullmatch(name) is not None
 
 
+@cache
 def is_rocm_only(name: str) -> bool:
     """Whether PyPI holds a CUDA build or a placeholder under this name."""
     return name in FRAMEWORKS or name in TRITONS or is_sdk(name) or bool(_DEVICE.fullmatch(name))
@@ -60,6 +63,7 @@ def is_jax_plugin(name: str) -> bool:
     return _JAX_PLUGIN.fullmatch(name) is not None
 
 
+@cache
 def is_often_rocm(name: str) -> bool:
     """Whether ROCm indexes are known to build a package that the general index has too."""
     return name in COMPANIONS or name == "rocm-bootstrap" or is_jax_build(name)

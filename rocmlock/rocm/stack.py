@@ -56,6 +56,8 @@ class RocmStack:
             if own_builds(ours, ()) or (locked and locked.source == index.label):
                 return list(on_index)
         on_general = listed(general, name)
+        if not ours:
+            return list(on_general)
         return [*own_builds(ours, on_general), *on_general]
 
     def displaces(self, own: Candidate, general: Candidate) -> bool:
@@ -89,6 +91,8 @@ class RocmStack:
         return name == packages.SDK_SELECTOR
 
     def is_for_target(self, candidate: Candidate) -> bool:
+        if candidate.source == PYPI and not candidate.version.local:
+            return not self.includes(candidate.name, PYPI)
         known = (self.index, *self.sources.values())
         source = next((s for s in known if s and s.label == candidate.source), None)
         stamp = stamp_of(candidate.name, candidate.version)

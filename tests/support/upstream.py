@@ -9,6 +9,7 @@ import hashlib
 import html
 import io
 import itertools
+import json
 import re
 import threading
 from collections import defaultdict
@@ -69,6 +70,8 @@ class Index:
     checksums: bool = False
     links: dict = field(default_factory=lambda: defaultdict(dict))
     files: dict = field(default_factory=dict)
+    #: Upload times by file name. An index that has any answers in JSON, as PyPI does.
+    times: dict = field(default_factory=dict)
 
     @property
     def url(self):
@@ -170,6 +173,21 @@ class Upstream(ThreadingHTTPServer):
         children = [p[len(path) : -1] for p in self.indexes if re.fullmatch(f"{path}[^/]+/", p)]
         return "\n".join(f'<a href="{name}/">{name}</a>' for name in sorted(children)) or None
 
+    def json_page(self, path):
+        for index in filter(lambda index: index.times, self.indexes.values()):
+            if links := index.links.get(path.removeprefix(index.path).removesuffix("/")):
+                files = [
+                    {
+                        "filename": name,
+                        "url": quote(name),
+                        "hashes": {"sha256": index.files[name][0].sha256},
+                        "upload-time": index.times.get(name),
+                    }
+                    for name in links
+                ]
+                return json.dumps({"files": files})
+        return None
+
     def served(self):
         """Bytes sent of each wheel and sdist."""
         totals = defaultdict(int)
@@ -208,10 +226,17 @@ class Handler(BaseHTTPRequestHandler):
             return self.send_blob(
                 request, blob, "text/html" if path.endswith("html") else "binary/octet-stream"
             )
+        if page := upstream.json_page(path):
+            return self.send_page(request, page, "application/vnd.pypi.simple.v1+json")
         if (page := upstream.page(path)) is None:
             return self.reply(404 if GENERAL in path else 403, 0, {})
-        body = f"<!DOCTYPE html>\n<html><body>\n{page}\n</body></html>".encode()
-        return self.send_blob(request, Blob(body, '"page"'), "text/html")
+        return self.send_page(request, f"<!DOCTYPE html>\n<html><body>\n{page}\n</body></html>")
+
+    def send_page(self, request, text, content_type="text/html"):
+        blob = Blob(text.encode(), f'"{hashlib.sha1(text.encode()).hexdigest()}"')
+        if self.headers.get("If-None-Match") == blob.etag:
+            return self.reply(304, 0, {})
+        return self.send_blob(request, blob, content_type)
 
     do_HEAD = do_GET
 

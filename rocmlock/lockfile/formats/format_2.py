@@ -58,7 +58,8 @@ def write(lock: Lock) -> str:
         table(
             "[tool.rocmlock.inputs]",
             format_1.input_keys(inputs)
-            | non_empty({"groups": inputs.groups, "folders": inputs.folders}),
+            | non_empty({"groups": inputs.groups, "folders": inputs.folders})
+            | non_empty({"exclude-newer": inputs.exclude_newer}),
         ),
     ]
     for package in lock.packages:
