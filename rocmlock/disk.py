@@ -102,15 +102,22 @@ def link_or_copy(source: Path, destination: Path) -> None:
 
 
 @contextmanager
-def exclusive(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Hold a file lock against other processes and threads. It ends if the holder dies."""
+def exclusive(path: Path, waiting: Callable[[], None] = lambda: None) -> Iterator[int]:
+    """Hold a file lock against other processes and threads, and yield its descriptor.
+
+    If the holder dies, the lock ends with the last child that was given the descriptor.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
         if not _lock(descriptor, path, fcntl.LOCK_NB):
             waiting()
             _lock(descriptor, path)
-        yield
+        try:
+            yield descriptor
+        finally:
+            # Closing would leave it to any daemon that a child started, such as a compiler cache.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
     finally:
         os.close(descriptor)
 
@@ -130,7 +137,7 @@ def _lock(descriptor: int, path: Path, flags: int = 0) -> bool:
     return True
 
 
-def taking_turns(path: Path, reporter: Reporter) -> AbstractContextManager[None]:
+def taking_turns(path: Path, reporter: Reporter) -> AbstractContextManager[int]:
     """Hold a project's lock file, and tell the user if another command has it."""
     return exclusive(path, lambda: reporter.say("waiting for another rocmlock here"))
 

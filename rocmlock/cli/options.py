@@ -59,7 +59,7 @@ def environment(command: Command) -> Command:
         click.option(
             "--prune/--no-prune",
             default=None,
-            help="Remove or keep unlocked packages in an environment that rocmlock did not create.",
+            help="Remove or keep unlocked packages, whatever the `prune` setting says.",
         ),
         click.option("--reinstall", is_flag=True, help="Install every package afresh."),
         click.option(

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from rocmlock.cli.app import App
 from rocmlock.cli.output import shown
 from rocmlock.environment.installer import Installer, Tool
 from rocmlock.environment.venv import Environment
+from rocmlock.lockfile.lock import Lock
 from rocmlock.lockfile.staleness import current_lock
 from rocmlock.operations.sync import sync
 from rocmlock.progress import plural
@@ -43,9 +45,10 @@ def synced(
     target = project.select_one(word)
     work = project.work_folder(target)
     environment = Environment(app.cwd / venv if venv else work / "venv")
+    lock = current_lock(project, target)
     plan = sync(
         target,
-        current_lock(project, target),
+        lock,
         environment,
         project.root,
         work,
@@ -59,9 +62,20 @@ def synced(
     )
     if plan.remove:
         app.reporter.say(f"removed {', '.join(sorted(plan.remove))}")
+    if plan.added_by_user and target.prune and prune is None:
+        app.reporter.say("to keep what pip or uv adds, set `prune = false`")
     if plan.installs:
         app.reporter.say(f"installed {plural(plan.installs, 'package')}")
+    _warn_of_shadows(app, environment, lock)
     return environment
+
+
+def _warn_of_shadows(app: App, environment: Environment, lock: Lock) -> None:
+    """Warn if PYTHONPATH hides a package that is locked for the GPU."""
+    if search_path := app.environ.get("PYTHONPATH"):
+        folders = [app.cwd / entry for entry in search_path.split(os.pathsep)]
+        for name, folder in environment.shadowed(lock.pinned, folders).items():
+            app.reporter.warn(f"PYTHONPATH hides the locked {name} behind the one in {folder}")
 
 
 def _selected_groups(

@@ -1,5 +1,6 @@
 """Running uv and pip, without any of this machine's configuration for them."""
 
+import copy
 import os
 import re
 import shutil
@@ -43,6 +44,13 @@ class Installer:
             for name, value in environ.items()
             if name == "UV_PYTHON_INSTALL_DIR" or not name.startswith(("PIP_", "UV_", "PYTHONPATH"))
         } | {"PIP_CONFIG_FILE": os.devnull}
+        self._held: tuple[int, ...] = ()
+
+    def holding(self, file_lock: int) -> "Installer":
+        """Return an installer whose processes keep a file lock, should they outlive rocmlock."""
+        installer = copy.copy(self)
+        installer._held = (file_lock,)
+        return installer
 
     def find_python(self, wanted: str) -> str | None:
         """Return an interpreter of this version: our own, or one on PATH or under uv or pyenv."""
@@ -75,8 +83,10 @@ class Installer:
             hint=f"install it, for example with `uv python install {wanted}`, or put it on PATH",
         )
 
-    def create_venv(self, python: str, venv: Path) -> None:
-        options = "--no-cache", "--no-project", "--allow-existing", "--python", python
+    def create_venv(self, python: str, venv: Path, *, relocatable: bool = False) -> None:
+        options = ["--no-cache", "--no-project", "--allow-existing", "--python", python]
+        if relocatable:
+            options.append("--relocatable")
         _check(self._uv("venv", *options, venv), "uv venv")
 
     def uninstall(self, venv: Path, names: Collection[str]) -> None:
@@ -131,7 +141,12 @@ class Installer:
 
     def _run(self, *command: str | Path) -> subprocess.CompletedProcess[str]:
         return subprocess.run(
-            command, env=self._environ, capture_output=True, text=True, errors="replace"
+            command,
+            env=self._environ,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            pass_fds=self._held,
         )
 
 

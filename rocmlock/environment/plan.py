@@ -23,16 +23,24 @@ _SEED_PACKAGES = {"pip", "setuptools", "wheel"}
 class SyncPlan:
     """What to remove from an environment, and what to put in."""
 
+    #: The environment is made anew first.
+    create: bool
     #: Packages that go for good.
     remove: set[str]
-    #: Packages that go to make room for the locked bytes.
-    replace: set[str]
+    #: Those of `remove` that rocmlock did not install, and that do not fight the lock.
+    added_by_user: set[str]
+    #: Packages that an interrupted sync left in an unknown state.
+    unfinished: frozenset[str]
     install: list[Artifact]
     install_folders: list[FolderPackage]
 
     @property
     def installs(self) -> int:
         return len(self.install) + len(self.install_folders)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.create or self.remove or self.unfinished or self.installs)
 
 
 def require_glibc(lock: Lock) -> None:
@@ -49,50 +57,56 @@ def require_glibc(lock: Lock) -> None:
 def plan_sync(
     environment: Environment, lock: Lock, root: Path, *, reinstall: bool, prune: bool | None
 ) -> SyncPlan:
-    """Compare an environment with a lock.
+    """Compare an environment with a lock, and change nothing.
 
     With `prune` unset, unlocked packages are removed from an environment that rocmlock created,
     and are an error in any other.
     """
-    present = environment.installed()
-    remove = _unlocked(environment, present, lock, prune)
-    stale = {
-        name for name, hash in _hashes(lock, root).items() if reinstall or present.get(name) != hash
-    }
-    # Uninstalling a package also deletes the files that it shares with a locked one.
-    if not (stale | remove).isdisjoint(TRITONS):
+    create = environment.needs_creating(lock.inputs.python)
+    if reinstall and environment.is_ours and prune is not False:
+        create = True
+    present, unfinished = environment.installed(), environment.unfinished
+    remove = _unlocked(environment, present, lock, True if create else prune)
+    hashes = _hashes(lock, root)
+    stale = {name for name in hashes if create or reinstall or present.get(name) != hashes[name]}
+    # A file that two packages share may hold the bytes of the one that goes.
+    if not (stale | remove | unfinished).isdisjoint(TRITONS):
         stale.update(TRITONS)
-    if outgoing := remove | (stale & present.keys()):
+    outgoing = remove | unfinished | (stale & present.keys())
+    if outgoing and not create:
         stale |= environment.sharing_files_with(outgoing)
-    install = [wheel for wheel in lock.wheels if wheel.name in stale]
-    folders = [folder for folder in lock.folders if folder.name in stale]
-    incoming = {wheel.name for wheel in install} | {folder.name for folder in folders}
-    replace = incoming & present.keys()
-    return SyncPlan(remove=remove, replace=replace, install=install, install_folders=folders)
+    return SyncPlan(
+        create=create,
+        remove=remove,
+        added_by_user={name for name in remove - set(lock.remove) if present[name] is None},
+        unfinished=unfinished,
+        install=[wheel for wheel in lock.wheels if wheel.name in stale],
+        install_folders=[folder for folder in lock.folders if folder.name in stale],
+    )
 
 
 def apply(
     plan: SyncPlan,
     environment: Environment,
-    lock: Lock,
     root: Path,
     wheels: WheelFolder,
     tools: Mapping[str, WheelFolder],
     installer: Installer,
 ) -> None:
-    """Carry out a plan, from wheels and folders' tools that are already fetched."""
-    if outgoing := plan.remove | plan.replace:
-        installer.uninstall(environment.path, outgoing)
+    """Change the packages of an environment that exists, from files that are already fetched."""
+    hashes = {wheel.name: wheel.sha256 for wheel in plan.install}
+    folders = {folder.name for folder in plan.install_folders}
+    files = [wheels.path / wheel.filename for wheel in plan.install]
+    environment.begin_change(plan.remove | hashes.keys() | folders, files, installer)
     if plan.install:
         installer.install(environment.path, wheels.path, plan.install)
-    try:
-        for folder in plan.install_folders:
-            source, its_tools = root / folder.path, tools[folder.name].path
-            installer.install_folder(environment.path, source, its_tools, editable=folder.editable)
-    finally:
-        # A folder that does not build must not cost a second install of every wheel.
-        if plan.installs:
-            environment.record_installed(_hashes(lock, root))
+    # A folder that does not build must not cost a second install of every wheel.
+    environment.finish_change(hashes, remaining=folders)
+    for folder in plan.install_folders:
+        source, its_tools = root / folder.path, tools[folder.name].path
+        installer.install_folder(environment.path, source, its_tools, editable=folder.editable)
+        folders.remove(folder.name)
+        environment.finish_change({folder.name: fingerprint(folder, root)}, remaining=folders)
 
 
 def _hashes(lock: Lock, root: Path) -> dict[str, str]:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rocmlock import disk
+from rocmlock.environment.removal import remove_path
 from rocmlock.project.project import LAYERS
 from rocmlock.wheel.artifact import Artifact
 
@@ -84,11 +85,7 @@ def _empty_but_for(folder: Path, names: Collection[str]) -> None:
     """Make sure that a folder exists, and that it holds nothing under another name."""
     folder.mkdir(parents=True, exist_ok=True)
     for stray in set(os.listdir(folder)).difference(names):
-        path = folder / stray
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
+        remove_path(folder / stray)
 
 
 def _link(wheel: Path, link: Path) -> None:

@@ -1,5 +1,6 @@
-"""`sync`: select the groups, get verified wheels, plan, and apply."""
+"""`sync`: select the groups, plan, get verified wheels, and apply."""
 
+import os
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -33,25 +34,37 @@ def sync(
     """Make an environment hold exactly the locked bytes, and return what that took.
 
     `root` is the project's folder. Without `groups`, every locked group is installed.
-    `project` is as for `fetch`.
+    `project` is as for `fetch`. The environment is not touched until every file is at hand.
     """
     selected = lock if groups is None else lock.select(groups)
     require_glibc(selected)
     if own := predates_editables(target, lock):
         reporter.warn(f"this lock is too old to install {own} itself; run `rocmlock lock`")
-    with disk.taking_turns(work / "syncing", reporter):
-        with environment.preparing(target.python, installer, afresh=reinstall):
-            plan = plan_sync(environment, selected, root, reinstall=reinstall, prune=prune)
-            wheels = fetch(
-                target, lock, work, open_files, reporter, only=selected.wheels, project=project
-            )
-            tools = {
-                folder.name: fetch_tools(target, lock, folder, work, open_files)
-                for folder in plan.install_folders
-            }
+    if prune is None and not target.prune:
+        prune = False
+    if not os.access(work, os.W_OK):
+        # In a read-only project there is no file lock to take, and no need for one.
+        plan = plan_sync(environment, selected, root, reinstall=reinstall, prune=prune)
+        if plan.is_empty:
+            return plan
+    with disk.taking_turns(work / "syncing", reporter) as file_lock:
+        installer = installer.holding(file_lock)
+        plan = plan_sync(environment, selected, root, reinstall=reinstall, prune=prune)
+        interpreter = installer.require_python(target.python) if plan.create else None
+        wheels = fetch(
+            target, lock, work, open_files, reporter, only=selected.wheels, project=project
+        )
+        tools = {
+            folder.name: fetch_tools(target, lock, folder, work, open_files)
+            for folder in plan.install_folders
+        }
         if plan.installs:
             reporter.say(f"installing {plural(plan.installs, 'package')}")
-        apply(plan, environment, selected, root, wheels, tools, installer)
+        if interpreter:
+            environment.create(interpreter, installer)
+        if not plan.is_empty:
+            apply(plan, environment, root, wheels, tools, installer)
+        environment.equip(lock)
         if plan.install and lock.inputs.provided:
             if absent := sorted(lock.inputs.provided.keys() - environment.installed().keys()):
                 where = environment.path

@@ -72,8 +72,8 @@ class Table:
             raise self.wrong_type(key, "one value", f'{key} = "…"')
         return next(self.texts(key), None)
 
-    def flag(self, key: str) -> bool:
-        value = self.data.get(key, False)
+    def flag(self, key: str, *, default: bool = False) -> bool:
+        value = self.data.get(key, default)
         if not isinstance(value, bool):
             raise self.wrong_type(key, "true or false", f"{key} = true")
         return value

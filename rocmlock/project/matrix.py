@@ -37,6 +37,7 @@ TARGET_KEYS = (
     "allow-missing-arch",
     "all-devices",
     "no-build",
+    "prune",
     "build",
 )
 
@@ -131,6 +132,7 @@ class Matrix:
             requirements=(),
             groups=tuple(sorted(self._names("groups"))),
             no_build=self._table("no-build").flag("no-build"),
+            prune=self._table("prune").flag("prune", default=True),
             key_prefix="tool.rocmlock." if self._top.path.name == PYPROJECT else "",
             exclude=self._names("exclude"),
             allow_missing_arch=self._names("allow-missing-arch"),

@@ -86,6 +86,7 @@ class Target:
     all_devices: bool = False
     builds: Mapping[str, BuildEntry] = field(default_factory=dict)
     no_build: bool = False
+    prune: bool = True
     #: The project's uv.lock, whose pins a first lock prefers.
     uv_lock: Path | None = None
     #: What a table's header starts with in this project's settings file.

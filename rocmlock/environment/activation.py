@@ -1,0 +1,91 @@
+"""What a command in an environment gets: a pip, the lock's constraints, and its variables."""
+
+import os
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+
+from rocmlock import disk
+from rocmlock.environment.scripts import RELOCATABLE_HEADER
+from rocmlock.lockfile import formats
+from rocmlock.lockfile.lock import Lock
+
+#: The folder in an environment that holds the constraints and the link to pip.
+SUPPORT = "rocmlock-run"
+# PIP_BUILD_CONSTRAINT is absent because pip then refuses `--no-build-isolation`.
+_CONSTRAINTS = {
+    "PIP_CONSTRAINT": "constraints.txt",
+    "UV_CONSTRAINT": "constraints.txt",
+    "UV_BUILD_CONSTRAINT": "build-constraints.txt",
+}
+_AIM_ELSEWHERE = {
+    "PYTHONHOME",
+    "PIP_PREFIX",
+    "PIP_PYTHON",
+    "PIP_ROOT",
+    "PIP_TARGET",
+    "PIP_USER",
+    "UV_PYTHON",
+    "UV_SYSTEM_PYTHON",
+    "UV_TORCH_BACKEND",
+}
+_PIP_SCRIPT = b"""import runpy
+runpy.run_module("pip", run_name="__main__", alter_sys=True)
+"""
+
+
+def variables(venv: Path, environ: Mapping[str, str]) -> dict[str, str]:
+    """Return environment variables as `activate` leaves them, with pip and uv held to the lock."""
+    result = {name: value for name, value in environ.items() if name not in _AIM_ELSEWHERE}
+    result["VIRTUAL_ENV"] = str(venv)
+    result["PATH"] = os.pathsep.join([str(venv / "bin"), environ.get("PATH", os.defpath)])
+    for variable, name in _CONSTRAINTS.items():
+        file = venv.absolute() / SUPPORT / name
+        if file.exists():
+            # The constraints of an enclosing `run` are those of another environment.
+            given = environ.get(variable, "").split()
+            kept = [value for value in given if not value.endswith(f"/{SUPPORT}/{name}")]
+            # Both tools split the value at spaces, and an address has none.
+            result[variable] = " ".join([*kept, file.as_uri()])
+    return result
+
+
+def write_constraints(venv: Path, lock: Lock) -> None:
+    """Write constraints against every change that the next sync would undo."""
+    pins = dict.fromkeys((*lock.barred, *lock.remove), "0+barred")
+    pins |= lock.inputs.provided_pins | {wheel.name: wheel.version for wheel in lock.wheels}
+    for folder in lock.folders:
+        pins.pop(folder.name, None)
+    lines = "".join(f"{name}=={pins[name]}\n" for name in sorted(pins))
+    _write(venv / SUPPORT / "constraints.txt", lines.encode())
+    # A build may need another setuptools or numpy than the locked one, but not another torch.
+    for_builds = formats.exports(lock)["constraints.txt"]
+    _write(venv / SUPPORT / "build-constraints.txt", for_builds.encode())
+
+
+def offer_pip(venv: Path, site: Path) -> None:
+    """Make `pip` and `python -m pip` work in an environment that has no pip.
+
+    It is rocmlock's own, at the end of `sys.path`. No RECORD names it, so no installer changes
+    it, and a pip that is installed later takes its place.
+    """
+    own = find_spec("pip")
+    if (site / "pip").exists() or not own or not own.origin:
+        return
+    link, package = venv / SUPPORT / "pip", Path(own.origin).parent
+    if not link.is_symlink() or link.readlink() != package:
+        link.unlink(missing_ok=True)
+        link.symlink_to(package)
+    _write(site / "rocmlock-pip.pth", f"../../../{SUPPORT}\n".encode())
+    for name in ("pip", "pip3", site.parent.name.replace("python", "pip").removesuffix("t")):
+        script = venv / "bin" / name
+        if not script.exists():
+            with disk.draft_of(script) as draft:
+                draft.write_bytes(RELOCATABLE_HEADER + _PIP_SCRIPT)
+                draft.chmod(0o755)
+                draft.replace(script)
+
+
+def _write(path: Path, data: bytes) -> None:
+    if not path.exists() or path.read_bytes() != data:
+        disk.write_atomically(path, data, durable=False)

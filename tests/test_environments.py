@@ -1,0 +1,156 @@
+"""Daily work in an environment: moving it, adding to it, and what `run` gives a command."""
+
+import shutil
+
+import pytest
+
+from tests.support.builds import torch
+from tests.support.user import TARGET
+from tests.support.wheels import wheel
+
+VENV = f".rocmlock/{TARGET}/venv"
+SITE = f"{VENV}/lib/python3.11/site-packages"
+
+
+def with_script(name):
+    files = {
+        f"{name}.py": "import sys\ndef main(): print(sys.prefix)\n",
+        f"{name}-1.dist-info/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
+    }
+    return wheel(name, "1", files=files)
+
+
+def shell(user, script, *flags, **options):
+    return user("run", *flags, "--", "sh", "-ec", script, **options)
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_nothing_is_touched_until_every_wheel_and_the_python_are_there(user, upstream):
+    upstream.pypi.add(wheel("a", "1"))
+    user.settings(["a"], index="none", name=TARGET)("lock")
+    user("sync")
+    before = files(user.root / VENV)
+    user.settings(["a"], index="none", name=TARGET, python="3.99")("lock")
+    assert "needs Python 3.99" in user.fails("sync")
+    user.settings(["a"], index="none", name=TARGET)("lock")
+    upstream.pypi.delete("")
+    user.mirrored("a-*").unlink()
+    shutil.rmtree(user.root / f".rocmlock/{TARGET}/wheels")
+    assert "a 1 is not in the mirror" in user.fails("sync", "--reinstall")
+    user.fails("sync", "--venv", "second")
+    assert files(user.root / VENV) == before
+    assert not (user.root / "second").exists()
+
+
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+def test_a_project_that_is_renamed_or_copied(user, upstream, installer):
+    upstream.pypi.add(with_script("torchrun"), with_script("mine"))
+    user.root = user.root.rename(user.home / ("a b" if installer == "pip" else "ab"))
+    user.settings(["torchrun"], index="none", prune=False)("lock")
+    shell(user, "pip install mine", "--installer", installer)
+    if installer == "uv":
+        user.root = user.root.rename(user.home / "renamed")
+    else:
+        user.root = shutil.copytree(user.root, user.home / "copy", symlinks=True)
+    done = shell(user, "torchrun; mine")
+    assert done.stdout.splitlines() == [str(user.root / VENV)] * 2
+    assert done.stderr == ""
+
+
+def test_a_read_only_project(user, upstream, root):
+    upstream.pypi.add(with_script("torchrun"))
+    user.settings(["torchrun"], index="none")("lock")
+    user("sync")
+    original, user.root = user.root, user.home / "mounted"
+    user.root.mkdir()
+    mount = f'mount --bind -o ro {original} {user.root} && cd {user.root} && exec "$@"'
+    user.prefix = ["unshare", "--mount", "sh", "-c", mount, "-"]
+    assert user("run", "--", "torchrun").stdout == f"{user.root / VENV}\n"
+    assert "Read-only file system" in user.fails("sync", "--reinstall")
+
+
+def test_files_that_a_package_adds_to_its_record_stay_as_long_as_it_does(user, upstream):
+    upstream.pypi.add(wheel("devel", "1"), wheel("other", "1"))
+    user.settings(["devel"], index="none")("lock")
+    user("sync")
+    unpacked, outside = user.write(f"{SITE}/_devel/lib/libamdhip64.so", ""), user.write("x/y", "")
+    (unpacked.parent / "link").symlink_to(outside.parent)
+    with (user.root / SITE / "devel-1.dist-info/RECORD").open("a") as record:
+        record.write(f"_devel/lib/libamdhip64.so,,\n_devel/lib/link/y,,\n{outside},,\n")
+        record.write("_devel/lib/link,,\n")
+    assert user("run", "--", "true").stderr == ""
+    user.settings(["devel", "other"], index="none")("lock")
+    assert "installed 1 package\n" in user("sync").stderr
+    assert unpacked.exists()
+    user.settings(["other"], index="none")("lock")
+    assert user("sync").stderr == "removed devel\n"
+    assert outside.exists() and not (user.root / SITE / "_devel").exists()
+
+
+def test_packages_without_a_record_are_replaced_or_removed(user, upstream):
+    upstream.pypi.add(wheel("a", "1"))
+    user.settings(["a"], index="none")("lock")
+    user("sync")
+    (user.root / SITE / "a-1.dist-info/RECORD").unlink()
+    (user.root / SITE / "a/__init__.py").unlink()
+    egg = {"PKG-INFO": "Metadata-Version: 1.1\nName: old\nVersion: 1\n", "top_level.txt": "old\n"}
+    user.write_all(egg, f"{SITE}/old-1.egg-info").write(f"{SITE}/old/__init__.py", "")
+    assert user.python("import a; print(a.__version__)") == "1"
+    assert not list((user.root / SITE).glob("old*"))
+
+
+def test_another_torch_on_pythonpath(user, nightly):
+    user.settings(["torch"])("lock")
+    user.write_all({"src/torch/notes.txt": "", "theirs/torch/__init__.py": ""})
+    harmless = f"{user.env['PYTHONPATH']}:src:{SITE}"
+    assert "warning" not in shell(user, "true", env={"PYTHONPATH": harmless}).stderr
+    said = shell(user, "true", env={"PYTHONPATH": f"theirs:{harmless}"}).stderr
+    assert "warning: PYTHONPATH hides the locked torch" in said and "project/theirs" in said
+
+
+@pytest.mark.parametrize(
+    "install", ["pip install -U", "python -m pip install", "uv pip install -U"]
+)
+def test_installers_act_on_this_environment_under_the_lock(user, nightly, upstream, install):
+    user.root = user.root.rename(user.home / "my project")
+    user.settings(["torch", "numpy"], prune=False)("lock")
+    upstream.pypi.add(torch("2.9.0", mark="cuda"), wheel("numpy", "3"), wheel("torchaudio", "2.9"))
+    upstream.pypi.add(wheel("node", "1", ["torch", "numpy"]), wheel("node", "2"))
+    upstream.pypi.add(wheel("greedy", "1", ["torch>=2.9"]))
+    own = user.home / "own.txt"
+    own.write_text("node<2\n")
+    user.env |= dict.fromkeys(("PIP_CONSTRAINT", "UV_CONSTRAINT"), str(own))
+    user.env |= dict.fromkeys(("UV_PYTHON", "PIP_PYTHON", "PIP_TARGET"), str(user.home / "other"))
+    script = f"{install} node; if {install} greedy || {install} torchaudio; then exit 9; fi"
+    shell(user, script)
+    done = shell(user, "uv pip list -q --format freeze")
+    assert done.stderr == ""
+    assert dict(line.split("==") for line in done.stdout.split()) == user.pins() | {"node": "1"}
+
+
+def test_prune_decides_whether_additions_stay(user, upstream):
+    upstream.pypi.add(wheel("a", "1"), wheel("node", "1"))
+    upstream.pypi.add(
+        wheel("pip", "99", files={"pip/__init__.py": "", "pip/__main__.py": "print(99)"})
+    )
+    user.settings(["a"], index="none")("lock")
+    shell(user, "uv pip install node")
+    assert user("sync").stderr == "removed node\nto keep what pip or uv adds, set `prune = false`\n"
+    user.settings(["a"], index="none", prune=False)
+    assert shell(user, "pip install -qU node pip; python -m pip").stdout == "99\n"
+    assert user.installed("--reinstall") == {"a", "node", "pip"}
+    done = shell(user, "pip3 list --format freeze", "--prune")
+    assert (done.stdout, done.stderr) == ("a==1\n", "removed node, pip\n")
+    assert "true or false" in user.settings(prune="no").fails("sync", status=2)
+
+
+def test_a_run_inside_a_run_has_only_its_own_constraints(user, upstream):
+    upstream.pypi.add(wheel("a", "1"))
+    user.settings(["a"], index="none")("lock")
+    names = shell(user, "rocmlock run --venv inner -- env").stdout.splitlines()
+    found = dict(line.split("=", 1) for line in names if "_CONSTRAINT=" in line)
+    assert found.keys() == {"PIP_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT"}
+    assert all("/inner/" in value and " " not in value for value in found.values())
