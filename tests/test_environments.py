@@ -75,12 +75,13 @@ def test_a_read_only_project(user, upstream, root):
 def test_files_that_a_package_adds_to_its_record_stay_as_long_as_it_does(user, upstream):
     upstream.pypi.add(wheel("devel", "1"), wheel("other", "1"))
     user.settings(["devel"], index="none")("lock")
-    user("sync")
+    user("sync", "--installer", "pip")
     unpacked, outside = user.write(f"{SITE}/_devel/lib/libamdhip64.so", ""), user.write("x/y", "")
     (unpacked.parent / "link").symlink_to(outside.parent)
-    with (user.root / SITE / "devel-1.dist-info/RECORD").open("a") as record:
-        record.write(f"_devel/lib/libamdhip64.so,,\n_devel/lib/link/y,,\n{outside},,\n")
-        record.write("_devel/lib/link,,\n")
+    record = user.root / SITE / "devel-1.dist-info/RECORD"
+    added = "_devel/lib/libamdhip64.so", "_devel/lib/link/y", "_devel/lib/link", outside
+    assert b"\r\n" in record.read_bytes()  # as `rocm-sdk init` does, this rewrites them as LF
+    record.write_text(record.read_text() + "".join(f"{path},,\n" for path in added))
     assert user("run", "--", "true").stderr == ""
     user.settings(["devel", "other"], index="none")("lock")
     assert "installed 1 package\n" in user("sync").stderr

@@ -65,7 +65,7 @@ def test_the_wheel_folder_holds_exactly_the_locked_wheels(user, nightly):
     user("lock", "--night", "latest")
     user("fetch")
     names = {package["wheels"][0]["name"] for package in user.packages().values()}
-    assert {path.name for path in (user.root / WHEELS).iterdir()} == names
+    assert {path.name for path in (user.root / WHEELS).iterdir()} == {*names, ".layers"}
     [numpy] = (user.root / WHEELS).glob("numpy*")
     assert numpy.samefile(user.mirrored("numpy*"))
     numpy.unlink()

@@ -29,7 +29,8 @@ class Distribution:
     def record(self) -> bytes:
         """Its RECORD, or nothing if it has none."""
         try:
-            return (self.info / "RECORD").read_bytes()
+            # pip ends lines with CRLF, and `rocm-sdk init` writes them back with LF.
+            return (self.info / "RECORD").read_bytes().replace(b"\r\n", b"\n")
         except (FileNotFoundError, NotADirectoryError):
             return b""
 
