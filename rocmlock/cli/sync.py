@@ -42,7 +42,7 @@ def synced(
 ) -> Environment:
     """Sync the environment of the target that `word` names, and return it."""
     project = app.project()
-    target = project.select_one(word)
+    target = app.target(word)
     work = project.work_folder(target)
     environment = Environment(app.cwd / venv if venv else work / "venv")
     lock = current_lock(project, target)
