@@ -138,7 +138,7 @@ def test_prune_decides_whether_additions_stay(user, upstream):
         wheel("pip", "99", files={"pip/__init__.py": "", "pip/__main__.py": "print(99)"})
     )
     user.settings(["a"], index="none")("lock")
-    shell(user, "uv pip install node")
+    assert "warning" not in shell(user, "uv pip install node").stderr
     assert user("sync").stderr == "removed node\nto keep what pip or uv adds, set `prune = false`\n"
     user.settings(["a"], index="none", prune=False)
     assert shell(user, "pip install -qU node pip; python -m pip").stdout == "99\n"
@@ -148,9 +148,8 @@ def test_prune_decides_whether_additions_stay(user, upstream):
     assert "true or false" in user.settings(prune="no").fails("sync", status=2)
 
 
-def test_a_run_inside_a_run_has_only_its_own_constraints(user, upstream):
-    upstream.pypi.add(wheel("a", "1"))
-    user.settings(["a"], index="none")("lock")
+def test_a_run_inside_a_run_has_only_its_own_constraints(user, nightly):
+    user.settings(["torch"])("lock")
     names = shell(user, "rocmlock run --venv inner -- env").stdout.splitlines()
     found = dict(line.split("=", 1) for line in names if "_CONSTRAINT=" in line)
     assert found.keys() == {"PIP_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT"}

@@ -41,12 +41,13 @@ def variables(venv: Path, environ: Mapping[str, str]) -> dict[str, str]:
     result["PATH"] = os.pathsep.join([str(venv / "bin"), environ.get("PATH", os.defpath)])
     for variable, name in _CONSTRAINTS.items():
         file = venv.absolute() / SUPPORT / name
+        # The constraints of an enclosing `run` are those of another environment.
+        given = result.pop(variable, "").split()
+        values = [value for value in given if not value.endswith(f"/{SUPPORT}/{name}")]
         if file.exists():
-            # The constraints of an enclosing `run` are those of another environment.
-            given = environ.get(variable, "").split()
-            kept = [value for value in given if not value.endswith(f"/{SUPPORT}/{name}")]
-            # Both tools split the value at spaces, and an address has none.
-            result[variable] = " ".join([*kept, file.as_uri()])
+            values.append(file.as_uri())  # both tools split at spaces, and an address has none
+        if values:
+            result[variable] = " ".join(values)
     return result
 
 
@@ -57,10 +58,14 @@ def write_constraints(venv: Path, lock: Lock) -> None:
     for folder in lock.folders:
         pins.pop(folder.name, None)
     lines = "".join(f"{name}=={pins[name]}\n" for name in sorted(pins))
-    _write(venv / SUPPORT / "constraints.txt", lines.encode())
     # A build may need another setuptools or numpy than the locked one, but not another torch.
     for_builds = formats.exports(lock)["constraints.txt"]
-    _write(venv / SUPPORT / "build-constraints.txt", for_builds.encode())
+    (venv / SUPPORT).mkdir(exist_ok=True)
+    for name, text in ("constraints.txt", lines), ("build-constraints.txt", for_builds):
+        if "==" in text:
+            _write(venv / SUPPORT / name, text.encode())
+        else:  # uv warns of a file without a requirement
+            (venv / SUPPORT / name).unlink(missing_ok=True)
 
 
 def offer_pip(venv: Path, site: Path) -> None:
