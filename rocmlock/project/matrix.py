@@ -42,6 +42,7 @@ TARGET_KEYS = (
     "allow-missing-arch",
     "all-devices",
     "no-build",
+    "prune",
     "build",
 )
 
@@ -149,6 +150,7 @@ class Matrix:
             exclude_newer=Cutoff.parse(*cutoff) if (cutoff := self._one("exclude-newer")) else None,
             skip_nights=frozenset(values.night(*text) for text in self._texts("skip-nights")),
             no_build=self._table("no-build").flag("no-build"),
+            prune=self._table("prune").flag("prune", default=True),
             key_prefix="tool.rocmlock." if self._top.path.name == PYPROJECT else "",
             exclude=self._names("exclude"),
             allow_missing_arch=self._names("allow-missing-arch"),

@@ -89,6 +89,7 @@ class Target:
     builds: Mapping[str, BuildEntry] = field(default_factory=dict)
     no_build: bool = False
     exclude_newer: Cutoff | None = None
+    prune: bool = True
     skip_nights: frozenset[date] = frozenset()
     #: For a CPU twin, the name of the ROCm target whose versions it follows.
     twin_of: str | None = None
