@@ -32,11 +32,14 @@ class Blocker(Error):
         return self
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
-    """Return a hint that names the choice nearest to a mistyped word, or else all of them."""
+def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:
+    """Return a hint that names the choice nearest to a mistyped word, or else all of them.
+
+    `otherwise` stands in for a list of choices that could be long.
+    """
     import difflib
 
     by_lower = {choice.lower(): choice for choice in choices}
     if near := difflib.get_close_matches(word.lower(), by_lower, n=1):
         return f"did you mean `{by_lower[near[0]]}`?"
-    return "choose from " + ", ".join(by_lower.values())
+    return otherwise or "choose from " + ", ".join(by_lower.values())

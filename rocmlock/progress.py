@@ -12,7 +12,13 @@ class Reporter(Protocol):
 
     def say(self, text: str) -> None: ...
 
+    def note(self, text: str) -> None:
+        """Say something once, however many targets it is true of."""
+
     def warn(self, text: str) -> None: ...
+
+    def hold_warnings(self) -> None:
+        """Keep the warnings and the summary of transfers until the command's result is printed."""
 
     def working(self, text: str) -> None:
         """Note the current step of long work. It is shown only now and then."""

@@ -122,7 +122,7 @@ def test_a_writer_waits_for_gc_and_restores_what_it_took(racers):
         with writer.start("lock", "--night", "20241111") as locking:
             wait_for(locking, "waiting for `rocmlock mirror gc`")
             assert finish(collecting) == 0
-            wait_for(locking, "downloading torch")
+            wait_for(locking, "downloaded ")
             assert finish(locking) == 0
     assert_sound(writer)
 

@@ -355,6 +355,7 @@ def test_the_default_mirror_says_where_it_is(user, nightly):
     del user.env["ROCMLOCK_MIRROR"]
     said = f"the mirror exists only on this machine, in {user.home}/.local/share/rocmlock/mirror"
     assert f"\n{said}" in user.settings()("lock").stderr
+    assert said not in user("lock", "--upgrade").stderr
     assert f"warning: {said}" in user("lock", env={"CI": "true"}).stderr
 
 

@@ -91,17 +91,17 @@ def test_aws_answers_403_for_a_missing_key_without_list_bucket(user, new_user, n
     reader = on_s3(new_user().checks_out(user), "bucket.test", {"AWS_ENDPOINT_URL": upstream.url})
     assert reader.json("status", "--offline")["targets"][0]["unmirrored"] == ["numpy"]
     stderr = reader("fetch").stderr
-    assert "fetching torch" in stderr and "downloading numpy" in stderr
+    assert "fetched 5 files" in stderr and "downloaded 1 file " in stderr
     assert "is denied" in reader.fails("status", "--mirror", "s3://bucket.test/other")
 
 
 def test_nothing_is_uploaded_twice_and_the_cache_keeps_its_limit(user, new_user, upstream, minio):
     fat(upstream, ["20241113"], padding=100_000)
     bucket = minio.bucket()
-    assert "uploading" in on_s3(user.settings(), bucket, minio.env)("lock").stderr
+    assert "uploaded" in on_s3(user.settings(), bucket, minio.env)("lock").stderr
     other = on_s3(new_user().settings(), bucket, minio.env | {"ROCMLOCK_CACHE_SIZE": "150kB"})
     upstream.log.clear()
-    assert "uploading" not in other("lock").stderr and upstream.downloaded() == []
+    assert "upload" not in other("lock").stderr and upstream.downloaded() == []
     other("fetch")
     assert (
         0 < sum(p.stat().st_size for p in other.home.glob(".cache/rocmlock/files/*/*")) <= 150_000

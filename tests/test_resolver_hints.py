@@ -65,7 +65,10 @@ def test_ask_for_a_version_with_valid_metadata(user, upstream):
 def test_change_python_for_requires_python_and_for_tags(user, upstream):
     upstream.pypi.add(wheel("pure", "1", python=">=3.12"), wheel("native", "1", tag=tag("3.12")))
     error = refused(user.settings(["pure", "native"]), "apply each fix above")
-    assert "fix: change `python`, or ask" in error and "fix: change `python` or `platform`" in error
+    assert (
+        'fix: set python = "3.12", or ask' in error
+        and "fix: change `python` or `platform`" in error
+    )
     assert user.settings(["pure", "native"], python="3.12").lock() == {"pure": "1", "native": "1"}
 
 
@@ -297,3 +300,22 @@ def test_narrow_a_search_that_the_resolver_gives_up(monkeypatch):
     assert "`constraints`" in failure.value.hint
     narrowed = (RootRequirement(Requirement("app<3"), "the test"),)
     assert index.solve(["app"], constraints=narrowed) == {"app": "1", "lib": "1", "base": "1"}
+
+
+def test_a_dependency_that_needs_a_newer_python(user, upstream):
+    upstream.pypi.add(wheel("numpy", "2.4"), wheel("lib", "1", ["numpy>=2.5"]))
+    upstream.pypi.add(wheel("numpy", "2.5"), attributes=' data-requires-python="&gt;=3.12"')
+    error = refused(user.settings(["lib"]), 'set python = "3.12", or do without this lib')
+    assert "numpy 2.5 requires Python >=3.12" in error
+    upstream.pypi.add(wheel("lib", "0.9", ["other<1"]), wheel("other", "0.5"), wheel("other", "1"))
+    error = user.settings(["lib", "other>=1"]).fails("lock")
+    assert "lib 1 requires numpy>=2.5, and 2.5 requires Python >=3.12" in error
+    assert user.settings(["lib", "other>=1"], python="3.12").lock()["numpy"] == "2.5"
+
+
+def test_exclude_a_dependency_that_the_rocm_index_lacks(user, upstream, nightly):
+    nightly.delete("torchaudio")
+    upstream.pypi.add(wheel("speech", "1", ["torch", "torchaudio"]))
+    error = refused(user.settings(["speech"]), 'add exclude = ["torchaudio"]')
+    assert "rocm6.2/ has no torchaudio\n  speech 1 requires torchaudio" in error
+    assert "speech" in user.settings(["speech"], exclude=["torchaudio"]).lock()

@@ -207,8 +207,9 @@ def test_a_failed_upload_keeps_the_download(writer, front, index, upstream, mean
         data = index.files[TORCH][0].data
         flip_byte(next(path for path in incoming.iterdir() if path.read_bytes() == data))
     front.behave()
-    stderr = writer("lock").stderr
-    assert (f"downloading {TORCH}" in stderr) == (meanwhile != "nothing"), stderr
+    upstream.log.clear()
+    writer("lock")
+    assert (TORCH in upstream.downloaded()) == (meanwhile != "nothing")
     [locked] = writer.packages()["torch"]["wheels"]
     assert locked["hashes"]["sha256"] == index.files[TORCH][0].sha256
     assert f"files/{locked['hashes']['sha256']}/{TORCH}" in front.stored()

@@ -43,3 +43,21 @@ def test_a_rocm_version_that_stopped_on_a_shared_index(user, upstream):
     split(upstream, ["10.1.0a20260901", "10.2.0a20261019"], lines=[13])
     user.settings(["torch"], rocm="10.1", index="amd-nightly")("lock")
     assert user.json("status", env=on("2026-10-20"))["targets"][0]["successors"] == ["rocm10.2"]
+
+
+def test_a_failed_check_gives_each_cause_and_a_hint_that_mends_it(user, nightly, upstream):
+    def check(day):
+        return user.fails("status", "--check", env=on(day))
+
+    user.settings()
+    assert check("2024-11-23").endswith("py3.11: has no lock\nhint: run `rocmlock lock`\n")
+    user("lock")
+    user.mirrored("numpy*").unlink()
+    fat(upstream, ["20250114"], "6.2.4")
+    error = check("2025-01-15")
+    assert "the mirror lacks 1 package" in error and "no builds since 2024-11-22" in error
+    assert 'set rocm = "6.2.4" and run `rocmlock lock`, or, to stay, check with --offline' in error
+    user("lock")
+    user("status", "--check", "--offline", env=on("2025-01-15"))
+    user.settings(rocm="6.2.4")("lock")
+    user("status", "--check", env=on("2025-01-15"))

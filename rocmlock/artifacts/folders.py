@@ -72,7 +72,7 @@ class Folder:
             roots: list[RootRequirement] = [*self._declared, *build_requirements(name, added)]
             return builder.resolve_tools(name, self._target.python, roots, pinned, against)
 
-        self._reporter.say(f"asking the build backend of {os.path.join(self._path, '')}")
+        self._reporter.note(f"asking the build backend of {os.path.join(self._path, '')}")
         try:
             tools = resolve_tools((), self._pinned_tools())
             with builder.runner.folder() as scratch:

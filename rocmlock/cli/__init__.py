@@ -19,6 +19,9 @@ from rocmlock.logins import without_logins
 _COMMANDS = (
     "init",
     "lock",
+    "add",
+    "remove",
+    "why",
     "fetch",
     "sync",
     "run",

@@ -1,10 +1,12 @@
 """Lock differences as a table, Markdown or JSON."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import click
 
+from rocmlock.cli.labels import label
 from rocmlock.cli.output import WIDTH, print_json, print_table
 from rocmlock.lockfile.diff import Change, Diff
 from rocmlock.lockfile.lock import Lock
@@ -38,10 +40,6 @@ def _headline(diff: Diff) -> str:
     return ", ".join(parts)
 
 
-def _growth(change: Change) -> str:
-    return ("+" if change.growth > 0 else "") + format_size(change.growth)
-
-
 def _details(change: Change) -> list[str]:
     """Describe what changed besides the version: the source, then the hash."""
     old, new = change.old, change.new
@@ -55,60 +53,114 @@ def _details(change: Change) -> list[str]:
     return details
 
 
+@dataclass(frozen=True)
+class _SharedChange:
+    """A change that reads the same in one or more targets, though its files may differ."""
+
+    change: Change
+    growth: str
+    #: The label of those targets. It is empty if they are all of them.
+    targets: str
+
+
+def _shared_changes(diffs: Sequence[Diff]) -> list[_SharedChange]:
+    alike: dict[tuple[str, ...], dict[str, Change]] = {}
+    for diff in diffs:
+        for change in diff.changes if diff.new else ():
+            versions = (file.version if file else "" for file in (change.old, change.new))
+            alike.setdefault((change.name, *versions, *_details(change)), {})[diff.target] = change
+    shared, locks = [], _new_locks(diffs)
+    for key in sorted(alike, key=lambda key: key[0]):
+        changes = sorted(alike[key].values(), key=lambda change: -abs(change.growth))
+        growth = _growth(changes[0])
+        if any(_growth(change) != growth for change in changes):
+            growth = f"up to {growth}"
+        shared.append(_SharedChange(changes[0], growth, label(alike[key].keys(), locks)))
+    return shared
+
+
+def _growth(change: Change) -> str:
+    return ("+" if change.growth > 0 else "") + format_size(change.growth)
+
+
+def _new_locks(diffs: Sequence[Diff]) -> dict[str, Lock]:
+    return {diff.target: diff.new for diff in diffs if diff.new}
+
+
+def _headlines(diffs: Sequence[Diff]) -> Iterator[tuple[str, str]]:
+    """Yield each distinct headline after the label of its targets."""
+    targets: dict[str, list[str]] = {}
+    for diff in diffs:
+        targets.setdefault(_headline(diff), []).append(diff.target)
+    locks = _new_locks(diffs)
+    for headline, names in targets.items():
+        if len(names) == 1 or names[0] not in locks:
+            yield from ((name, headline) for name in names)
+        else:
+            yield label(names, locks) or plural(len(names), "target"), headline
+
+
 def print_changes(diffs: Sequence[Diff]) -> None:
-    """Print each target's headline and a table of its changes.
+    """Print the headlines, and one table of the changes in all targets.
 
     Each version gets a line to itself, because two nightly versions do not fit side by side.
     """
-    for diff in diffs:
-        headline = f"{diff.target}: {_headline(diff)}"
-        if len(headline) > WIDTH:
-            headline = headline.replace(", night", ",\n  night")
-        click.echo(headline)
-        changes = diff.changes if diff.new else []
-        print_table((row for change in changes for row in _rows(change)), right=[1], indent="  ")
-        _print_source_changes(diff.changes)
+    for targets, headline in _headlines(diffs):
+        line = f"{targets}: {headline}"
+        click.echo(line.replace(", night", ",\n  night") if len(line) > WIDTH else line)
+    shared = _shared_changes(diffs)
+    print_table((row for one in shared for row in _rows(one)), right=[1], indent="  ")
+    _print_source_changes([one.change for one in shared])
 
 
 def _print_source_changes(changes: Sequence[Change]) -> None:
     """Print each change of source once, with all the packages that it applies to."""
-    names: dict[tuple[str, str], list[str]] = {}
+    names: dict[tuple[str, str], set[str]] = {}
     for change in changes:
-        if change.old and change.new and change.old.source != change.new.source:
-            names.setdefault((change.old.source, change.new.source), []).append(change.name)
+        if change.old and change.new and change.source_changed:
+            names.setdefault((change.old.source, change.new.source), set()).add(change.name)
     for (old, new), moved in names.items():
-        click.echo(f"  source of {', '.join(moved)}:\n    - {old}\n    + {new}")
+        click.echo(f"  source of {', '.join(sorted(moved))}:\n    - {old}\n    + {new}")
 
 
-def _rows(change: Change) -> list[list[str]]:
-    rows = []
+def _rows(shared: _SharedChange) -> Iterator[list[str]]:
+    change, last_cells = shared.change, [shared.growth, shared.targets]
     if change.kind in ("hash", "source"):
-        rows.append([f"~ {change.new}", _growth(change)])
+        yield [f"~ {change.new}", *last_cells]
         if change.kind == "hash":
-            rows.append([f"    {_details(change)[-1]}", ""])
-        return rows
-    if change.old:
-        rows.append([f"- {change.old}", "" if change.new else _growth(change)])
-    if change.new:
-        rows.append([f"+ {change.new}", _growth(change)])
-    return rows
+            yield [f"    {_details(change)[-1]}", "", ""]
+    elif change.new:
+        if change.old:
+            yield [f"- {change.old}", "", ""]
+        yield [f"+ {change.new}", *last_cells]
+    else:
+        yield [f"- {change.old}", *last_cells]
 
 
 def print_markdown(diffs: Sequence[Diff]) -> None:
-    """Print each target's changes as a Markdown section with a table."""
+    """Print the headlines, and one Markdown table of the changes in all targets."""
 
     def code(text: str) -> str:
         return "`" + re.sub(r"[`|\s]", " ", text) + "`"
 
-    for diff in diffs:
-        click.echo(f"### {code(diff.target)}\n\n{_headline(diff)}\n")
-        if diff.new and diff.changes:
-            click.echo("| Package | Old | New | Size | Also |\n|---|---|---|--:|---|")
-            for change in diff.changes:
-                old, new = (code(f.version) if f else "" for f in (change.old, change.new))
-                also = ", ".join(map(code, _details(change)))
-                click.echo(f"| {change.name} | {old} | {new} | {_growth(change)} | {also} |")
-            click.echo()
+    def print_row(*cells: str) -> None:
+        click.echo(f"| {' | '.join(cells if len(diffs) > 1 else cells[:-1])} |")
+
+    if len(diffs) == 1:
+        click.echo(f"### {code(diffs[0].target)}\n\n{_headline(diffs[0])}\n")
+    elif diffs:
+        click.echo("".join(f"- {code(names)}: {text}\n" for names, text in _headlines(diffs)))
+    if not (shared := _shared_changes(diffs)):
+        return
+    print_row("Package", "Old", "New", "Size", "Also", "Targets")
+    click.echo("|---|---|---|--:|---|" + ("---|" if len(diffs) > 1 else ""))
+    for one in shared:
+        change = one.change
+        old, new = (code(file.version) if file else "" for file in (change.old, change.new))
+        also = ", ".join(map(code, _details(change)))
+        targets = code(one.targets) if one.targets else "all"
+        print_row(change.name, old, new, one.growth, also, targets)
+    click.echo()
 
 
 def print_changes_json(diffs: Sequence[Diff]) -> None:

@@ -9,7 +9,10 @@ from rocmlock.operations.diff import diff
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
 @options.as_json
 def command(ref: str, markdown: bool, as_json: bool) -> None:
-    """Show how the locks differ from those at a git ref (HEAD)."""
+    """Show how the locks differ from those at a git ref (HEAD).
+
+    A..B and A...B compare two commits, as `git diff` does.
+    """
     if markdown and as_json:
         raise click.UsageError("choose --markdown or --json")
     diffs = diff(options.open_app().project(), ref)

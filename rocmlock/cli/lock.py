@@ -62,6 +62,9 @@ def lock_and_report(
     from rocmlock.cli.changes import print_changes, print_changes_json
     from rocmlock.operations.lock import lock
 
+    app.reporter.hold_warnings()
+    if app.has_default_mirror() and app.environ.get("CI"):
+        app.reporter.warn(app.mirror().reminder)
     diffs = lock(
         app.project(),
         selected,
@@ -71,10 +74,6 @@ def lock_and_report(
         open_files=app.locked_files,
         reporter=app.reporter,
     )
-    if app.has_default_mirror():
-        tell = app.reporter.warn if app.environ.get("CI") else app.reporter.say
-        tell(f"the mirror exists only on this machine, in {app.mirror().location}")
-        app.reporter.say("set `mirror` to a shared folder or s3://bucket/prefix to keep it safe")
     if as_json:
         print_changes_json(diffs)
     else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from typing import NamedTuple
 
 import click
 
@@ -9,8 +10,12 @@ from rocmlock.cli import options
 from rocmlock.cli.output import print_json, print_table, print_wrapped
 from rocmlock.errors import Error
 from rocmlock.lockfile.drift import drift
+from rocmlock.mirror.mirror import Mirror
 from rocmlock.operations.status import Status, status
 from rocmlock.progress import plural
+from rocmlock.rocm.presets import PRESETS
+
+_RUN_LOCK = "run `rocmlock lock`"
 
 
 @click.command("status")
@@ -40,12 +45,12 @@ def command(
         header = ["target", "night", "age", "lock", "mirrored", "listed"]
         print_table([header, *map(_row, found)], right=[2])
         for one in found:
-            for warning in _warnings(one):
-                print_wrapped(f"{one.target.name}: {warning}")
+            for problem in _problems(one):
+                print_wrapped(f"{one.target.name}: {problem.cause}; {problem.remark}")
         for difference in differences:
             print_wrapped(str(difference))
-    if check and (unhealthy := [one.target.name for one in found if not one.is_healthy]):
-        raise Error("some targets need attention", *unhealthy, hint="`rocmlock status` says why")
+    if check and not all(one.is_healthy for one in found):
+        raise _failed_check(found, app.mirror())
 
 
 def _row(found: Status) -> list[str]:
@@ -64,17 +69,52 @@ def _row(found: Status) -> list[str]:
     ]
 
 
-def _warnings(found: Status) -> Iterator[str]:
+class _Problem(NamedTuple):
+    cause: str
+    #: What the table's reader is told after the cause.
+    remark: str
+    #: What makes `--check` pass.
+    hint: str
+
+
+def _problems(found: Status) -> Iterator[_Problem]:
     if found.stale:
-        yield f"{found.stale}; run `rocmlock lock`"
+        yield _Problem(found.stale, _RUN_LOCK, _RUN_LOCK)
     if missing := found.unmirrored:
-        yield f"the mirror lacks {plural(len(missing), 'package')}; run `rocmlock lock` soon"
+        hint = _RUN_LOCK
+        if gone := sorted({*missing} & {*(found.unlisted or ())}):
+            hint += (
+                f"; the index no longer lists {', '.join(gone)}, so if that fails,\n"
+                "use `rocmlock mirror copy` from another mirror, or `rocmlock lock --upgrade`"
+            )
+        cause = f"the mirror lacks {plural(len(missing), 'package')}"
+        yield _Problem(cause, f"{_RUN_LOCK} soon", hint)
     if (index := found.index) and index.frozen:
         since = f"had no builds since {index.newest_night}" if index.newest_night else "no builds"
+        remark, change = "no successor is listed", "choose another `index` or `rocm`"
         if index.successors:
-            yield f"the index has {since}; it is followed by {', '.join(index.successors)}"
-        else:
-            yield f"the index has {since}; no successor is listed"
+            remark, newest = (
+                f"it is followed by {', '.join(index.successors)}",
+                index.successors[-1],
+            )
+            key = "index" if newest in PRESETS else "rocm"
+            change = f'set {key} = "{newest.removeprefix("rocm")}"'
+        hint = f"{change} and {_RUN_LOCK}, or, to stay, check with --offline"
+        yield _Problem(f"the index has {since}", remark, hint)
+
+
+def _failed_check(found: list[Status], mirror: Mirror) -> Error:
+    """Return an error that stands alone, since a script may have taken the table away."""
+    problems = [(one.target.name, problem) for one in found for problem in _problems(one)]
+    facts = [f"{name}: {problem.cause}" for name, problem in problems]
+    hints = [problem.hint for _, problem in problems]
+    if not mirror.exists and any(one.unmirrored for one in found):
+        facts.append(f"there is no mirror at {mirror.location}")
+        hints.insert(0, "check --mirror, ROCMLOCK_MIRROR and the `mirror` key, or")
+    hint = "\n".join(dict.fromkeys(hints))
+    if len(problems) == 1:
+        return Error(*facts, hint=hint)
+    return Error(f"the check found {len(problems)} problems", *facts, hint=hint)
 
 
 def _as_json(found: Status) -> dict[str, object]:

@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING
 
 from rocmlock.errors import Error
 from rocmlock.logins import without_logins
-from rocmlock.progress import Advance, format_size
+from rocmlock.progress import Advance, format_size, plural
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 _LOG_EVERY = 10
 _SILENCE_SECONDS = 3
+#: A log names a smaller file only if it is slow.
+_LARGE_FILE = 20_000_000
 
 
 def printable(text: str) -> str:
@@ -38,11 +40,59 @@ class Terminal:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._warned: set[str] = set()
+        self._noted: set[str] = set()
+        #: The warnings to show at the end, or None if each is shown at once.
+        self._held: list[str] | None = None
+        #: The sizes of the finished transfers that no summary has counted yet, by verb.
+        self._transferred: dict[str, list[int]] = {}
         self._bars: Progress | None = None
         self._closed = False
         self._last_said = time.monotonic()
 
     def say(self, text: str) -> None:
+        with self._lock:
+            if self._held is None:
+                self._sum_up()
+            self._write(text)
+
+    def note(self, text: str) -> None:
+        with self._lock:
+            if text not in self._noted and text not in self._warned:
+                self._noted.add(text)
+                self.say(text)
+
+    def warn(self, text: str) -> None:
+        with self._lock:
+            if text in self._warned:
+                return
+            self._warned.add(text)
+            if self._held is None:
+                self.say(f"warning: {text}")
+            else:
+                self._held.append(text)
+
+    def hold_warnings(self) -> None:
+        with self._lock:
+            self._held = self._held or []
+
+    def working(self, text: str) -> None:
+        with self._lock:
+            if time.monotonic() - self._last_said > _SILENCE_SECONDS:
+                self._write(text)
+
+    def transfer(self, verb: str, name: str, size: int | None) -> AbstractContextManager[Advance]:
+        return self._bar(verb, name, size) if sys.stderr.isatty() else self._lines(verb, name, size)
+
+    def close(self) -> None:
+        """Show what was kept for the end, and then nothing more."""
+        with self._lock:
+            self._stop_bars()
+            self._sum_up()
+            for text in self._held or ():
+                self._write(f"warning: {text}")
+            self._closed = True
+
+    def _write(self, text: str) -> None:
         with self._lock:
             self._last_said = time.monotonic()
             if self._bars:
@@ -50,29 +100,23 @@ class Terminal:
             elif not self._closed:
                 print(printable(text), file=sys.stderr, flush=True)
 
-    def warn(self, text: str) -> None:
-        if text not in self._warned:
-            self._warned.add(text)
-            self.say(f"warning: {text}")
+    def _summary(self) -> str:
+        return ", ".join(
+            f"{verb.removesuffix('ing')}ed {plural(len(sizes), 'file')} ({format_size(sum(sizes))})"
+            for verb, sizes in self._transferred.items()
+        )
 
-    def working(self, text: str) -> None:
-        with self._lock:
-            if time.monotonic() - self._last_said > _SILENCE_SECONDS:
-                self.say(text)
-
-    def transfer(self, verb: str, name: str, size: int | None) -> AbstractContextManager[Advance]:
-        return self._bar(verb, name, size) if sys.stderr.isatty() else self._lines(verb, name, size)
-
-    def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            self._stop_bars()
+    def _sum_up(self) -> None:
+        if self._transferred:
+            self._write(self._summary())
+            self._transferred.clear()
 
     @contextmanager
     def _lines(self, verb: str, name: str, size: int | None) -> Iterator[Advance]:
         total = format_size(size) if size else "unknown size"
-        if verb != "checking":
-            self.say(f"{verb} {name} ({total})")
+        is_news = verb != "checking"
+        if is_news and (size or 0) >= _LARGE_FILE:
+            self._write(f"{verb} {name} ({total})")
         done, started = 0, time.monotonic()
         last = started
 
@@ -82,9 +126,14 @@ class Terminal:
                 done += count
                 if (now := time.monotonic()) - last > _LOG_EVERY:
                     last, rate = now, format_size(done / (now - started))
-                    self.say(f"{verb} {name}: {format_size(done)} of {total}, {rate}/s")
+                    self._write(f"{verb} {name}: {format_size(done)} of {total}, {rate}/s")
 
         yield advance
+        if is_news:
+            with self._lock:
+                self._transferred.setdefault(verb, []).append(size or done)
+                if time.monotonic() - self._last_said > _LOG_EVERY:
+                    self._write(f"{self._summary()} so far")
 
     @contextmanager
     def _bar(self, verb: str, name: str, size: int | None) -> Iterator[Advance]:

@@ -6,13 +6,14 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from rocmlock.errors import Error
-from rocmlock.git import git
+from rocmlock.errors import Error, suggest
+from rocmlock.git import GitError, git
 from rocmlock.lockfile import folder, formats
 from rocmlock.lockfile.lock import Lock
 from rocmlock.project.project import LOCKS, Project
 
 _LOCK_ENTRY = re.compile(rf"\d+ blob (?P<blob>\w+)\t(?P<path>(.+/)?{LOCKS}/[^/]+/{folder.PYLOCK})")
+_UNSHALLOW = "run `git fetch --unshallow --tags`, or check out with `fetch-depth: 0`"
 
 
 def _lock_blobs(project: Project, *what: str) -> Iterator[tuple[str, str]]:
@@ -27,14 +28,46 @@ def _read_blob(project: Project, blob: str) -> str:
 
 def locks_at(project: Project, ref: str) -> dict[str, Lock]:
     """Return the project's locks at a commit, branch or tag, by target."""
-    hint = f"run this in a git repository that has a commit, branch or tag `{ref}`"
-    tree = git(
-        project.root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{tree}}", hint=hint
-    )
+    tree = _object_at(project, ref, "tree")
     return {
         path.split("/")[1]: formats.parse(_read_blob(project, blob), f"{ref}:{path}")
         for path, blob in _lock_blobs(project, tree, "--", f"{LOCKS}/")
     }
+
+
+def merge_base(project: Project, first: str, second: str) -> str:
+    """Return the commit at which two refs parted."""
+    commits = [_object_at(project, ref, "commit") for ref in (first, second)]
+    try:
+        return git(project.root, "merge-base", *commits)
+    except GitError:
+        hint = f"compare them directly, with `{first}..{second}`"
+        if _is_shallow(project):
+            hint = _UNSHALLOW
+        cause = f"`{first}` and `{second}` have no commit in common in this clone"
+        raise Error(cause, hint=hint) from None
+
+
+def _object_at(project: Project, ref: str, kind: str) -> str:
+    """Return the id of a ref's commit or tree, or raise an Error that says why it has none."""
+    root = project.root
+    with suppress(GitError):
+        return git(root, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{{kind}}}")
+    # This raises git's own reason if the folder is in no repository that it will read.
+    refs = git(root, "for-each-ref", "--format=%(refname:short)").split()
+    if not refs and not git(root, "rev-list", "--all", "--max-count=1"):
+        raise Error("this repository has no commit yet", hint="commit the locks first")
+    if remote := [name for name in refs if name.endswith(f"/{ref}")]:
+        hint = f"did you mean `{remote[0]}`?"
+    elif _is_shallow(project):
+        hint = "this clone is shallow; fetch that ref, or check out with `fetch-depth: 0`"
+    else:
+        hint = suggest(ref, refs, otherwise="see `git branch --all` and `git log`")
+    raise Error(f"this repository has no commit, branch or tag `{ref}`", hint=hint)
+
+
+def _is_shallow(project: Project) -> bool:
+    return git(project.root, "rev-parse", "--is-shallow-repository") == "true"
 
 
 def locks_at_every_ref(project: Project) -> list[Lock]:
@@ -107,7 +140,7 @@ def require_whole_history(project: Project) -> None:
     if git(project.root, "rev-parse", "--is-shallow-repository", hint=hint) == "true":
         raise Error(
             "this is a shallow clone, so gc cannot see the locks of other branches and tags",
-            hint="run `git fetch --unshallow --tags`, or check out with `fetch-depth: 0`",
+            hint=_UNSHALLOW,
         )
     settings = git(project.root, "config", "--list").splitlines()
     refspecs = [line for line in settings if line.startswith("remote.origin.fetch=")]

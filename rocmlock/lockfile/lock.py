@@ -196,6 +196,14 @@ class Lock(_Value, frozen=True, kw_only=True):
         """Return the package that was built from the repository or archive with this label."""
         return next((p for p in self.packages if p.build and p.build.origin == origin), None)
 
+    @property
+    def names_by_origin(self) -> dict[str, str]:
+        """The package that each repository, archive or folder gave, by the label of its source."""
+        names = {p.build.origin: p.name for p in self.packages if p.build and p.build.origin}
+        for folder in self.folders:
+            names[f"{'editable' if folder.editable else 'copy'}:{folder.path}"] = folder.name
+        return names
+
     def select(self, groups: Collection[str]) -> "Lock":
         """Return the part of this lock that is installed with these dependency groups."""
 

@@ -62,6 +62,14 @@ class Mirror:
         folder = self.backend.folder
         return self.is_default or not folder or not is_shared(folder)
 
+    @property
+    def reminder(self) -> str:
+        """What the user of a default mirror should know."""
+        return (
+            f"the mirror exists only on this machine, in {self.location}; "
+            "set `mirror` to a shared folder or bucket"
+        )
+
     def close(self) -> None:
         self.end_transaction()
         self.backend.close()
@@ -86,6 +94,8 @@ class Mirror:
                 self._transaction = Transaction(self)
                 if self.was_absent and not self.exists:
                     self.reporter.say(f"created a mirror at {self.location}")
+                elif not self.exists:
+                    self.reporter.note(self.reminder)
                 self.exists = True
             return self._transaction
 

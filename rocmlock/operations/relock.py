@@ -47,9 +47,9 @@ def relock(
     Each target comes with its old lock, or with the nearest one if it is new. All are resolved
     before anything large is downloaded, so that they can agree on a night.
     """
+    reporter.say(f"resolving {f'{len(targets)} targets' if targets[1:] else targets[0][0].name}")
     jobs = []
     for target, base in targets:
-        reporter.say(f"resolving {target.name}")
         builder = WheelBuilder(
             target=target,
             previous=base,

@@ -8,7 +8,7 @@ from rocmlock.resolver.dependencies import Dependency
 from rocmlock.resolver.finder import CandidateFinder
 from rocmlock.resolver.graph import Conflict, Graph
 from rocmlock.resolver.night_table import night_table, nights_by_package
-from rocmlock.resolver.unmet import unmet_error
+from rocmlock.resolver.unmet import unmet_error, why_unavailable
 
 _MOST_LINES = 8
 
@@ -121,7 +121,8 @@ def _chains(conflict: Conflict) -> list[str]:
         matches, candidates = graph.matches(newest), finder.candidates(graph.identifier(newest))
         held = finder.request.held.get(newest.name)
         if not matches and not held:
-            line += ", which is not available"
+            reason = why_unavailable(finder, newest)
+            line += f", and {reason}" if reason else ", which is not available"
         elif not matches and held and held.origin == "direct":
             line += f", and its source has {held.version}"
         elif not newest.requirement.specifier and len(matches) < len(candidates):

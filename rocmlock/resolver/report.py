@@ -16,12 +16,12 @@ _MOST_REASONS = 3
 def tell(request: Request, resolution: Resolution, reporter: Reporter) -> None:
     """Report what was held back, then the warnings."""
     for note in _night_notes(request, resolution):
-        reporter.say(note)
+        reporter.note(note)
     for line in sorted(held_back(resolution), key=lambda line: line.is_surprising):
         if line.is_surprising:
             reporter.warn(line.text)
         else:
-            reporter.say(line.text)
+            reporter.note(line.text)
     for warning in _warnings(request, resolution):
         reporter.warn(warning)
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from packaging.specifiers import SpecifierSet
+
 from rocmlock.errors import Blocker, Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import PYPI, Source
@@ -22,13 +24,14 @@ from rocmlock.rocm.stamps import stamp_of
 from rocmlock.wheel.metadata import exact_pin
 
 _MOST_VERSIONS = 3
+_NEEDS_PYTHON = "requires Python "
+_PYTHONS_TO_TRY = 10
 #: The hint for a rejection reason, by how the reason starts.
 _HINTS = {
     YANKED: "pin it exactly to take it anyway",
     "has no device extra": "choose another arch or index",
     NO_SDIST: "remove the entry to take the wheel, or give it `git` and `rev`",
     "has invalid metadata": "pip refuses this wheel too; ask for another version",
-    "requires Python": "change `python`, or ask for another version",
 }
 
 
@@ -50,7 +53,7 @@ def _nearest_miss(graph: Graph, dependency: Dependency) -> Error:
         return Error(cause, asked, hint=hint)
     if matches := graph.matches(dependency):
         reason = graph.rejected[matches[0]]
-        return Error(f"{matches[0]} {reason}", asked, hint=_hint_for(reason))
+        return Error(f"{matches[0]} {reason}", asked, hint=_hint_for(finder, reason, dependency))
     if (direct := finder.request.held.get(name)) and direct.origin == "direct":
         hint = "name another revision, or replace that requirement with `overrides`"
         return Error(f"{source.label} is {direct}", asked, hint=hint)
@@ -61,7 +64,7 @@ def _nearest_miss(graph: Graph, dependency: Dependency) -> Error:
     if any(finder.rejection(file) is None for file in admitted):
         return _ruled_out_by_settings(graph, dependency)
     if ours := [file for file in admitted if finder.rejection(file) != OTHER_STACK]:
-        return _unusable(finder, ours, asked)
+        return _unusable(finder, ours, dependency)
     usable = [file for file in files if finder.rejection(file) in (None, TOO_NEW)]
     if admitted and (not usable or source.layout == "file"):
         return _only_other_rocm_versions(finder, source, files)
@@ -77,7 +80,36 @@ def _best_first(finder: CandidateFinder, name: str) -> list[Candidate]:
     return finder.stack.newest_first(own) + general
 
 
-def _hint_for(reason: str) -> str:
+def why_unavailable(finder: CandidateFinder, dependency: Dependency) -> str | None:
+    """Say what is wrong with the best file that a requirement admits, if there is one."""
+    for file in _best_first(finder, dependency.name):
+        if dependency.admits(file, finder.stack) and finder.rejection(file) != OTHER_STACK:
+            same_version = (f for f in finder.files(file.name) if f.version == file.version)
+            reasons = {finder.rejection(one) for one in same_version}
+            if None in reasons:
+                return None
+            telling = sorted(filter(None, reasons - {OTHER_TAGS, OTHER_STACK}))
+            return f"{file.version} {telling[0] if telling else OTHER_TAGS}"
+    return None
+
+
+def _python_hint(finder: CandidateFinder, needed: SpecifierSet, asked: Dependency | None) -> str:
+    """Name the nearest Python that would do, and the package whose version the user can change."""
+    own = finder.target.python_version.minor
+    minors = range(max(own - _PYTHONS_TO_TRY, 8), own + _PYTHONS_TO_TRY)
+    pythons = [f"3.{minor}" for minor in sorted(minors, key=lambda minor: abs(minor - own))]
+    # "3.11" stands for 3.11.0, so a bound such as >=3.11.4 is met by naming it in full.
+    pythons[1:1] = [s.version for s in needed if s.version.startswith(f"3.{own}.")]
+    fitting = next((python for python in pythons if needed.contains(python)), None)
+    change = f'set python = "{fitting}"' if fitting else "change `python`"
+    if asked and asked.parent_name:
+        return f"{change}, or do without this {asked.parent_name}, which needs that version"
+    return f"{change}, or ask for another version"
+
+
+def _hint_for(finder: CandidateFinder, reason: str, asked: Dependency | None) -> str:
+    if reason.startswith(_NEEDS_PYTHON):
+        return _python_hint(finder, SpecifierSet(reason.removeprefix(_NEEDS_PYTHON)), asked)
     hints = (hint for start, hint in _HINTS.items() if reason.startswith(start))
     return next(hints, "ask for another version")
 
@@ -98,7 +130,10 @@ def _no_project(finder: CandidateFinder, dependency: Dependency, source: Source)
     elif source.label == PYPI:
         hint = "check its spelling, or name its index under `sources`"
     elif finder.provider.projects(source):
-        hint = f"do without {dependency.name}, or name an index that has it under `sources`"
+        name = dependency.name
+        hint = f"do without {name}, or name an index that has it under `sources`"
+        if not any(root.name == name and root.is_own for root in finder.target.requirements):
+            hint = f'add exclude = ["{name}"], or name an index that has it under `sources`'
     elif source.layout == "simple" and finder.provider.is_flat_listing(source):
         hint = "that page is a flat list of files: give it as `find-links`, not as `index`"
     elif versions := [
@@ -140,8 +175,11 @@ def _only_other_rocm_versions(
     return Error(cause, *facts, hint="set `rocm` to one" if versions else "choose another index")
 
 
-def _unusable(finder: CandidateFinder, files: Sequence[Candidate], *asked: str) -> Error:
+def _unusable(
+    finder: CandidateFinder, files: Sequence[Candidate], dependency: Dependency | None = None
+) -> Error:
     """Say what is wrong with the newest version, through its file that comes nearest to fitting."""
+    asked = [str(dependency)] if dependency else []
     in_time = [file for file in files if finder.rejection(file) != TOO_NEW]
     if not in_time:
         cause = f"there is no {files[0].name} on or before {finder.request.night}"
@@ -151,7 +189,7 @@ def _unusable(finder: CandidateFinder, files: Sequence[Candidate], *asked: str) 
     same_version = [file for file in in_time if file.version == newest.version]
     reasons = {finder.rejection(file) or "" for file in same_version}
     if other := sorted(reasons - {OTHER_TAGS, SOURCE_ONLY}):
-        return Error(f"{newest} {other[0]}", *asked, hint=_hint_for(other[0]))
+        return Error(f"{newest} {other[0]}", *asked, hint=_hint_for(finder, other[0], dependency))
     if OTHER_TAGS in reasons:
         return no_wheel_error(finder, same_version, *asked)
     hint = "add the entry above to let this one be built"

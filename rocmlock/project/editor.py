@@ -1,0 +1,205 @@
+"""Adding and removing requirements, in the list where the project keeps them."""
+
+from collections.abc import Iterator, MutableMapping
+from dataclasses import dataclass
+from typing import Any
+
+import tomlkit
+from packaging.utils import canonicalize_name
+from tomlkit.items import String
+
+from rocmlock.errors import UsageError
+from rocmlock.project.document import PYPROJECT, Table
+from rocmlock.project.entries import Entry, EntryReader
+from rocmlock.project.pyproject import PyProject
+from rocmlock.project.toml_file import TomlFile
+
+_TomlTable = MutableMapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class _List:
+    """A key that holds a list. It may be missing, or in the settings a single text."""
+
+    table: _TomlTable
+    key: str
+    #: What messages call it.
+    shown: str
+
+    @property
+    def texts(self) -> dict[int, str]:
+        """Its texts by position. An `include-group` table is none."""
+        value = self.table.get(self.key, [])
+        items = value if isinstance(value, list) else [value]
+        return {at: str(item) for at, item in enumerate(items) if isinstance(item, str)}
+
+    @property
+    def array(self) -> list[Any]:
+        """The list to edit, which is created if need be."""
+        if not isinstance(value := self.table.get(self.key), list):
+            self.table[self.key] = [] if value is None else [str(value)]
+        array: list[Any] = self.table[self.key]
+        return array
+
+
+class Editor:
+    """Edits the settings and pyproject.toml in memory. The caller saves `files`."""
+
+    def __init__(self, settings: Table, reader: EntryReader) -> None:
+        for table in (settings, *settings.tables("target")):
+            for key in ("requirements", "groups"):
+                list(table.texts(key))  # refuses a value of the wrong type
+        self._reader, self._settings_name = reader, settings.path.name
+        pyproject = settings.path.with_name(PYPROJECT)
+        self.files = {path: TomlFile(path) for path in (settings.path, pyproject)}
+        self._pyproject: _TomlTable = self.files[pyproject].document
+        self._declared = PyProject.read(reader.root)
+        self._top: _TomlTable = self.files[settings.path].document
+        if settings.path == pyproject:
+            self._top = self._top["tool"]["rocmlock"]
+        #: A line for the user about each edit.
+        self.log: list[str] = []
+
+    def add(self, entry: Entry, group: str | None) -> None:
+        """Replace the entry for the same package and marker, or else append this one."""
+        for listed in self._group_homes(entry, group) if group else self._homes(entry):
+            self._put(entry, listed)
+        if group:
+            self._lock_group(group)
+
+    def remove(self, entry: Entry, group: str | None) -> bool:
+        """Remove every entry for a package, and return whether there was any."""
+        found = False
+        for listed in self._group_lists(group) if group else self._plain_lists():
+            for at, old in reversed(self._matches(entry, listed)):
+                if listed.key == "requirements" and not group and len(listed.texts) == 1:
+                    cause = f"{old.text} is the last requirement in {listed.shown}"
+                    raise UsageError(cause, hint="add another one first")
+                del listed.array[at]
+                self.log.append(f"removed {old.text} from {listed.shown}")
+                found = True
+        return found
+
+    def groups_with(self, entry: Entry) -> list[str]:
+        """Return the dependency groups that list a package themselves."""
+        return [
+            group
+            for group in self._declared.group_names
+            if any(self._matches(entry, listed) for listed in self._group_lists(group))
+        ]
+
+    def is_outside_groups(self, entry: Entry) -> bool:
+        """Whether `remove` would find a package if it were given no group."""
+        return any(self._matches(entry, listed) for listed in self._plain_lists())
+
+    def _put(self, new: Entry, listed: _List) -> None:
+        if not (replaced := self._replaced(new, listed)):
+            listed.array.append(_toml_string(new.text))
+            self.log.append(f"added {new.text} to {listed.shown}")
+            return
+        (at, old), *repeats = replaced
+        # As in uv, a name alone keeps the specifier that is there, and extras add up.
+        if new.is_bare:
+            text, repeats = old.with_extras(new.extras), []
+        else:
+            text = new.with_extras({extra for _, one in replaced for extra in one.extras})
+        if text == old.text:
+            self.log.append(f"{text} is in {listed.shown} already")
+        else:
+            listed.array[at] = _toml_string(text)
+            self.log.append(f"replaced {old.text} with {text} in {listed.shown}")
+        for at, repeat in reversed(repeats):
+            del listed.array[at]
+            self.log.append(f"removed {repeat.text} from {listed.shown}")
+
+    def _entries(self, listed: _List) -> list[tuple[int, Entry]]:
+        return [(at, self._reader.listed(text)) for at, text in listed.texts.items()]
+
+    def _replaced(self, new: Entry, listed: _List) -> list[tuple[int, Entry]]:
+        return [(at, old) for at, old in self._entries(listed) if old.is_replaced_by(new)]
+
+    def _matches(self, entry: Entry, listed: _List) -> list[tuple[int, Entry]]:
+        return [
+            (at, old)
+            for at, old in self._entries(listed)
+            if old.text == entry.text or (old.name and old.name == entry.name)
+        ]
+
+    def _homes(self, entry: Entry) -> list[_List]:
+        """Return the lists to put an entry in, so that every target gets it."""
+        homes = []
+        for own in self._settings_lists("requirements"):
+            choices = [own]
+            if entry.is_pep_508 and self._requires_project(own):
+                choices.insert(0, self._dependencies())
+            homes += [one for one in choices if self._replaced(entry, one)] or choices[:1]
+        return list({home.shown: home for home in homes}.values())
+
+    def _plain_lists(self) -> Iterator[_List]:
+        lists = self._settings_lists("requirements")
+        if any(map(self._requires_project, lists)):
+            yield self._dependencies()
+        yield from lists
+
+    def _settings_lists(self, key: str) -> list[_List]:
+        """Return a key's list in each table that has one, or else the top table's missing one."""
+        top = _List(self._top, key, self._settings_name)
+        targets = [
+            _List(table, key, f"{self._settings_name}, target {number}")
+            for number, table in enumerate(self._top.get("target", []), 1)
+        ]
+        return [listed for listed in (top, *targets) if key in listed.table] or [top]
+
+    def _requires_project(self, listed: _List) -> bool:
+        """Whether a list always requires this project, and [project] lists its dependencies."""
+        for _, entry in self._entries(listed):
+            if entry.line and entry.folder == self._reader.root:
+                if not entry.line.root.requirement.marker and "project" in self._declared.data:
+                    return "dependencies" not in self._declared.project.dynamic
+        return False
+
+    def _dependencies(self) -> _List:
+        return _List(self._pyproject["project"], "dependencies", f"{PYPROJECT}, [project]")
+
+    def _group_lists(self, group: str) -> list[_List]:
+        """Return the lists that define a group. uv's older `dev-dependencies` may be one."""
+        self._declared.table(dict[str, list[Any]], "dependency-groups")  # refuses a wrong type
+        groups = self._pyproject.get("dependency-groups", {})
+        lists = [
+            _List(groups, key, f"{PYPROJECT}, group {group}")
+            for key in groups
+            if canonicalize_name(key) == group
+        ]
+        if group == "dev" and "dev-dependencies" in self._declared.table(
+            dict[str, Any], "tool", "uv"
+        ):
+            legacy = self._pyproject["tool"]["uv"]
+            lists.append(_List(legacy, "dev-dependencies", f"{PYPROJECT}, [tool.uv]"))
+        return lists
+
+    def _group_homes(self, entry: Entry, group: str) -> list[_List]:
+        if not entry.is_pep_508:
+            raise UsageError(
+                f"a dependency group takes only PEP 508 lines, and `{entry.text}` is not one",
+                hint="write it as 'NAME @ URL', or leave out --group",
+            )
+        if lists := self._group_lists(group):
+            return [one for one in lists if self._replaced(entry, one)] or lists[:1]
+        self._pyproject.setdefault("dependency-groups", tomlkit.table())[group] = []
+        return self._group_lists(group)
+
+    def _lock_group(self, group: str) -> None:
+        """Add a group to `groups` for every target, unless some table has chosen it already."""
+        lists = self._settings_lists("groups")
+        if any(group == canonicalize_name(text) for one in lists for text in one.texts.values()):
+            return
+        if "groups" not in self._top and lists[0].table is not self._top:
+            lists.insert(0, _List(self._top, "groups", self._settings_name))
+        for listed in lists:
+            listed.array.append(group)
+            self.log.append(f"added {group} to `groups` in {listed.shown}")
+
+
+def _toml_string(text: str) -> String:
+    """Quote a text so that a marker's quotes need no backslashes, where that is possible."""
+    return tomlkit.string(text, literal='"' in text and "'" not in text and text.isprintable())
