@@ -88,6 +88,22 @@ def test_every_table_with_a_list_is_edited(user):
     assert "add another one first" in user.fails("remove", "a", status=2)
 
 
+def test_a_last_item_without_a_comma_and_a_table_in_two_parts(user):
+    head = f'[tool.rocmlock]\n{TARGET}requirements = [\n  "a"  # one\n  # "b"\n]  # all\n'
+    tail = '[project]\nname = "app"\n[tool.rocmlock.sources]\na = "pypi"\n'
+    user.write("pyproject.toml", head + tail)
+    user("add", "c")
+    edited = head.replace('"a"', '"a",').replace('"b"\n', '"b"\n  "c",\n')
+    assert user.read("pyproject.toml") == edited + tail
+    user("add", "b", "speed", "--group", "dev")
+    assert set(user.pins()) == {"a", "b", "c", "speed"}
+    user.write(
+        "pyproject.toml", f'[tool.rocmlock]\n{TARGET}requirements = [\n  "a", "b",  # two\n]\n'
+    )
+    user("add", "c")
+    assert user.read("pyproject.toml").endswith('"b",  # two\n  "c",\n]\n')
+
+
 def test_folders_and_addresses_go_to_the_settings_without_logins(user, new_user, upstream):
     user.write_all(project("app", ["a"])).write_all(project("tool"), "libs/one")
     user.settings(["."], index="none")

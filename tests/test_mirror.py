@@ -47,7 +47,7 @@ def test_machine_b_builds_with_read_only_keys_after_upstream_dies(
     assert "got 2.6.0.dev20241122+rocm6.2" in b.build(after=SHOW)
     assert upstream.log == []
     shutil.rmtree(b.root / ".rocmlock")
-    assert "fetching" not in b("fetch").stderr
+    assert "fetch" not in b("fetch").stderr
 
 
 @pytest.mark.parametrize("kind", ["s3", "http", "folder"])

@@ -23,7 +23,7 @@ def test_they_take_the_newest_night_that_all_have(user, upstream):
     index.delete("torchvision.*20241114.*cp312|torch-.*20241113.*cp311")
     stderr = user.settings(python=PYTHONS)("lock").stderr
     assert pinned(user, "torch") == ["2.6.0.dev20241112+rocm6.2"] * 2
-    assert f"{OLDER} takes 2024-11-12, not 2024-11-14, as the others do" in stderr
+    assert stderr.count("took 2024-11-12, not 2024-11-14, so that the targets agree") == 1
     assert "differ" not in stderr and user.json("status")["differences"] == []
     assert ["20241112" in path.name for path in user.mirror.glob("files/*/torch-*")] == [True] * 2
 

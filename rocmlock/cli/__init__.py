@@ -29,6 +29,8 @@ _COMMANDS = (
     "status",
     "nights",
     "diff",
+    "history",
+    "rollback",
     "bisect",
     "inspect",
     "mirror",

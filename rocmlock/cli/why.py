@@ -23,7 +23,7 @@ def command(name: str, target: str | None, mirror: str | None) -> None:
     name = package_name(name, "why")
     app = options.open_app(mirror, offline=True)
     app.reporter.hold_warnings()
-    chosen = app.project().select_one(target)
+    chosen = app.target(target)
     lock = current_lock(app.project(), chosen)
     if not _heading(chosen, lock, name):
         raise not_locked_error(app.project(), lock, name)

@@ -1,12 +1,22 @@
 """Editing a TOML file that a person wrote, with its comments, line ends and BOM kept."""
 
 import codecs
+import re
+import tomllib
+from collections.abc import MutableMapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import tomlkit
+from tomlkit.items import Array, String
 
 from rocmlock import disk
+from rocmlock.errors import Error
 from rocmlock.project.document import parse_toml
+
+TomlTable = MutableMapping[str, Any]
+_COMMENTS_AFTER_LAST_ITEM = re.compile(r"""(?<=["'}])(?=(\s*#.*\n)+\s*\]\Z)""")
 
 
 class TomlFile:
@@ -25,6 +35,8 @@ class TomlFile:
         """Write the document if it has changed."""
         text, original = tomlkit.dumps(self.document), self._original or b""
         if text != self._unedited:
+            if _parsed(text) is None:
+                raise _cannot_edit(self.path.name)
             bom = codecs.BOM_UTF8 if original.startswith(codecs.BOM_UTF8) else b""
             newline = "\r\n" if b"\r\n" in original else "\n"
             self._saved = bom + text.replace("\n", newline).encode()
@@ -44,3 +56,73 @@ class TomlFile:
 
     def _on_disk(self) -> bytes | None:
         return self.path.read_bytes() if self.path.exists() else None
+
+
+@dataclass(frozen=True, eq=False)
+class TomlList:
+    """A key that holds a list of texts. It may be missing, or hold a single text."""
+
+    table: TomlTable
+    key: str
+    #: What messages call it.
+    shown: str
+
+    @property
+    def texts(self) -> dict[int, str]:
+        """Its texts by position. Other items, such as an `include-group` table, are left out."""
+        return {at: str(item) for at, item in enumerate(self._copy()) if isinstance(item, str)}
+
+    def append(self, text: str) -> None:
+        array, item = self._copy(), _string(text)
+        before, wanted = array.as_string(), [*array.unwrap(), text]
+        array.append(item)
+        spellings = []
+        # After a comment at the end of a list, tomlkit may omit a comma or write into the comment.
+        if closing := re.search(r"\n[ \t]*\]\Z", before):
+            indent = re.findall(r"^[ \t]*(?=[^\s\]])", before, re.M)[-1] or "    "
+            for old in (before, _COMMENTS_AFTER_LAST_ITEM.sub(",", before, count=1)):
+                body = old.removesuffix(closing[0])
+                spellings.append(f"{body}\n{indent}{item.as_string()},{closing[0]}")
+        self._assign(wanted, *spellings, array.as_string())
+
+    def replace(self, at: int, text: str) -> None:
+        array = self._copy()
+        array[at] = _string(text)
+        self._assign(array.unwrap(), array.as_string())
+
+    def delete(self, at: int) -> None:
+        """Delete an item, with the comment that follows it on its line."""
+        array = self._copy()
+        del array[at]
+        self._assign(array.unwrap(), array.as_string())
+
+    def _assign(self, wanted: list[Any], *spellings: str) -> None:
+        """Take the first spelling that reads back as the wanted items."""
+        for spelling in spellings:
+            if _parsed(f"list = {spelling}") == {"list": wanted}:
+                self.table[self.key] = tomlkit.array(spelling)
+                return
+        raise _cannot_edit(self.shown)
+
+    def _copy(self) -> Array:
+        """Return the list to edit and assign. tomlkit may lose an edit that is made in place."""
+        value = self.table.get(self.key, [])
+        text = tomlkit.item(value).as_string()
+        return tomlkit.array(text if isinstance(value, list) else f"[{text}]")
+
+
+def _string(text: str) -> String:
+    """Quote a text so that a marker's quotes need no backslashes, where that is possible."""
+    return tomlkit.string(text, literal='"' in text and "'" not in text and text.isprintable())
+
+
+def _parsed(text: str) -> dict[str, Any] | None:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        return None
+
+
+def _cannot_edit(shown: str) -> Error:
+    cause = f"{shown} is laid out in a way that rocmlock cannot edit"
+    return Error(cause, hint="make the change by hand, and run `rocmlock lock`")
