@@ -48,8 +48,8 @@ def settings(user):
 
 
 def test_the_projects_own_lists_keep_comments_order_crlf_and_bom(user):
-    def on_windows(text):
-        return codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode()
+    def on_windows(text):  # one line was written elsewhere
+        return codecs.BOM_UTF8 + text.replace("\n", "\r\n").replace("Notes.\r", "Notes.").encode()
 
     path = user.write("pyproject.toml", on_windows(PYPROJECT))
     user("add", "my.lib<2", 'a; python_version >= "3"', "b")

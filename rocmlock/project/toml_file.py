@@ -1,6 +1,7 @@
 """Editing a TOML file that a person wrote, with its comments, line ends and BOM kept."""
 
 import codecs
+import difflib
 import re
 import tomllib
 from collections.abc import MutableMapping
@@ -38,8 +39,7 @@ class TomlFile:
             if _parsed(text) is None:
                 raise _cannot_edit(self.path.name)
             bom = codecs.BOM_UTF8 if original.startswith(codecs.BOM_UTF8) else b""
-            newline = "\r\n" if b"\r\n" in original else "\n"
-            self._saved = bom + text.replace("\n", newline).encode()
+            self._saved = bom + _with_line_ends(text.encode(), original.removeprefix(bom))
             disk.write_atomically(self.path, self._saved)
 
     def restore(self) -> bool:
@@ -109,6 +109,18 @@ class TomlList:
         value = self.table.get(self.key, [])
         text = tomlkit.item(value).as_string()
         return tomlkit.array(text if isinstance(value, list) else f"[{text}]")
+
+
+def _with_line_ends(text: bytes, original: bytes) -> bytes:
+    """Give each unchanged line the end that it had, since a file may mix them."""
+    newline = b"\r\n" if b"\r\n" in original else b"\n"
+    lines, old_lines = text.replace(b"\n", newline).splitlines(True), original.splitlines(True)
+    matcher = difflib.SequenceMatcher(None, original.splitlines(), text.splitlines(), False)
+    for old, new, count in matcher.get_matching_blocks():
+        for offset in range(count):
+            if old_lines[old + offset].endswith(b"\n"):
+                lines[new + offset] = old_lines[old + offset]
+    return b"".join(lines)
 
 
 def _string(text: str) -> String:
