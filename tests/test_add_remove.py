@@ -61,7 +61,7 @@ def test_the_projects_own_lists_keep_comments_order_crlf_and_bom(user):
 
     [target] = user.json("add", "c", "--group", "Dev")["targets"]
     assert [change["name"] for change in target["changes"]] == ["c"]
-    assert user.facts("c")["groups"] == ["dev"]
+    assert "dev" in user.packages()["c"]["marker"]
     assert "hint: remove it with --group dev" in user.fails("remove", "c", status=2)
     user("remove", "c", "--group", "dev", "--offline")
     user("remove", "MY_LIB", "a")

@@ -51,16 +51,16 @@ def test_a_failed_check_gives_each_cause_and_a_hint_that_mends_it(user, nightly,
 
     user.settings()
     assert check("2024-11-23").endswith("py3.11: has no lock\nhint: run `rocmlock lock`\n")
-    user("lock")
+    user("lock", "--night", "20241113")
     user.mirrored("torchvision*").unlink()
-    nightly.delete("20241122")
+    nightly.delete("20241113")
     assert "no longer lists torchvision" in (error := check("2024-11-23"))
     assert "`rocmlock lock --upgrade`" in error
     user("lock", "--upgrade")
     user.mirrored("numpy*").unlink()
     fat(upstream, ["20250114"], "6.2.4")
     error = check("2025-01-15")
-    assert "the mirror lacks 1 package" in error and "no builds since 2024-11-21" in error
+    assert "the mirror lacks 1 package" in error and "no builds since 2024-11-22" in error
     assert 'set rocm = "6.2.4" and run `rocmlock lock`, or, to stay, check with --offline' in error
     user("lock")
     user("status", "--check", "--offline", env=on("2025-01-15"))
