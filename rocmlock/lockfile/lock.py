@@ -200,6 +200,14 @@ class Lock(_Value, frozen=True, kw_only=True):
         return next((p for p in self.packages if p.build and p.build.origin == origin), None)
 
     @property
+    def names_by_origin(self) -> dict[str, str]:
+        """The package that each repository, archive or folder gave, by the label of its source."""
+        names = {p.build.origin: p.name for p in self.packages if p.build and p.build.origin}
+        for folder in self.folders:
+            names[f"{'editable' if folder.editable else 'copy'}:{folder.path}"] = folder.name
+        return names
+
+    @property
     def stack(self) -> list[Package]:
         """The packages that move with the nights, and those that were compiled against them."""
         return [p for p in self.packages if p.rocm or (p.build and p.archs)]
