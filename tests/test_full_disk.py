@@ -55,7 +55,7 @@ def test_the_wheel_folder_a_copy_and_a_bundle(user):
     assert_names(fails_when_small(user, other, "mirror", "copy", user.mirror, other), other)
     assert_names(fails_when_small(user, other, "bundle", "create", other / "b.tar"), other)
     user("fetch")
-    assert len(list(wheels.iterdir())) == len(user.pins())
+    assert len(list(wheels.glob("[!.]*"))) == len(user.pins())
 
 
 def test_the_environment(user):

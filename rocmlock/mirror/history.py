@@ -33,9 +33,7 @@ def history(mirror: Mirror, project: str) -> list[Generation]:
         except UnreadableLock as failure:
             mirror.reporter.warn(f"{failure.cause}; run `rocmlock mirror verify`")
             return None
-        # The first release retires a lock in the second in which its successor begins.
-        since = claim.since or claim.mirrored - (0.5 if claim.retired else 0)
-        return Generation(id=lock_id, lock=lock, since=since, replaces=claim.replaces)
+        return Generation(id=lock_id, lock=lock, since=claim.began, replaces=claim.replaces)
 
     claims = mirror.entries("locks/", layout.CLAIM)
     ids = [m["id"] for m, entry in claims if entry.key == layout.claim_key(m["id"], project)]

@@ -1,6 +1,5 @@
 """`init`: write the settings, and keep the working folder out of git and Docker."""
 
-import codecs
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +12,7 @@ from rocmlock.logins import without_logins
 from rocmlock.progress import Reporter
 from rocmlock.project.document import OWN_FILE, PYPROJECT, Table, parse_toml, settings_in
 from rocmlock.project.project import WORK, Project
+from rocmlock.project.toml_file import TomlFile
 
 Values = Mapping[str, str | list[str]]
 
@@ -48,15 +48,11 @@ def settings_file(folder: Path, name: str | None) -> Path:
 
 def init(path: Path, values: Values, environ: Mapping[str, str]) -> Project:
     """Set these keys and leave the rest of the file as it was. Nothing invalid is written."""
-    old = path.read_bytes() if path.exists() else b""
-    text = disk.read_text(path) if old else ""
-    parse_toml(text, path.name)
-    document = tomlkit.parse(text)
-    table: dict[str, object] = document
+    file = TomlFile(path)
+    table: dict[str, object] = file.document
     if path.name == PYPROJECT:
-        table = document.setdefault("tool", tomlkit.table(True)).setdefault(
-            "rocmlock", tomlkit.table()
-        )
+        tools = file.document.setdefault("tool", tomlkit.table(True))
+        table = tools.setdefault("rocmlock", tomlkit.table())
     for key, rival in (("index", "find-links"), ("find-links", "index")):
         if key in values:
             table.pop(rival, None)
@@ -65,13 +61,12 @@ def init(path: Path, values: Values, environ: Mapping[str, str]) -> Project:
         table[key] = (
             tomlkit.item(value).multiline(True) if isinstance(value, list) and is_long else value
         )
-    text = tomlkit.dumps(document)
+    text = tomlkit.dumps(file.document)
     data = parse_toml(text, path.name)
     project = Project.of(
         Table(path, text, data["tool"]["rocmlock"] if path.name == PYPROJECT else data), environ
     )
-    bom = codecs.BOM_UTF8 if old.startswith(codecs.BOM_UTF8) else b""
-    disk.write_atomically(path, bom + text.encode().replace(b"\n", _newline(old)))
+    file.save()
     return project
 
 
@@ -84,12 +79,9 @@ def ignore_work_folder(root: Path, *, may_edit: bool) -> None:
         disk.write_atomically(root / WORK / ".gitignore", b"*\n")
 
 
-def _newline(data: bytes) -> bytes:
-    return b"\r\n" if b"\r\n" in data else b"\n"
-
-
 def _add_work_folder_to(path: Path) -> None:
     old = path.read_bytes() if path.exists() else b""
     if not re.search(rb"^(\xef\xbb\xbf)?/?%b/?\s*$" % re.escape(WORK.encode()), old, re.M):
-        gap = _newline(old) if old and not old.endswith(b"\n") else b""
-        disk.write_atomically(path, old + gap + WORK.encode() + _newline(old))
+        newline = b"\r\n" if b"\r\n" in old else b"\n"
+        gap = newline if old and not old.endswith(b"\n") else b""
+        disk.write_atomically(path, old + gap + WORK.encode() + newline)
