@@ -21,7 +21,7 @@ lint: .venv/installed
 
 benchmark: .venv/installed
 	tests/install-tools
-	$(BIN)/python -m tests.benchmarks $(ARGS)
+	ROCMLOCK_TESTS_LISTS=$(LISTS) $(BIN)/python -m tests.benchmarks $(ARGS)
 
 real-projects: .venv/installed
 	$(BIN)/python -m tests.real_projects $(or $(LISTS),$(error set LISTS to a folder of lists)) $(ARGS)

@@ -87,6 +87,30 @@ def test_the_workflows_pass_actionlint(user):
     user.sh(actionlint, *workflows)
 
 
+def test_the_scheduled_job_bumps_only_when_the_tests_pass(reader, upstream):
+    steps = re.findall(
+        r"run: \|\n((?: {10}.*\n)+)|run: (rocmlock lock.*)", blocks("nightlies.md", "yaml")[0]
+    )
+    job = "\n".join(['gh() { echo "$@"; cat "$RUNNER_TEMP/body.md"; }', *map("".join, steps)])
+    runner = "#!python\nimport torch; exit('20261005' in torch.__version__)"
+    upstream.pypi.add(wheel("pytest", "9", files={"pytest-9.data/scripts/pytest": runner}))
+    reader.settings(["torch", "pytest"], rocm="10.1")("lock", "--night", "2026-10-01")
+    reader.commit()
+    reader.sh("git", "init", "-q", "--bare", reader.home / "origin")
+    reader.sh("git", "remote", "add", "origin", reader.home / "origin")
+    reader.env |= {"RUNNER_TEMP": str(reader.home), "GITHUB_RUN_ID": "1"}
+
+    assert "the test exited with 1" in reader.sh("bash", "-ec", job, status=1).stderr
+    assert (
+        reader.sh("git", "status", "--short").stdout == reader.sh("git", "ls-remote").stdout == ""
+    )
+    reader.settings(["torch", "pytest"], rocm="10.1", skip_nights="2026-10-05").commit()
+    opened = reader.sh("bash", "-ec", job).stdout
+    assert "pr create" in opened and "| `2.14.0.dev20261004+rocm10.1` |" in opened
+    assert "refs/heads/bump-1" in reader.sh("git", "ls-remote").stdout
+    assert "pr create" not in reader.sh("bash", "-ec", job).stdout
+
+
 def test_the_reference_names_every_key_command_and_flag():
     def words(command):
         yield from (name for p in command.params for name in p.opts if name.startswith("--"))

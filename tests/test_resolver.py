@@ -1,6 +1,9 @@
 """Properties of the resolver, on packages that exist only in memory."""
 
 import itertools
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date
 
 import pytest
 from hypothesis import given, settings
@@ -8,6 +11,11 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
 from rocmlock.resolver.explain import Unsatisfiable
+from rocmlock.resolver.finder import CandidateFinder
+from rocmlock.resolver.graph import Conflict
+from rocmlock.resolver.night_sets import NightSets
+from rocmlock.resolver.request import Request
+from rocmlock.resolver.resolve import resolve_once
 from tests.support.builds import days
 from tests.support.memory import MemoryProvider
 
@@ -77,3 +85,29 @@ def test_metadata_reads_follow_the_lag_not_the_nights():
         provider.solve(["torch", "torchvision", "torchaudio"])
         counts.append(len(provider.read))
     assert counts[0] == counts[1] <= 25
+
+
+@settings(max_examples=25)
+@given(st.data())
+def test_looking_only_at_nearby_nights_changes_no_answer(data):
+    """With gaps, a companion that pins the day before's torch, and torches on much older SDKs."""
+    nights, provider = days("2026-09-01", 20), MemoryProvider()
+    missing = st.sets(st.sampled_from(range(len(nights))), max_size=15)
+    no_sdk, no_torch, no_vision = (data.draw(missing) for _ in range(3))
+    for n, night in enumerate(nights):
+        sdk = nights[data.draw(st.integers(0, n))]
+        torch = nights[data.draw(st.integers(max(n - 1, 0), n))]
+        if n not in no_sdk:
+            provider.add("rocm-sdk-core", f"6.2.0a{night}")
+        if n not in no_torch:
+            provider.add("torch", f"2.6.0.dev{night}+rocm6.2", [f"rocm-sdk-core==6.2.0a{sdk}"])
+        if n not in no_vision:
+            provider.add("torchvision", f"0.20.0.dev{night}+rocm6.2", [f"torch==2.6.0.dev{torch}"])
+    request = Request(target=provider.target(["torch", "torchvision"]), stack_only=True)
+    sets = NightSets(CandidateFinder(request, provider), ["torch", "torchvision"])
+    for night in map(date.fromisoformat, nights):
+        expected = []
+        with suppress(Conflict):
+            whole = resolve_once(replace(request, night=night), provider)
+            expected = whole.files if whole.night == night else []
+        assert sets.files_of(night) == expected

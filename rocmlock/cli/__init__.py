@@ -15,28 +15,17 @@ from rocmlock.cli.terminal import show_error
 from rocmlock.errors import Error, suggest
 from rocmlock.logins import without_logins
 
-# In the order of use. Each is a module here, imported only when it is run.
-_COMMANDS = (
-    "init",
-    "lock",
-    "add",
-    "remove",
-    "why",
-    "fetch",
-    "sync",
-    "run",
-    "dockerfile",
-    "status",
-    "nights",
-    "diff",
-    "history",
-    "rollback",
-    "bisect",
-    "inspect",
-    "mirror",
-    "bundle",
-    "completion",
-)
+# Each command is a module here, imported only when it is run.
+_JOBS = {
+    "Lock a project": ("init", "lock", "add", "remove", "why"),
+    "Work in its environment": ("sync", "run"),
+    "Build an image": ("dockerfile", "fetch"),
+    "Follow the nightlies": ("status", "nights", "diff", "history", "rollback", "bisect"),
+    "Keep and carry the wheels": ("mirror", "bundle"),
+    "Audit": ("inspect",),
+    "Set up a shell": ("completion",),
+}
+_COMMANDS = [name for names in _JOBS.values() for name in names]
 
 
 class _LazyGroup(click.Group):
@@ -45,17 +34,30 @@ class _LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _COMMANDS:
-            command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
-            return command
+            return _command(cmd_name)
         if ctx.resilient_parsing:
             return None
         raise click.UsageError(f"no command `{cmd_name}`; {suggest(cmd_name, _COMMANDS)}", ctx)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _COMMANDS))
+        formatter.write("\nCommands:")
+        for job, names in _JOBS.items():
+            formatter.write(f"\n {job}\n")
+            for name in names:
+                summary = _command(name).get_short_help_str(formatter.width - width - 4)
+                formatter.write(f"  {name:{width}}  {summary}\n")
+
+
+def _command(name: str) -> click.Command:
+    command: click.Command = importlib.import_module(f"{__name__}.{name}").command
+    return command
 
 
 @click.group("rocmlock", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="rocmlock")
 def group() -> None:
-    """Lock ROCm wheels by hash, mirror them, and install them after upstream has pruned them.
+    """Lock a ROCm project by hash, and mirror its wheels to outlast upstream's pruning.
 
     Start with `rocmlock init`, then `rocmlock lock`.
     """

@@ -21,7 +21,13 @@ from rocmlock.project.project import WORK
 )
 @click.option("--mirror-url", metavar="URL", help="Install from a web mirror, with no mount.")
 @click.option("--netrc", is_flag=True, help="Log in to --mirror-url with the build secret `netrc`.")
-@click.option("--installer", type=click.Choice(["pip", "uv"]), default="pip", show_default=True)
+@click.option(
+    "--installer",
+    type=click.Choice(["pip", "uv"]),
+    default="pip",
+    show_default=True,
+    help="What installs the wheels in the image.",
+)
 @click.option("--no-constraints", is_flag=True, help="Leave later install steps unconstrained.")
 @click.option(
     "--update",

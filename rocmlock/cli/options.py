@@ -63,7 +63,11 @@ def environment(command: Command) -> Command:
         ),
         click.option("--reinstall", is_flag=True, help="Install every package afresh."),
         click.option(
-            "--installer", type=click.Choice(["uv", "pip"]), default="uv", show_default=True
+            "--installer",
+            type=click.Choice(["uv", "pip"]),
+            default="uv",
+            show_default=True,
+            help="What installs the wheels.",
         ),
         click.option(
             "--venv",

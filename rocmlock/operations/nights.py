@@ -13,9 +13,10 @@ from rocmlock.index.candidate import Candidate
 from rocmlock.lockfile.lock import Lock
 from rocmlock.project.target import RootRequirement, Target
 from rocmlock.resolver.finder import CandidateFinder
+from rocmlock.resolver.night_sets import NightSets
 from rocmlock.resolver.provider import Provider
 from rocmlock.resolver.request import Request
-from rocmlock.resolver.resolve import dated_pins, try_to_resolve
+from rocmlock.resolver.resolve import dated_pins
 from rocmlock.threads import gather
 
 Place = Literal["index", "mirror", "both"]
@@ -55,9 +56,11 @@ def nights(
         hint = "check `rocm`, `python` and `index`; only nightly indexes have nights"
         raise Error(f"there are no nightly builds for {target.name}", hint=hint)
 
+    sets = NightSets(finder, columns.keys())
+
     def describe(night: date) -> Night:
         found = {name: by_night.get(night, []) for name, by_night in columns.items()}
-        chosen = _matching_set(finder, night, found)
+        chosen = _matching_set(sets, night, found)
         return Night(
             night=night,
             packages={name: _place(files) for name, files in found.items()},
@@ -83,14 +86,13 @@ def _files_by_night(finder: CandidateFinder, name: str) -> dict[date, list[Candi
 
 
 def _matching_set(
-    finder: CandidateFinder, night: date, found: dict[str, list[Candidate]]
+    sets: NightSets, night: date, found: dict[str, list[Candidate]]
 ) -> list[Candidate]:
     """Return the files that `lock --night` would take, or none if the night is incomplete."""
     try:
-        resolution = try_to_resolve(replace(finder.request, night=night), finder.provider)
+        return sets.files_of(night)
     except NeedsDownload:  # the listing is all there is to go by
         return [files[0] for files in found.values()] if all(found.values()) else []
-    return resolution.files if resolution and resolution.night == night else []
 
 
 def _is_mirrored(finder: CandidateFinder, file: Candidate) -> bool:

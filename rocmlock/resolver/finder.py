@@ -120,6 +120,8 @@ class CandidateFinder:
 
     def _find_files(self, name: str) -> list[Candidate]:
         request, sources = self.request, self.stack.sources_of(name)
+        if request.shortlist:
+            return request.shortlist(name)
         locked = request.locked.get(name)
         files = self.stack.files_of(name, locked, self._listed)
         files += [file for file in self._rescued if file.name == name]

@@ -1,6 +1,6 @@
 """What the resolver is asked to do."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 
@@ -41,6 +41,8 @@ class Request:
     prefer_mirrored: bool = False
     #: Probe for files that the index has stopped listing.
     rescue: bool = False
+    #: Returns a package's files, in place of its sources.
+    shortlist: Callable[[str], list[Candidate]] | None = None
     #: Ignore every package that is not part of the stack.
     stack_only: bool = False
     #: Packages to do without, because they are already known to block the lock.

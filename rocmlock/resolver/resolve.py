@@ -78,9 +78,9 @@ def resolve(request: Request, provider: Provider) -> Resolution:
 def _least_change(request: Request, provider: Provider) -> Resolution:
     *earlier, last = _attempts(request, provider)
     for attempt in earlier:
-        if resolution := try_to_resolve(attempt, provider):
-            return resolution
-    return _align_with_core(_solve(last, provider), provider)
+        with suppress(Conflict):
+            return resolve_once(attempt, provider)
+    return resolve_once(last, provider)
 
 
 def _next_glibc(conflict: Conflict) -> int | None:
@@ -98,11 +98,9 @@ def _next_glibc(conflict: Conflict) -> int | None:
     return min((glibc for glibc in needs if glibc > finder.request.glibc), default=None)
 
 
-def try_to_resolve(request: Request, provider: Provider) -> Resolution | None:
-    """Make one attempt, and return None instead of explaining a failure."""
-    with suppress(Conflict):
-        return _align_with_core(_solve(request, provider), provider)
-    return None
+def resolve_once(request: Request, provider: Provider) -> Resolution:
+    """Make one attempt. Raises Conflict, which is not yet explained."""
+    return _align_with_core(_solve(request, provider), provider)
 
 
 def dated_pins(target: Target) -> list[tuple[RootRequirement, date]]:

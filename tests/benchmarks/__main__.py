@@ -8,7 +8,17 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from tests.benchmarks.rig import LINK, MB, median, throttle, timed, torch_body, torch_on_disk
+from tests.benchmarks.real import real
+from tests.benchmarks.rig import (
+    LINK,
+    MB,
+    median,
+    report,
+    throttle,
+    timed,
+    torch_body,
+    torch_on_disk,
+)
 from tests.support import builds, tools
 from tests.support.builds import TRITON, days, tag
 from tests.support.upstream import Upstream
@@ -31,12 +41,6 @@ def fresh(folder, upstream, requirements, **keys):
     del user.env["PIP_INDEX_URL"], user.env["PYTHONPATH"]
     user.write("in.txt", "\n".join(requirements))
     return user
-
-
-def report(what, value, goal=None):
-    print(
-        f"{what:<66} {value}" + ("" if goal is None else "  ok" if goal else "  MISSED"), flush=True
-    )
 
 
 def winners(user):
@@ -148,6 +152,18 @@ def resolving(folder, upstream):
         )
 
 
+def nights(folder, upstream):
+    seconds = []
+    for count, rocm in ((6, "6.1"), (60, "6.2"), (600, "6.3")):
+        builds.fat(upstream, days("2023-01-01", count), rocm, lag=count // 6, sidecars=True)
+        user = fresh(folder, upstream, TRIO, rocm=rocm)
+        seconds.append(median(timed(user, "rocmlock nights") for _ in range(3)).cpu)
+    # The six nights stand for start-up, which would hide the growth.
+    growth = (seconds[2] - seconds[0]) / (seconds[1] - seconds[0])
+    value = f"{seconds[1]:.2f} s and {seconds[2]:.2f} s of CPU, {growth:.1f} times net of start-up"
+    report("nights, 60 and 600 of them", value, growth <= 1.25 * 594 / 54)
+
+
 def idle(folder, upstream):
     names = [f"package{number}" for number in range(199)]
     files = {f"module{number}.py": "x = 1\n" * 500 for number in range(30)}
@@ -212,7 +228,7 @@ def huge(folder, upstream):
         user.sh("cmp", file.data, *user.root.glob(".rocmlock/*/wheels/*"))
 
 
-PARTS = {part.__name__: part for part in (cold, large, matrix, resolving, idle, huge)}
+PARTS = {part.__name__: part for part in (real, cold, large, matrix, resolving, nights, idle, huge)}
 
 if __name__ == "__main__":
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

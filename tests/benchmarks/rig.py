@@ -21,7 +21,8 @@ _LAUNCHER = """
 import os, resource, subprocess, sys, time
 started = time.perf_counter()
 status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - started, used.ru_maxrss, used.ru_utime + used.ru_stime)
 sys.exit(status)
 """
 
@@ -83,14 +84,16 @@ class Run:
     seconds: float
     megabytes: float
     sent: int
+    cpu: float = 0
 
 
 def timed(user, script):
     user.upstream.log.clear()
-    seconds, kilobytes = user.sh(
+    seconds, kilobytes, cpu = user.sh(
         sys.executable, "-S", "-c", _LAUNCHER, "sh", "-ec", script
     ).stdout.split()
-    return Run(float(seconds), int(kilobytes) * 1024 / MB, sum(user.upstream.served().values()))
+    sent = sum(user.upstream.served().values())
+    return Run(float(seconds), int(kilobytes) * 1024 / MB, sent, float(cpu))
 
 
 def median(runs):
@@ -99,4 +102,11 @@ def median(runs):
         statistics.median(r.seconds for r in runs),
         max(r.megabytes for r in runs),
         max(r.sent for r in runs),
+        statistics.median(r.cpu for r in runs),
+    )
+
+
+def report(what, value, goal=None):
+    print(
+        f"{what:<66} {value}" + ("" if goal is None else "  ok" if goal else "  MISSED"), flush=True
     )

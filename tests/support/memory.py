@@ -30,9 +30,8 @@ class MemoryProvider:
         suffix="-py3-none-any.whl",
         yanked=False,
     ):
-        link = Candidate.parse(
-            f"{name.replace('-', '_')}-{version}{suffix}", "rocm" if "+rocm" in version else "pypi"
-        )
+        source = "rocm" if "+rocm" in version or name.startswith("rocm") else "pypi"
+        link = Candidate.parse(f"{name.replace('-', '_')}-{version}{suffix}", source)
         metadata = core_metadata(name, version, requires, extras, python)
         self.files[replace(link, yanked=yanked)] = parse_metadata(metadata.decode())
 
@@ -57,9 +56,11 @@ class MemoryProvider:
     def progress(self, text):
         pass
 
-    def solve(self, requirements, python="3.12", **more):
-        """The pins, once they have passed the check that does not use the solver."""
-        target = Target(
+    def files_like(self, file):
+        return []
+
+    def target(self, requirements, python="3.12", **more):
+        return Target(
             name="t",
             rocm="6.2",
             archs=("gfx942",),
@@ -71,6 +72,10 @@ class MemoryProvider:
             ),
             **more,
         )
+
+    def solve(self, requirements, **more):
+        """The pins, once they have passed the check that does not use the solver."""
+        target = self.target(requirements, **more)
         links = resolve(Request(target=target), self).files
         check(target, {link: self.files[link] for link in links})
         return {link.name: str(link.version) for link in links}

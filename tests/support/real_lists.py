@@ -65,7 +65,7 @@ class RealList:
         text = path.read_text()
         self.name, self.upstream = path.stem, upstream
         self._target = target = dict(re.findall(r"(\w+)=(\S+)", text.splitlines()[1]))
-        self.python = target["python"]
+        self.python, self.interpreter = target["python"], tools.python(target["python"])
         self._index = serve_torch_family(
             upstream, text, target["rocm"], self.python, target["torch"]
         )
@@ -92,5 +92,5 @@ class RealList:
         user.write("uv.in", self._text.replace("-e git+", "git+"))
         lock = tomllib.loads((user.lock_folder() / "pylock.toml").read_text())
         glibc = lock["tool"]["rocmlock"]["platform"].removesuffix("_x86_64")
-        target = "--python", tools.python(self.python), "--python-platform", f"x86_64-{glibc}"
+        target = "--python", self.interpreter, "--python-platform", f"x86_64-{glibc}"
         return ["uv", "pip", "compile", "uv.in", "--override", "overrides.txt", *target]
