@@ -147,8 +147,10 @@ class App:
 
     @_shared
     def client(self) -> "Client":
+        from rocmlock.cli.memory import return_freed_memory
         from rocmlock.net.client import Client
 
+        return_freed_memory()
         client = Client(self.environ, lambda: self.pip_config().network)
         self._closing.callback(client.close)
         return client
