@@ -11,6 +11,7 @@ from pathlib import Path
 from tests.support.builds import slim
 from tests.support.upstream import Upstream
 from tests.support.user import User
+from tests.support.wheels import wheel
 
 if __name__ == "__main__":
     folder = Path(__file__).resolve().with_name("fixtures") / f"format-{sys.argv[1]}"
@@ -25,3 +26,7 @@ if __name__ == "__main__":
         for source, name in ((user.root, "project"), (user.mirror, "mirror")):
             ignore = shutil.ignore_patterns(".rocmlock", "incoming", "leases")
             shutil.copytree(source, folder / name, ignore=ignore)
+        user.commit()
+        upstream.pypi.add(wheel("six", "1.17"))
+        user.settings(["torch", "torchvision", "six"], rocm="7.14", project="fixture")("lock")
+        user("bundle", "create", folder / "small-bundle.tar", "--since", "HEAD")

@@ -1,15 +1,15 @@
 """Across an air gap, and files of format 1 that every later version must open."""
 
-import io
 import json
 import shutil
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
 
+from tests.support import first_release
 from tests.support.builds import slim
+from tests.support.bundles import rewritten
 from tests.support.user import TARGET
 
 FORMAT_1 = Path(__file__).with_name("fixtures") / "format-1"
@@ -59,16 +59,6 @@ def test_create_overwrites_only_a_tar(user):
     assert "is not a bundle" in user.settings().fails("bundle", "create", "rocmlock.toml", status=2)
 
 
-def rewritten(data, edit):
-    out = io.BytesIO()
-    with tarfile.open(fileobj=io.BytesIO(data)) as old, tarfile.open(fileobj=out, mode="w") as new:
-        for name, content in edit([(m.name, old.extractfile(m).read()) for m in old if m.isfile()]):
-            member = tarfile.TarInfo(name)
-            member.size = len(content)
-            new.addfile(member, io.BytesIO(content))
-    return out.getvalue()
-
-
 @pytest.mark.parametrize(
     ("damage", "said"),
     [
@@ -85,15 +75,15 @@ def rewritten(data, edit):
         ),
         (lambda data: rewritten(data, lambda m: m[1:]), "not a rocmlock bundle"),
         (
-            lambda data: rewritten(data, lambda m: [(m[0][0], json.dumps({"format": 2}).encode())]),
-            "bundle format 2",
+            lambda data: rewritten(data, lambda m: [(m[0][0], json.dumps({"format": 3}).encode())]),
+            "bundle format 3",
         ),
     ],
 )
 def test_a_bad_bundle_writes_no_lock(user, damage, said):
     user.settings().write("b.tar", damage((FORMAT_1 / "bundle.tar").read_bytes()))
     assert said in user.fails("bundle", "import", "b.tar")
-    assert not user.lock_bytes() and not list(user.mirror.glob("locks/*"))
+    assert not user.lock_bytes() and not user.mirror.exists()
     assert not list(user.home.parent.rglob("escape"))
 
 
@@ -118,3 +108,24 @@ def test_every_format_still_opens(user, upstream, source, number):
     user("lock", "--offline", "--upgrade")
     kept = {name: data for name, data in before.items() if "preflight" not in name}
     assert user.lock_bytes().items() >= kept.items() and upstream.log == []
+
+
+def test_the_small_bundle_of_format_2_still_opens(user):
+    sample = FORMAT_1.with_name("format-2")
+    assert "leaves out files" in user.fails("bundle", "import", sample / "small-bundle.tar")
+    user("bundle", "import", sample / "bundle.tar")
+    user("bundle", "import", sample / "small-bundle.tar", "--overwrite")
+    assert user.python("import torchvision, six; print('ok')", "--offline") == "ok"
+
+
+def test_the_first_release_imports_what_it_can_and_refuses_the_rest_by_name(user, new_user):
+    shutil.copytree(FORMAT_1 / "project", user.root, dirs_exist_ok=True)
+    shutil.copytree(FORMAT_1 / "mirror", user.mirror)
+    user.commit()
+    user("bundle", "create", user.home / "full.tar", "--offline")
+    user("bundle", "create", user.home / "small.tar", "--offline", "--since", "HEAD")
+    with first_release.used_by(new_user().settings(rocm="7.14")) as inside:
+        inside("bundle", "import", user.home / "full.tar")
+        assert inside.lock_bytes() == user.lock_bytes()
+        for newer in (user.home / "small.tar", FORMAT_1.with_name("format-2") / "bundle.tar"):
+            assert "bundle format 2" in inside.fails("bundle", "import", newer)

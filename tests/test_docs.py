@@ -68,6 +68,10 @@ def test_mirrors(locked, minio):
     follow(locked, blocks("s3.md") + blocks("mirrors.md"))
 
 
+def test_audit(locked):
+    follow(locked, blocks("audit.md"))
+
+
 def test_nightlies(locked):
     locked.write("test_model.py", "import torch; exit(torch.__version__ > '2.14.0.dev20261003')")
     follow(locked, blocks("nightlies.md"))

@@ -2,11 +2,13 @@
 
 import gc
 import os
+import re
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from rocmlock.mirror import layout
@@ -48,16 +50,49 @@ def reader(request, store, tmp_path):
     if request.param == "direct":
         yield store
         return
+    with served(store, tmp_path) as url, closing(Client(os.environ)) as client:
+        yield WebBackend(url, client)
+
+
+@contextmanager
+def served(store, tmp_path):
     store.write(layout.MARKER, b'{"format": 1}')
     with MirrorServer(
         Mirror(store, Cache(tmp_path, limit=0), QUIET), "127.0.0.1", 0, QUIET
     ) as server:
         server.daemon_threads = True
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        client = Client(os.environ)
-        yield WebBackend(server.url, client)
-        client.close()
+        yield server.url
         server.shutdown()
+
+
+def test_a_project_page_lists_only_the_records_of_that_project(store, tmp_path, monkeypatch):
+    def record(source, name, sha256):
+        key = f"records/{source}/{name}/{sha256 * 64}/{name}-1-py3-none-any.whl.json"
+        store.write(key, b"{}")
+        return key
+
+    def counting(prefix):
+        entries = list_keys(prefix)
+        listed.extend(entry.key for entry in entries)
+        return entries
+
+    own = [record("built", "torch", "a"), record("f00d", "torch", "b")]
+    for source, name in (("f00d", "torchvision"), ("pypi", "numpy"), ("built", "rocm")):
+        record(source, name, "c")
+    listed, list_keys = [], store.list
+    monkeypatch.setattr(store, "list", counting)
+    with served(store, tmp_path) as url, httpx.Client(base_url=url, trust_env=False) as web:
+        assert re.findall(r"#sha256=(\w)", web.get("simple/Torch/").text) == ["a", "b"]
+        assert web.get("simple/absent/").status_code == 404
+    assert sorted(listed) == own
+
+
+def test_folders(store, reader):
+    assert reader.folders("files/") == set()
+    store.write(KEY, b""), store.write(OTHER, b"")
+    assert reader.folders("files/") == {"a" * 64, "b" * 64}
+    assert reader.folders(f"files/{'a' * 64}/") == set()
 
 
 def test_what_is_absent(reader):

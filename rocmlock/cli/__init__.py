@@ -30,6 +30,7 @@ _COMMANDS = (
     "rollback",
     "bisect",
     "inspect",
+    "sbom",
     "mirror",
     "bundle",
     "completion",

@@ -1,116 +1,97 @@
-"""Bundles: locks and all that they need, from one mirror to another across an air gap."""
+"""Writing a bundle: locks and all that they need, for a mirror across an air gap."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 import msgspec
 
-from rocmlock import disk
 from rocmlock.lockfile import folder, formats
 from rocmlock.lockfile.lock import Lock
 from rocmlock.mirror import bundle_format, layout
-from rocmlock.mirror.bundle_format import Manifest, Member, damaged
-from rocmlock.mirror.mirror import Mirror
-from rocmlock.mirror.records import BuildCacheEntry, FileId, Record
+from rocmlock.mirror.bundle_format import Manifest
+from rocmlock.mirror.records import FileId, Record
 from rocmlock.progress import Reporter
+from rocmlock.project.portable import PortableSettings
 from rocmlock.project.project import LAYERS, LOCKS, WORK
+from rocmlock.wheel.artifact import Artifact
 
 
-@dataclass(frozen=True)
-class Imported:
-    """The locks of a bundle, and the name of the project that made it."""
+@dataclass(frozen=True, kw_only=True)
+class Contents:
+    """What goes into a bundle."""
 
     project: str
-    locks: list[Lock]
+    settings: PortableSettings
+    locks: Sequence[Lock]
+    #: The record of every file of the locks, whether it is carried or not.
+    records: Sequence[Record]
+    #: A checked copy of each file to carry. The locks' other files are left out.
+    paths: Mapping[FileId, Path]
+    #: The git ref whose locks have the files that are left out.
+    since: str | None
 
 
-def write_bundle(
-    stream: IO[bytes],
-    project: str,
-    locks: Sequence[Lock],
-    records: Sequence[Record],
-    paths: Mapping[FileId, Path],
-    reporter: Reporter,
-) -> None:
-    """Write a bundle. `paths` holds a checked copy of every file of the locks."""
-    documents = {}
-    for lock in locks:
-        for name, text in folder.contents(lock).items():
-            documents[f"{LOCKS}/{lock.target}/{name}"] = text.encode()
-    for record in records:
-        documents[layout.record_key_of(record.file)] = msgspec.json.encode(record)
-    hashes = {name: hashlib.sha256(data).hexdigest() for name, data in documents.items()}
-    hashes |= {layout.file_key(file): file.sha256 for file in paths}
-    manifest = Manifest(project=project, targets=tuple(k.target for k in locks), members=hashes)
-    with bundle_format.writing(stream, manifest) as writer:
+def write_bundle(stream: IO[bytes], contents: Contents, reporter: Reporter) -> None:
+    """Write a bundle. The documents come first, so that an import can refuse it early."""
+    documents = _documents(contents)
+    with bundle_format.writing(stream, _manifest(contents, documents)) as writer:
         for name, data in documents.items():
             writer.add_bytes(name, data)
-        for file, path in paths.items():
+        for file, path in contents.paths.items():
             with reporter.transfer("packing", file.filename, path.stat().st_size) as advance:
                 writer.add_file(layout.file_key(file), path)
                 advance(path.stat().st_size)
-        for lock in locks:
-            _add_wheel_folder(writer, lock)
+        for lock in contents.locks:
+            _add_wheel_folder(writer, lock, contents.paths)
 
 
-def _add_wheel_folder(writer: bundle_format.Writer, lock: Lock) -> None:
+def _documents(contents: Contents) -> dict[str, bytes]:
+    files = contents.settings.files
+    documents = {bundle_format.SETTINGS + name: data for name, data in files.items()}
+    for lock in contents.locks:
+        for name, text in folder.contents(lock).items():
+            documents[f"{LOCKS}/{lock.target}/{name}"] = text.encode()
+    for record in contents.records:
+        documents[layout.record_key_of(record.file)] = msgspec.json.encode(record)
+    return documents
+
+
+def _manifest(contents: Contents, documents: Mapping[str, bytes]) -> Manifest:
+    hashes = {name: hashlib.sha256(data).hexdigest() for name, data in documents.items()}
+    hashes |= {layout.file_key(file): file.sha256 for file in contents.paths}
+    needed = {FileId.of(file): file for lock in contents.locks for file in lock.files}
+    left_out = tuple(file for key, file in needed.items() if key not in contents.paths)
+    # The first release would call a bundle damaged for a file left out, or for a layer's folder.
+    suits_first_release = not left_out and all(lock.format == 1 for lock in contents.locks)
+    return Manifest(
+        format=1 if suits_first_release else 2,
+        project=contents.project,
+        targets=tuple(lock.target for lock in contents.locks),
+        created=time.time(),
+        settings=contents.settings.name,
+        not_carried=contents.settings.not_carried,
+        since=contents.since,
+        left_out=left_out,
+        members=hashes,
+    )
+
+
+def _add_wheel_folder(
+    writer: bundle_format.Writer, lock: Lock, carried: Collection[FileId]
+) -> None:
     """Add links that make up a lock's wheel folder, for those who unpack the bundle with tar."""
+
+    def link(parent: str, wheels: Sequence[Artifact]) -> None:
+        for file in map(FileId.of, wheels):
+            if file in carried:
+                writer.add_link(f"{parent}/{file.filename}", layout.file_key(file))
+
     flat = f"{WORK}/{lock.target}/wheels"
-    for wheel in lock.wheels:
-        writer.add_link(f"{flat}/{wheel.filename}", layout.file_key(FileId.of(wheel)))
+    link(flat, lock.wheels)
     for name, wheels in formats.layers(lock).items():
-        layer = f"{flat}/{LAYERS}/{name}"
-        writer.add_folder(layer)
-        for wheel in wheels:
-            writer.add_link(f"{layer}/{wheel.filename}", layout.file_key(FileId.of(wheel)))
-
-
-def import_files(mirror: Mirror, stream: IO[bytes]) -> Imported:
-    """Mirror all that a bundle's locks need, and return the locks, ready to be published.
-
-    Files are mirrored as they pass. Records follow once the whole bundle has been checked.
-    """
-    mirror.transaction()
-    documents, files = {}, set()
-    with bundle_format.reading(stream) as (manifest, members):
-        for member in members:
-            if match := layout.FILE.fullmatch(member.name):
-                if manifest.members[member.name] != match["sha256"]:
-                    raise damaged(f"{member.name} does not have its hash")
-                _import_file(mirror, member, layout.file_in(match))
-                files.add(layout.file_in(match))
-            else:
-                documents[member.name] = member.read()
-        locks = [_checked_lock(target, documents, files) for target in manifest.targets]
-        keys = {layout.record_key_of(file) for lock in locks for file in lock.files}
-        records = [msgspec.json.decode(documents[key], type=Record) for key in sorted(keys)]
-    for record in records:
-        if mirror.lacks([record.file]):
-            mirror.transaction().add_record(record)
-    for package in (package for lock in locks for package in lock.packages):
-        if build := package.build:
-            entry = BuildCacheEntry(wheel=package.file, compiler=build.compiler, glibc=build.glibc)
-            mirror.transaction().add_build(build.key, entry)
-    return Imported(manifest.project, locks)
-
-
-def _import_file(mirror: Mirror, member: Member, file: FileId) -> None:
-    with disk.draft_in(mirror.transaction().incoming) as draft:
-        progress = mirror.reporter.transfer("importing", file.filename, member.size)
-        with draft.open("wb") as copy, progress as advance:
-            member.copy_to(copy, advance)
-        mirror.transaction().add_file(draft, file)
-
-
-def _checked_lock(target: str, documents: dict[str, bytes], files: set[FileId]) -> Lock:
-    name = f"{LOCKS}/{target}/{folder.PYLOCK}"
-    if name not in documents:
-        raise damaged(f"it lacks {name!r}")
-    lock = formats.parse(documents[name].decode(), name)
-    for file in lock.files:
-        if FileId.of(file) not in files or layout.record_key_of(file) not in documents:
-            raise damaged(f"it lacks {file.filename}")
-    return lock
+        writer.add_folder(f"{flat}/{LAYERS}/{name}")
+        link(f"{flat}/{LAYERS}/{name}", wheels)

@@ -1,11 +1,11 @@
-"""Format 1 of the bundle: a plain tar that can be written and read as a stream.
+"""Formats 1 and 2 of the bundle: a plain tar that can be written and read as a stream.
 
-The manifest comes first and gives every other member's hash. Nothing is ever extracted under a
-name that the tar supplies.
+The manifest comes first and gives every other member's hash. Its own hash is in its tar header.
 """
 
 import hashlib
 import io
+import re
 import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,22 +16,34 @@ import msgspec
 
 from rocmlock import limits
 from rocmlock.errors import Error
+from rocmlock.mirror.backends.base import Write
 from rocmlock.mirror.records import Marker
 from rocmlock.progress import Advance
-from rocmlock.wheel.artifact import Sha256
+from rocmlock.wheel.artifact import Artifact, Sha256
 
-FORMAT = 1
+NEWEST = 2
 MANIFEST = "rocmlock-bundle.json"
-#: 1980-01-01. A fixed time keeps bundles reproducible, and GNU tar warns about a time of zero.
+#: The folder of the settings. It keeps `tar -x` in a checkout from overwriting that one's own.
+SETTINGS = "rocmlock-settings/"
+#: 1980-01-01. GNU tar warns about a time of zero.
 _MTIME = 315532800
 
 
-class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+class Manifest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The bundle's first member: what it holds, and the sha256 of each other member."""
 
-    format: int = FORMAT
+    format: int
     project: str
     targets: tuple[str, ...]
+    #: In seconds since the epoch. The first release gives none, so its bundles count as oldest.
+    created: float = 0
+    #: The name of the settings file. The first release carries none.
+    settings: str | None = None
+    #: What the settings need, and the bundle does not hold, in words.
+    not_carried: tuple[str, ...] = ()
+    #: The git ref of `--since`, and the files that the receiving mirror must have. Format 2.
+    since: str | None = None
+    left_out: tuple[Artifact, ...] = ()
     members: dict[str, Sha256]
 
 
@@ -43,6 +55,13 @@ class Writer:
 
     def add_bytes(self, name: str, data: bytes) -> None:
         self._tar.addfile(self._member(name, len(data)), io.BytesIO(data))
+
+    def add_manifest(self, manifest: Manifest) -> None:
+        """Add the manifest, with its hash as a pax comment, which other readers pass over."""
+        data = msgspec.json.format(msgspec.json.encode(manifest))
+        member = self._member(MANIFEST, len(data))
+        member.pax_headers = {"comment": f"sha256:{hashlib.sha256(data).hexdigest()}"}
+        self._tar.addfile(member, io.BytesIO(data))
 
     def add_file(self, name: str, path: Path) -> None:
         with path.open("rb") as file:
@@ -70,7 +89,7 @@ def writing(stream: IO[bytes], manifest: Manifest) -> Iterator[Writer]:
     """Start a bundle on `stream` with its manifest, and yield a writer for the rest."""
     with tarfile.open(fileobj=stream, mode="w|") as tar:
         writer = Writer(tar)
-        writer.add_bytes(MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)))
+        writer.add_manifest(manifest)
         yield writer
 
 
@@ -90,15 +109,15 @@ class Member:
         """Return the content of a small member, after checking its hash."""
         limits.DOCUMENT.check(self.size, self.name)
         buffer = io.BytesIO()
-        self.copy_to(buffer, lambda _: None)
+        self.copy_to(buffer.write, lambda _: None)
         return buffer.getvalue()
 
-    def copy_to(self, file: IO[bytes], advance: Advance) -> None:
-        """Write the content to `file`, then raise if it did not have the manifest's hash."""
+    def copy_to(self, write: Write, advance: Advance) -> None:
+        """Pass the content to `write`, then raise if it did not have the manifest's hash."""
         digest = hashlib.sha256()
         while chunk := self._content.read(limits.MIB):
             digest.update(chunk)
-            file.write(chunk)
+            write(chunk)
             advance(len(chunk))
         if self._sha256 not in (None, digest.hexdigest()):
             raise damaged(f"{self.name} does not have its hash")
@@ -120,9 +139,10 @@ def _manifest(tar: tarfile.TarFile) -> Manifest:
     content = tar.extractfile(first) if first and first.isfile() else None
     if not first or not content or first.name != MANIFEST:
         raise Error("this is not a rocmlock bundle", hint="make one with `rocmlock bundle create`")
-    data = Member(MANIFEST, first.size, content, None).read()
-    if (found := msgspec.json.decode(data, type=Marker).format) > FORMAT:
-        cause = f"the file has bundle format {found}; this rocmlock reads {FORMAT}"
+    stated = re.fullmatch(r"sha256:(\w+)", first.pax_headers.get("comment", ""))
+    data = Member(MANIFEST, first.size, content, stated[1] if stated else None).read()
+    if (found := msgspec.json.decode(data, type=Marker).format) > NEWEST:
+        cause = f"the file has bundle format {found}; this rocmlock reads up to {NEWEST}"
         raise Error(cause, hint="upgrade rocmlock")
     return msgspec.json.decode(data, type=Manifest)
 

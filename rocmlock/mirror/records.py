@@ -66,6 +66,8 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     since: float | None = None
     #: The id of the lock whose place it took then.
     replaces: str | None = None
+    #: When the newest bundle that brought it was created.
+    bundled: float | None = None
 
     def renewed(self, *, retired: bool) -> "Claim":
         return msgspec.structs.replace(self, mirrored=int(time.time()), retired=retired)

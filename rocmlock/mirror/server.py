@@ -15,6 +15,7 @@ from rocmlock.mirror import layout
 from rocmlock.mirror.backends.base import Entry, Missing
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.progress import Reporter
+from rocmlock.threads import gather
 
 _PREFIXES = sorted({prefix for prefix, _ in layout.SECTIONS})
 
@@ -121,9 +122,16 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _index_page(self, project: str | None) -> bytes | None:
         """Return a project's simple-index page, or the root page if `project` is None."""
-        records = [match for match, _ in self.server.mirror.entries("records/", layout.RECORD)]
-        wheels = [match for match in records if match["filename"].endswith(".whl")]
         if project is None:
-            return layout.page((f"{name}/", name) for name in sorted({m["name"] for m in wheels}))
-        files = {layout.file_in(m) for m in wheels if m["name"] == canonicalize_name(project)}
+            names = {match["name"] for match in self._wheel_records("records/")}
+            return layout.page((f"{name}/", name) for name in sorted(names))
+        sources = self.server.mirror.backend.folders("records/")
+        prefixes = [f"records/{source}/{canonicalize_name(project)}/" for source in sources]
+        files = {
+            layout.file_in(m) for found in gather(self._wheel_records, prefixes) for m in found
+        }
         return layout.files_page(sorted(files), "../../") if files else None
+
+    def _wheel_records(self, prefix: str) -> list[re.Match[str]]:
+        records = self.server.mirror.entries(prefix, layout.RECORD)
+        return [match for match, _ in records if match["filename"].endswith(".whl")]

@@ -114,6 +114,14 @@ class Transaction:
             claim = self._mirror.claim(old_id, project) or unknown
             self._write(layout.claim_key(old_id, project), claim.renewed(retired=True))
 
+    def note_bundle(self, lock: Lock, project: str, created: float) -> None:
+        """Record that a published lock came in a bundle which was created at this time."""
+        lock_id = formats.id_of(lock)
+        claim = self._mirror.claim(lock_id, project)
+        if claim and created > (claim.bundled or 0):
+            noted = msgspec.structs.replace(claim, bundled=created)
+            self._write(layout.claim_key(lock_id, project), noted)
+
     def pin(self, lock_id: str, note: str) -> None:
         """Put a lock out of gc's reach."""
         self._write(layout.pin_key(lock_id), Pin(note))

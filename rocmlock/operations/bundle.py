@@ -1,16 +1,14 @@
-"""`bundle create` and `bundle import`."""
+"""`bundle create`."""
 
 from typing import IO
 
-from rocmlock import disk
-from rocmlock.lockfile import folder
-from rocmlock.lockfile.diff import Diff
+from rocmlock.lockfile.history import locks_at
 from rocmlock.lockfile.staleness import current_lock
-from rocmlock.mirror.bundle import import_files, write_bundle
-from rocmlock.mirror.mirror import Mirror
+from rocmlock.mirror.bundle import Contents, write_bundle
 from rocmlock.mirror.records import FileId
 from rocmlock.operations.factories import OpenFiles
 from rocmlock.progress import Reporter
+from rocmlock.project import portable
 from rocmlock.project.project import Project
 from rocmlock.project.target import Target
 
@@ -21,33 +19,38 @@ def create(
     stream: IO[bytes],
     open_files: OpenFiles,
     reporter: Reporter,
+    *,
+    since: str | None = None,
 ) -> None:
-    """Write a bundle of the targets' current locks."""
+    """Write a bundle of the targets' current locks, less the files of the locks at a git ref."""
     locks = [current_lock(project, target) for target in targets]
+    sent = set() if since is None else _files_at(project, targets, since, reporter)
+    settings = portable.pack(project, reporter)
+    for thing in settings.not_carried:
+        reporter.warn(f"the bundle does not carry {thing}")
     paths, records = {}, []
     for target, lock in zip(targets, locks, strict=True):
         files = open_files(target, lock)
         for file in lock.files:
-            if FileId.of(file) not in paths:
+            if FileId.of(file) not in sent and FileId.of(file) not in paths:
                 paths[FileId.of(file)] = files.local_copy(file)
             records.append(files.record(file))
-    write_bundle(stream, project.name, locks, records, paths, reporter)
+    contents = Contents(
+        project=project.name,
+        settings=settings,
+        locks=locks,
+        records=records,
+        paths=paths,
+        since=since,
+    )
+    write_bundle(stream, contents, reporter)
 
 
-def import_(
-    project: Project | None, stream: IO[bytes], mirror: Mirror, reporter: Reporter
-) -> list[Diff]:
-    """Mirror a bundle and publish its locks. In a project, also write them to `locks/`."""
-    imported = import_files(mirror, stream)
-    if project is None:
-        for lock in imported.locks:
-            mirror.transaction().publish(lock, imported.project)
-        return [Diff(lock.target, None, lock) for lock in imported.locks]
-    diffs = []
-    with disk.taking_turns(project.locks_guard, reporter):
-        for lock in imported.locks:
-            old = folder.readable_lock(project.locks / lock.target)
-            mirror.transaction().publish(lock, project.name, replaces=old)
-            diffs.append(Diff(lock.target, old, lock))
-        folder.write_locks(project.locks, imported.locks)
-    return diffs
+def _files_at(project: Project, targets: list[Target], ref: str, reporter: Reporter) -> set[FileId]:
+    """Return the files that a site has if it was sent these targets at a git ref."""
+    locks = list(locks_at(project, ref).values())
+    if len(targets) < len(project.targets):  # the site may never have had the others
+        locks = [lock for lock in locks if lock.target in {target.name for target in targets}]
+    if not locks:
+        reporter.warn(f"`{ref}` has no lock of these targets, so nothing is left out")
+    return {FileId.of(file) for lock in locks for file in lock.files}

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 from rocmlock import limits
 from rocmlock.errors import UsageError
@@ -52,6 +53,9 @@ class Matrix:
         self._root = top.path.parent
         #: Warnings about what has no effect. `targets` fills it.
         self.notices: list[str] = []
+        #: The requirements files and the projects' folders that were read. `targets` fills them.
+        self.files: set[Path] = set()
+        self.folders: set[Path] = set()
 
     @property
     def missing_keys(self) -> list[str]:
@@ -106,6 +110,7 @@ class Matrix:
         for text, place in self._texts(key):
             listed.add(text, place, self._root)
         self.notices += listed.notices
+        self.files |= listed.files
         return listed
 
     @cached_property
@@ -121,6 +126,7 @@ class Matrix:
             expansion.add(replace(line, root=root))
         for text, place in self._texts("groups"):
             expansion.add_group(values.package_name(text, place), place)
+        self.folders.update(expansion.projects)
         return Lists(
             requirements=expansion,
             constraints=constraints.lines + constraints.constraints + required.constraints,

@@ -19,6 +19,7 @@ from rocmlock.rocm import gpus
 
 LOCKS = "locks"
 WORK = ".rocmlock"
+LOCKS_GUARD = f"{WORK}/locking"
 #: In a wheel folder, the parent of one subfolder for each image layer. `wheels/*` leaves it out.
 LAYERS = ".layers"
 
@@ -34,6 +35,10 @@ class Project:
     given_name: str | None
     #: Warnings about lines in its files that have no effect.
     notices: tuple[str, ...]
+    #: The files that `-r` and `-c` lines name.
+    requirement_files: frozenset[Path]
+    #: The folders whose requirements or dependency groups the settings take.
+    folders: frozenset[Path]
 
     @classmethod
     def of(cls, top: Table, environ: Mapping[str, str]) -> "Project":
@@ -62,6 +67,8 @@ class Project:
             mirror=mirror[0] if mirror else None,
             given_name=name[0] if name else None,
             notices=tuple(dict.fromkeys(notices)),
+            requirement_files=frozenset(path for matrix in matrices for path in matrix.files),
+            folders=frozenset(path for matrix in matrices for path in matrix.folders),
         )
 
     @property
@@ -91,7 +98,7 @@ class Project:
     @property
     def locks_guard(self) -> Path:
         """The file that a command locks while it writes `locks/`."""
-        return self.root / WORK / "locking"
+        return self.root / LOCKS_GUARD
 
     def work_folder(self, target: Target) -> Path:
         """Return the uncommitted folder that holds a target's wheels and environment."""

@@ -172,6 +172,12 @@ class PyProject:
         text = json.dumps(declared, sort_keys=True, default=str)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
+    @property
+    def files(self) -> list[Path]:
+        """The files that its requirements and its digest are read from."""
+        own = [path] if (path := self.folder / PYPROJECT).is_file() else []
+        return own if self.is_static else own + self._dynamic_sources()
+
     def _dynamic_sources(self) -> list[Path]:
         paths = {path for pattern in _DYNAMIC_SOURCES for path in self.folder.glob(pattern)}
         dynamic = self.table(dict[str, Any], "tool", "setuptools", "dynamic")

@@ -54,6 +54,8 @@ class Requirements:
     lines: list[Line] = field(default_factory=list)
     constraints: list[Line] = field(default_factory=list)
     index_options: list[IndexOption] = field(default_factory=list)
+    #: Every file that was read.
+    files: set[Path] = field(default_factory=set)
     _other_notices: list[str] = field(default_factory=list)
     _open_files: list[Path] = field(default_factory=list)
 
@@ -84,6 +86,7 @@ class Requirements:
         limits.INCLUDE_DEPTH.check(len(self._open_files) + 1, f"{place}: `-r` nesting", UsageError)
         if not path.is_file():
             raise invalid(place, f"there is no file {shown}", "paths start at the naming file")
+        self.files.add(path)
         self._open_files.append(path)
         for number, text in logical_lines(disk.read_text(path, any_unicode=True)):
             text = self._expanded(text)

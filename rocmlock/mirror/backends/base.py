@@ -66,6 +66,9 @@ class Backend(Protocol):
     def list(self, prefix: str) -> list[Entry]:
         """Return all entries at any depth under a prefix that ends in a slash, sorted by key."""
 
+    def folders(self, prefix: str) -> set[str]:
+        """Return the names of the folders directly under a prefix, without listing their keys."""
+
     def write(self, key: str, data: bytes, *, replace: bool = True) -> bool:
         """Store `data` atomically and durably.
 

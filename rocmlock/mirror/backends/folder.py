@@ -59,6 +59,12 @@ class FolderBackend:
         )
         return [entry for key in keys if (entry := self.stat(key))]
 
+    def folders(self, prefix: str) -> set[str]:
+        try:
+            return {path.name for path in (self._root / prefix).iterdir() if path.is_dir()}
+        except FileNotFoundError:
+            return set()
+
     def write(self, key: str, data: bytes, *, replace: bool = True) -> bool:
         with self._draft() as draft:
             draft.write_bytes(data)

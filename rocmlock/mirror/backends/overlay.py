@@ -26,6 +26,9 @@ class OverlayBackend:
         entries = {e.key: e for layer in (self._lower, self._upper) for e in layer.list(prefix)}
         return [entries[key] for key in sorted(entries)]
 
+    def folders(self, prefix: str) -> set[str]:
+        return self._lower.folders(prefix) | self._upper.folders(prefix)
+
     def write(self, key: str, data: bytes, *, replace: bool = True) -> bool:
         return (replace or not self.stat(key)) and self._upper.write(key, data, replace=replace)
 

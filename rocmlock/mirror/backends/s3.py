@@ -89,13 +89,29 @@ class S3Backend:
 
     def list(self, prefix: str) -> list[Entry]:
         pages = self._s3.get_paginator("list_objects_v2")
+        with self._listing():
+            return [
+                Entry(o["Key"][len(self._prefix) :], o["Size"], o["LastModified"].timestamp())
+                for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix)
+                for o in page.get("Contents", [])
+            ]
+
+    def folders(self, prefix: str) -> set[str]:
+        pages, start = self._s3.get_paginator("list_objects_v2"), self._prefix + prefix
+        with self._listing():
+            return {
+                common["Prefix"][len(start) : -1]
+                for page in pages.paginate(Bucket=self._bucket, Prefix=start, Delimiter="/")
+                for common in page.get("CommonPrefixes", [])
+            }
+
+    @contextmanager
+    def _listing(self) -> Iterator[None]:
+        """Explain the failure of a listing, which needs a permission of its own."""
         with self._translate_errors():
             try:
-                return [
-                    Entry(o["Key"][len(self._prefix) :], o["Size"], o["LastModified"].timestamp())
-                    for page in pages.paginate(Bucket=self._bucket, Prefix=self._prefix + prefix)
-                    for o in page.get("Contents", [])
-                ]
+                yield
+                return
             except ClientError as failure:
                 if not is_denied(failure):
                     raise

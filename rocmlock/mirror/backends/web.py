@@ -64,12 +64,19 @@ class WebBackend:
             raise Missing(denied=absent.status == 403) from None
 
     def list(self, prefix: str) -> list[Entry]:
+        self._require_listings()
+        return [entry for entry in gather(self.stat, sorted(self._walk(prefix))) if entry]
+
+    def folders(self, prefix: str) -> set[str]:
+        self._require_listings()
+        return {child[:-1] for child in self._children(prefix) if child.endswith("/")}
+
+    def _require_listings(self) -> None:
         if not self._children(""):
             raise Unlistable(
                 f"{self.location} does not list its folders",
                 hint="turn on the server's folder listing, or put `rocmlock mirror serve` in front",
             )
-        return [entry for entry in gather(self.stat, sorted(self._walk(prefix))) if entry]
 
     def _walk(self, prefix: str) -> Iterator[str]:
         for child in self._children(prefix):

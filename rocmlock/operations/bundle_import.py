@@ -1,0 +1,184 @@
+"""`bundle import`. Every reason to refuse a bundle is found before anything is changed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO
+
+from rocmlock import disk
+from rocmlock.errors import Error, UsageError
+from rocmlock.lockfile import folder
+from rocmlock.lockfile.diff import Diff
+from rocmlock.lockfile.lock import Lock
+from rocmlock.lockfile.staleness import changed_settings
+from rocmlock.mirror.bundle_import import IncomingBundle, bundled_at, open_bundle
+from rocmlock.mirror.mirror import Mirror
+from rocmlock.progress import Reporter
+from rocmlock.project import portable, unpacking
+from rocmlock.project.project import LOCKS, LOCKS_GUARD, Project
+
+
+@dataclass(frozen=True)
+class Site:
+    """The folder that a bundle is imported in, and its project if it has settings."""
+
+    root: Path
+    project: Project | None
+    read_project_again: Callable[[], Project]
+
+
+@dataclass(frozen=True)
+class _SettingsPlan:
+    write: dict[Path, bytes] = field(default_factory=dict)
+    #: The files that differ from the bundle's, and stay as they are.
+    kept: Sequence[str] = ()
+
+
+def import_(
+    stream: IO[bytes],
+    site: Site,
+    mirror: Mirror,
+    reporter: Reporter,
+    *,
+    overwrite: bool | None = None,
+    allow_older: bool = False,
+) -> list[Diff]:
+    """Mirror a bundle and publish its locks. In a project or an empty folder, also write them.
+
+    `overwrite` says whether the bundle's settings replace those that differ. Without it, they
+    may differ only in ways that leave the bundle's locks current.
+    """
+    with open_bundle(stream, mirror) as bundle:
+
+        def checked_plan() -> _SettingsPlan:
+            if site.project and not allow_older:
+                _require_newer(bundle, site.project, mirror, overwrite)
+            return _plan_settings(bundle, site, mirror, overwrite)
+
+        plan = checked_plan()
+        bundle.read_files()
+        if not site.project and not plan.write:
+            bundle.add_to_mirror()
+            diffs = _publish(bundle, mirror, bundle.project, {})
+            reporter.warn("there are no settings here, so the locks are only in the mirror")
+            if bundle.settings and overwrite is None:
+                reporter.say("to get the settings too, use an empty folder or give --overwrite")
+            return diffs
+        with disk.taking_turns(site.root / LOCKS_GUARD, reporter):
+            plan = checked_plan()  # reading a large bundle takes long enough for things to change
+            bundle.add_to_mirror()
+            return _update_project(bundle, plan, site, mirror, reporter)
+
+
+def _require_newer(
+    bundle: IncomingBundle, project: Project, mirror: Mirror, overwrite: bool | None
+) -> None:
+    """Raise Error if the bundle would undo what a newer one brought."""
+    present = _present_locks(project.locks)
+    changes_settings = bool(
+        overwrite
+        and bundle.settings
+        and unpacking.compare(bundle.settings, project.root, project).different
+    )
+    changed = {lock.target for lock in bundle.locks if lock != present.get(lock.target)}
+    # A target's name changes with its ROCm version, so a new name may be an old lock's too.
+    affects_all = changes_settings or not changed <= {target.name for target in project.targets}
+    for name, lock in present.items():
+        if (affects_all or name in changed) and (
+            newer := bundled_at(mirror, lock)
+        ) > bundle.created:
+            raise Error(
+                f"this bundle is older than the one that brought {name}",
+                f"this one: {_shown_time(bundle.created)}",
+                f"that one: {_shown_time(newer)}",
+                hint="to go back to it, give --allow-older",
+            )
+
+
+def _shown_time(seconds: float) -> str:
+    if not seconds:
+        return "created by the first release of rocmlock"
+    return f"created {datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _plan_settings(
+    bundle: IncomingBundle, site: Site, mirror: Mirror, overwrite: bool | None
+) -> _SettingsPlan:
+    settings, project = bundle.settings, site.project
+    if not settings or overwrite is False:
+        return _SettingsPlan()
+    found = unpacking.compare(settings, site.root, project)
+    if not overwrite and not project:
+        if found.different or not unpacking.is_vacant(site.root, settings, mirror.location):
+            return _SettingsPlan()
+    if not overwrite and project and found.different:
+        names = {target.name for target in project.targets}
+        if _stale(project, bundle.locks) or names.isdisjoint(k.target for k in bundle.locks):
+            raise Error(
+                "the bundle's locks do not fit the settings here, and these files differ",
+                *found.different,
+                hint="give --overwrite to take the bundle's, or --keep-settings to keep these",
+            )
+        return _SettingsPlan(kept=found.different)
+    names_to_write = found.absent + found.different
+    return _SettingsPlan(unpacking.to_write(settings, names_to_write, site.root, project))
+
+
+def _update_project(
+    bundle: IncomingBundle, plan: _SettingsPlan, site: Site, mirror: Mirror, reporter: Reporter
+) -> list[Diff]:
+    """Write the settings and the locks, and say what still keeps `sync` from using them."""
+    project = site.project
+    with unpacking.written(plan.write):
+        try:
+            project = site.read_project_again()
+            problems = _problems(project, bundle)
+        except UsageError as failure:  # they need something that no bundle carries
+            problems = [f"the settings do not work yet: {failure.cause}"]
+        name = project.name if project else bundle.project
+        diffs = _publish(bundle, mirror, name, _present_locks(site.root / LOCKS))
+        folder.write_locks(site.root / LOCKS, bundle.locks)
+    for path in plan.write:
+        reporter.say(f"wrote {path.relative_to(site.root)}")
+    for kept in plan.kept:
+        reporter.warn(f"kept {kept}, which differs from the bundle's; --overwrite replaces it")
+    if bundle.settings and (plan.write or problems):
+        problems += [f"the bundle does not carry {thing}" for thing in bundle.settings.not_carried]
+    for problem in problems:
+        reporter.warn(problem)
+    return diffs
+
+
+def _publish(
+    bundle: IncomingBundle, mirror: Mirror, project: str, present: dict[str, Lock]
+) -> list[Diff]:
+    for lock in bundle.locks:
+        mirror.transaction().publish(lock, project, replaces=present.get(lock.target))
+        mirror.transaction().note_bundle(lock, project, bundle.created)
+    return [Diff(lock.target, present.get(lock.target), lock) for lock in bundle.locks]
+
+
+def _present_locks(locks: Path) -> dict[str, Lock]:
+    found = ((name, folder.readable_lock(locks / name)) for name in folder.lock_names(locks))
+    return {name: lock for name, lock in found if lock}
+
+
+def _stale(project: Project, locks: Sequence[Lock]) -> list[str]:
+    """Say of each lock that does not match its target's settings why it does not."""
+    targets = {target.name: target for target in project.targets}
+    return [
+        f"{lock.target} {why}"
+        for lock in locks
+        if lock.target in targets and (why := changed_settings(targets[lock.target], lock))
+    ]
+
+
+def _problems(project: Project, bundle: IncomingBundle) -> list[str]:
+    problems = _stale(project, bundle.locks)
+    if problems and bundle.settings:  # a glob may match a file that has since been deleted outside
+        extra = [name for name in portable.files_read(project) if name not in bundle.settings.files]
+        problems += [f"the settings here read {name}, which is not in the bundle" for name in extra]
+    names = {target.name for target in project.targets}
+    unowned = [lock.target for lock in bundle.locks if lock.target not in names]
+    return problems + [f"the settings here have no target {name}" for name in unowned]

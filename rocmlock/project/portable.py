@@ -1,0 +1,150 @@
+"""A project's settings, and the files that they read, in a form fit for another site.
+
+That form has no logins and no `mirror` key, because each site has its own.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, MutableMapping
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import tomlkit
+
+from rocmlock import limits, urls
+from rocmlock.errors import UsageError
+from rocmlock.logins import without_logins
+from rocmlock.progress import Reporter
+from rocmlock.project.document import PYPROJECT, parse_toml
+from rocmlock.project.project import Project
+from rocmlock.project.pyproject import BUILD_FILES, PyProject
+from rocmlock.project.requirements import logical_lines
+
+#: A login whose secret comes from the environment.
+_VARIABLE_LOGIN = re.compile(r"(?<=://)(?:(?:[\w.%-]+|\$\{\w+\}):)?\$\{\w+\}@")
+#: The query of an address, unless it ends in a variable.
+_QUERY = re.compile(r"""(https?://[^\s"'?#]+)\?[^\s"'#;]*+(?<!\})""")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PortableSettings:
+    """The files that decide whether a project's locks are current."""
+
+    #: Which of the files holds the settings.
+    name: str
+    #: By their paths from the project's folder.
+    files: Mapping[str, bytes]
+    #: What else `sync` needs, in words.
+    not_carried: tuple[str, ...]
+
+
+def pack(project: Project, reporter: Reporter) -> PortableSettings:
+    """Read a project's files, and tell the user what stays behind."""
+    files, not_carried = {}, []
+    for name in files_read(project):
+        if not is_in_project(name):
+            not_carried.append(f"{name}, which is not one of the project's own files")
+            continue
+        limits.TEXT_FILE.check((project.root / name).stat().st_size, name, UsageError)
+        data = (project.root / name).read_bytes()
+        if name == project.settings.name and project.mirror:
+            data = with_mirror(name, data, None)
+        files[name] = without_secrets(name, data)
+        if files[name] != data:
+            reporter.warn(f"{name} is bundled without the logins and queries of its addresses")
+            if _changes_a_digest(project, project.root / name, files[name]):
+                not_carried.append(f"the original {name}, without which the lock is stale")
+    not_carried += [f"the value of ${{{name}}}" for name in sorted(set(_variables(project)))]
+    for path in sorted(_source_folders(project, installed_only=True)):
+        not_carried.append(f"the source code in `{os.path.relpath(path, project.root)}`")
+    return PortableSettings(name=project.settings.name, files=files, not_carried=tuple(not_carried))
+
+
+def files_read(project: Project) -> list[str]:
+    """Return the settings file and every file that it leads to, from the project's folder."""
+    paths = {project.settings, *project.requirement_files}
+    for folder in project.folders | _source_folders(project):
+        paths.update(PyProject.read(folder).files)
+    if project.folders and (project.root / PYPROJECT).is_file():
+        paths.add(project.root / PYPROJECT)  # its [tool.uv] applies to every folder
+    return sorted({os.path.relpath(path, project.root) for path in paths})
+
+
+def is_in_project(name: str) -> bool:
+    """Whether a path stays inside the project's folder, and out of git's."""
+    return "\0" not in name and {"", ".", "..", ".git"}.isdisjoint(name.lower().split("/"))
+
+
+def without_secrets(name: str, data: bytes) -> bytes:
+    """Return a file without the logins and queries of its addresses. `${NAME}` is no secret."""
+    # A query in these is seldom an index's, and any change to them makes a lock stale.
+    keeps_queries = PurePosixPath(name).name in BUILD_FILES[1:]
+
+    def cleaned(line: str) -> str:
+        literal = _VARIABLE_LOGIN.sub("", line)
+        if without_logins(literal) != literal:
+            line = without_logins(line)
+        return line if keeps_queries else _QUERY.sub(r"\1", line)
+
+    text, encoding = _decoded(data)
+    clean = "\n".join(map(cleaned, text.split("\n")))
+    return data if clean == text else clean.encode(encoding)
+
+
+def with_mirror(name: str, data: bytes, mirror: str | None) -> bytes:
+    """Return a settings file with this `mirror` key, or with none."""
+    document = tomlkit.parse(_decoded(data)[0])
+    table: MutableMapping[str, Any] = document
+    if name == PYPROJECT:
+        table = table["tool"]["rocmlock"]
+    if mirror:
+        table["mirror"] = mirror
+    else:
+        table.pop("mirror", None)
+    return document.as_string().encode()
+
+
+def lines_of(data: bytes) -> list[str]:
+    """Return a file's lines, whatever its encoding and line ends."""
+    return _decoded(data)[0].splitlines()
+
+
+def _decoded(data: bytes) -> tuple[str, str]:
+    """Return a file's text and encoding. Latin-1 stands in for any that is not Unicode."""
+    encoding = json.detect_encoding(data)
+    try:
+        return data.decode(encoding), encoding
+    except UnicodeDecodeError:
+        return data.decode("latin-1"), "latin-1"
+
+
+def _source_folders(project: Project, *, installed_only: bool = False) -> set[Path]:
+    return {
+        path
+        for target in project.targets
+        for source in target.sources.values()
+        if source.layout == "folder" and not (installed_only and source.install == "none")
+        if (path := urls.local_path(source.url or ""))
+    }
+
+
+def _changes_a_digest(project: Project, path: Path, data: bytes) -> bool:
+    """Whether other content in this file would change a hash that the lock has of a folder."""
+    for folder in map(PyProject.read, _source_folders(project)):
+        if path == folder.folder / PYPROJECT:
+            changed = replace(folder, data=parse_toml(_decoded(data)[0], folder.shown))
+            if changed.digest != folder.digest:
+                return True
+        elif path in folder.files:
+            return True
+    return False
+
+
+def _variables(project: Project) -> Iterator[str]:
+    """Yield the variables in requirements files, but for those of logins and index options."""
+    for path in project.requirement_files:
+        for _, line in logical_lines("\n".join(lines_of(path.read_bytes()))):
+            if not re.match(r"-i|-f|--(extra-)?index-url|--find-links", line):
+                yield from re.findall(r"\$\{(?!PROJECT_ROOT\})([A-Z0-9_]+)\}", without_logins(line))

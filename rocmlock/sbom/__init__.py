@@ -1,0 +1,1 @@
+"""The software bill of materials of a lock."""
