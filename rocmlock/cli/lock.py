@@ -100,6 +100,7 @@ def _show_dry_run(app: App, selected: list[Target], upgrades: UpgradePolicy, as_
     from rocmlock.cli.changes import print_changes, print_changes_json
     from rocmlock.operations.lock import dry_run
 
+    app.reporter.hold_warnings()
     diffs = dry_run(app.project(), selected, upgrades, preview=app.relock, reporter=app.reporter)
     (print_changes_json if as_json else print_changes)(diffs)
     app.reporter.say("this was a dry run; nothing was written")
@@ -142,6 +143,9 @@ def lock_and_report(
     from rocmlock.cli.changes import print_changes, print_changes_json
     from rocmlock.operations.lock import lock
 
+    app.reporter.hold_warnings()
+    if app.has_default_mirror() and app.environ.get("CI"):
+        app.reporter.warn(app.mirror().reminder)
     diffs = lock(
         app.project(),
         selected,
@@ -152,10 +156,6 @@ def lock_and_report(
         reporter=app.reporter,
         test=test,
     )
-    if app.has_default_mirror():
-        tell = app.reporter.warn if app.environ.get("CI") else app.reporter.say
-        tell(f"the mirror exists only on this machine, in {app.mirror().location}")
-        app.reporter.say("set `mirror` to a shared folder or s3://bucket/prefix to keep it safe")
     if as_json:
         print_changes_json(diffs)
     else:
