@@ -159,7 +159,7 @@ class MirrorModel(RuleBasedStateMachine):
     def fetch_as(self, user, locked, *flags):
         if not self.run(user, "fetch", *flags):
             return False
-        wheels = (user.root / ".rocmlock" / locked.folder / "wheels").iterdir()
+        wheels = (user.root / ".rocmlock" / locked.folder / "wheels").glob("*.whl")
         fetched = {f"files/{sha256(path.read_bytes())}/{path.name}" for path in wheels}
         # A wheel folder that was whole is not hashed again, and shares a mirror's unnoticed rot.
         assert locked.files - fetched <= self.excused

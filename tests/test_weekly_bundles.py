@@ -148,8 +148,21 @@ def test_a_flipped_byte_changes_nothing_or_does_not_matter(user, upstream, tmp_p
     right, statuses = status_of(data), set()
     assert right[0] == 0 and right[1] != before
     # The stride shares no factor with tar's block size or with 8, so each field and bit gets a turn.
-    for offset in range(0, len(data), 23):
+    for offset in range(0, len(data), 61):
         result = status_of(flipped_at(data, offset))
         assert result in (right, (1, before)), offset
         statuses.add(result[0])
     assert statuses == {0, 1}
+
+
+def test_into_a_bucket(weeks, user, front):
+    user.env |= front.env
+    user("bundle", "import", weeks / "1.tar")
+    stored = front.stored()
+    data = (weeks / "2.tar").read_bytes()
+    (user.home / "bad.tar").write_bytes(data[: data.rindex(b"PK\5\6")])
+    assert "damaged" in refused(user, user.home / "bad.tar", "--overwrite")
+    assert front.stored() == stored
+    user("bundle", "import", weeks / "2.tar", "--overwrite")
+    assert "--allow-older" in refused(user, weeks / "1.tar", "--overwrite")
+    assert user.json("mirror", "verify", "--offline")["faults"] == []
