@@ -22,7 +22,7 @@ _JOBS = {
     "Build an image": ("dockerfile", "fetch"),
     "Follow the nightlies": ("status", "nights", "diff", "history", "rollback", "bisect"),
     "Keep and carry the wheels": ("mirror", "bundle"),
-    "Audit": ("inspect",),
+    "Audit": ("sbom", "inspect"),
     "Set up a shell": ("completion",),
 }
 _COMMANDS = [name for names in _JOBS.values() for name in names]
