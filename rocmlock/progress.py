@@ -22,6 +22,12 @@ class Reporter(Protocol):
         ...
 
 
+def say_reused(reporter: Reporter, filename: str, count: int) -> None:
+    """Tell the user how much of a wheel did not have to be fetched, if any."""
+    if count:
+        reporter.say(f"reused {format_size(count)} of a related wheel for {filename}")
+
+
 def format_size(size: float) -> str:
     for unit in ("B", "kB", "MB"):
         if abs(size) < 999.95:

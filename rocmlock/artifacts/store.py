@@ -4,8 +4,9 @@ import hashlib
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from rocmlock.artifacts.examine import examine
 from rocmlock.artifacts.kept_download import kept_download
 from rocmlock.errors import Blocker, Error
 from rocmlock.index.candidate import Candidate
+from rocmlock.mirror.donors import SMALLEST_WHEEL
 from rocmlock.mirror.mirror import Damaged, Mirror
 from rocmlock.mirror.records import FileId, Record
 from rocmlock.progress import Reporter
@@ -42,6 +44,7 @@ class ArtifactStore:
         self._acquired: Once[Record] = Once()
         self._staging: Once[Record] = Once()
         self._staged: dict[Artifact, tuple[Path, Record]] = {}
+        self._turns: dict[str, threading.Lock] = {}
 
     def acquire(self, candidate: Candidate) -> Record:
         """Make sure that a candidate is in the mirror, and return its record."""
@@ -135,8 +138,9 @@ class ArtifactStore:
             return self._staged[file][0]
         is_damaged = False
         try:
-            if path := self.mirror.local_copy(file):
-                return path
+            with self._turn(file.name, file.size):
+                if path := self.mirror.local_copy(file):
+                    return path
         except Damaged as damage:
             self._reporter.warn(f"{damage}; looking for another copy")
             is_damaged = True
@@ -210,8 +214,17 @@ class ArtifactStore:
         identity = f"{os.getuid()} {candidate.source} {candidate.filename}".encode()
         path = folder / f"{hashlib.sha256(identity).hexdigest()[:32]}.part"
         waiting = f"waiting for another download of {candidate.filename}"
-        with disk.exclusive(path.with_suffix(".lock"), lambda: self._reporter.say(waiting)):
+        with (
+            self._turn(candidate.name, candidate.size),
+            disk.exclusive(path.with_suffix(".lock"), lambda: self._reporter.say(waiting)),
+        ):
             yield path
+
+    def _turn(self, name: str, size: int | None) -> AbstractContextManager[object]:
+        """Get one package's large wheels one after another, so that each can reuse the last."""
+        if size and size < SMALLEST_WHEEL:
+            return nullcontext()
+        return self._turns.setdefault(name, threading.Lock())
 
 
 def _built_file(path: Path, name: str) -> Artifact:

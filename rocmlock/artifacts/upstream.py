@@ -1,6 +1,6 @@
 """Downloading a candidate from wherever its source now keeps it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,19 +15,21 @@ from rocmlock.index.source import PYPI, Source
 from rocmlock.mirror.records import Record
 from rocmlock.net.client import Absent
 from rocmlock.net.download import Download
-from rocmlock.net.random_access import RandomAccess
-from rocmlock.progress import Reporter
+from rocmlock.progress import Reporter, say_reused
 from rocmlock.project.target import Target
+from rocmlock.random_access import RandomAccess
 from rocmlock.rocm.gpu_code.scan import GpuCode, scan
 from rocmlock.wheel import archive
 from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.metadata import filename_for
+from rocmlock.wheel.reuse import ReadRange, SharedBytes, find_shared
 
 
 class Upstream:
     """Downloads files and checks them against any hash that is known.
 
     The `targets` tell where a locked file's source is, since a lock holds only its label.
+    `find_donors` is given a wheel's name and size, and returns related wheels on this machine.
     """
 
     def __init__(
@@ -35,12 +37,14 @@ class Upstream:
         index: Index,
         targets: Sequence[Target],
         reporter: Reporter,
+        find_donors: Callable[[str, int], Sequence[Path]],
         *,
         mirror_location: str,
         offline: bool,
     ) -> None:
         self._index, self._targets, self._reporter = index, targets, reporter
         self._mirror_location, self._offline = mirror_location, offline
+        self._find_donors = find_donors
 
     def validator(self, url: str) -> str | None:
         """Return the ETag or Last-Modified that a file has now."""
@@ -69,20 +73,28 @@ class Upstream:
                 answers.append(str(absent))
                 continue
             if candidate.sha256 in (None, download.sha256):
+                say_reused(self._reporter, candidate.filename, download.reused)
                 return url, download
             path.unlink()
             other_hash = download.sha256
         raise self._unavailable(candidate, other_hash, answers)
 
-    def _transfer(self, candidate: Candidate, url: str, path: Path) -> Download:
+    def _transfer(
+        self, candidate: Candidate, url: str, path: Path, *, reuse: bool = True
+    ) -> Download:
         def scan_early(arriving: RandomAccess) -> GpuCode:
             with archive.open_zip(arriving, candidate.filename) as wheel:
                 return scan(wheel, path.parent)
 
+        def find_local(size: int, read_range: ReadRange) -> SharedBytes | None:
+            return find_shared(self._find_donors(candidate.filename, size), size, read_range)
+
         early_scan = scan_early if candidate.is_wheel else None
         size = candidate.size or self._index.remote(url).size
         with self._reporter.transfer("downloading", candidate.filename, size) as advance:
-            return self._index.download(candidate, url, path, advance, early_scan)
+            return self._index.download(
+                candidate, url, path, advance, early_scan, find_local if reuse else None
+            )
 
     def _against_checksum(
         self, candidate: Candidate, url: str, path: Path, first: Download
@@ -95,7 +107,7 @@ class Upstream:
             return first
         path.unlink()
         self._index.forget(url)
-        second = self._transfer(candidate, url, path)
+        second = self._transfer(candidate, url, path, reuse=False)
         if second.checksum not in (None, second.sha256):
             self._reporter.warn(
                 f"{candidate.filename} was downloaded twice and does not have its uploader's "

@@ -16,7 +16,7 @@ from rocmlock import disk, urls
 from rocmlock.errors import UsageError
 from rocmlock.progress import Reporter
 from rocmlock.project.document import NoSettings, find_settings
-from rocmlock.project.project import Project, for_machine, only_one
+from rocmlock.project.project import WORK, Project, for_machine, only_one
 from rocmlock.project.target import Target
 from rocmlock.threads import Once
 
@@ -139,11 +139,21 @@ class App:
         if self.is_dry_run:
             backend, is_default = without_writes(backend, self.scratch() / "mirror"), True
             cache = Cache(self.scratch() / "cache", limit)
-        mirror = Mirror(backend, cache, self.reporter, is_default=is_default)
+        mirror = Mirror(
+            backend,
+            cache,
+            self.reporter,
+            is_default=is_default,
+            project_wheels=self._project_wheels,
+        )
         self._closing.callback(mirror.close)
         if urls.is_web(location):
             mirror.require_existing()
         return mirror
+
+    def _project_wheels(self) -> list[Path]:
+        project = self.project_if_any()
+        return list(project.root.glob(f"{WORK}/*/wheels/*.whl")) if project else []
 
     @_shared
     def client(self) -> "Client":
@@ -174,6 +184,7 @@ class App:
             self.index(),
             project.targets if project else (),
             self.reporter,
+            self.mirror().find_donors,
             mirror_location=self.mirror().location,
             offline=self.offline,
         )

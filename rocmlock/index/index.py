@@ -18,6 +18,7 @@ from rocmlock.index.remote_zip import WINDOW, remote_file
 from rocmlock.index.source import Source
 from rocmlock.net.client import Absent, Client, Refused
 from rocmlock.net.download import Changed, Download, RangesRefused, Remote, Scan, download
+from rocmlock.net.pieces import FindLocal
 from rocmlock.progress import Advance
 from rocmlock.threads import Once
 from rocmlock.wheel import archive
@@ -134,12 +135,20 @@ class Index:
         path: Path,
         advance: Advance,
         scan: Scan | None = None,
+        find_local: FindLocal | None = None,
     ) -> Download:
         """Download or copy a file to `path`."""
         remote, local = self.remote(url), urls.local_path(url)
         if not local and url not in self._small:
-            known = candidate.sha256 is not None
-            return download(self._client, remote, path, advance, hash_is_known=known, scan=scan)
+            return download(
+                self._client,
+                remote,
+                path,
+                advance,
+                sha256=candidate.sha256,
+                scan=scan,
+                find_local=find_local,
+            )
         path.unlink(missing_ok=True)
         if local:
             shutil.copyfile(local, path)

@@ -3,7 +3,7 @@
 from rocmlock import limits
 from rocmlock.net.client import Client
 from rocmlock.net.download import Remote, check_range, range_headers
-from rocmlock.net.random_access import RandomAccess
+from rocmlock.random_access import RandomAccess
 
 #: The least that one request reads. A wheel's METADATA is usually this near its directory.
 WINDOW = 32 * 1024

@@ -31,6 +31,10 @@ class Cache:
             os.utime(path.parent)  # touching the file would touch its hard links too
         return path
 
+    def files(self) -> list[Path]:
+        """Return all cached files, unchecked."""
+        return list(self._root.glob("files/*/*"))
+
     def keep(self, path: Path, file: FileId) -> Path:
         """Move a file from `incoming` into the cache, and return its new path."""
         kept = self._root / file_key(file)
@@ -47,9 +51,8 @@ class Cache:
             for partial in self.incoming.iterdir():
                 if time.time() - partial.stat().st_mtime > _ABANDONED_AFTER:
                     partial.unlink()
-            files = list(self._root.glob("files/*/*"))
             total = 0
-            for file in sorted(files, key=lambda file: -file.parent.stat().st_mtime):
+            for file in sorted(self.files(), key=lambda file: -file.parent.stat().st_mtime):
                 total += file.stat().st_size
                 if total > self._limit:
                     shutil.rmtree(file.parent)

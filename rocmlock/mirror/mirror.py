@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -15,7 +15,7 @@ from rocmlock import disk
 from rocmlock.errors import Error, UsageError
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
-from rocmlock.mirror import layout
+from rocmlock.mirror import donors, layout
 from rocmlock.mirror.backends.base import Backend, Entry, Missing, ReadOnly, Unlistable, Write, read
 from rocmlock.mirror.backends.folder import is_shared
 from rocmlock.mirror.cache import Cache
@@ -24,6 +24,7 @@ from rocmlock.mirror.transaction import Transaction
 from rocmlock.progress import Reporter
 from rocmlock.threads import gather
 from rocmlock.wheel.artifact import Artifact
+from rocmlock.wheel.filenames import parse_filename
 
 Document = TypeVar("Document", bound=msgspec.Struct)
 
@@ -39,17 +40,24 @@ class Mirror:
     """A mirror's files, records, builds and locks. Writes go through `transaction()`.
 
     The default mirror is this user's own. A named one may be shared, or on a disk that is not
-    mounted.
+    mounted. `project_wheels` lists the files in the project's wheel folders.
     """
 
     def __init__(
-        self, backend: Backend, cache: Cache, reporter: Reporter, *, is_default: bool = False
+        self,
+        backend: Backend,
+        cache: Cache,
+        reporter: Reporter,
+        *,
+        is_default: bool = False,
+        project_wheels: Callable[[], Iterable[Path]] = tuple,
     ) -> None:
         self.backend, self.cache, self.reporter = backend, cache, reporter
         self.location = backend.location
         self._transaction: Transaction | None = None
         self._opening = threading.Lock()
         self._records: dict[str, Record] = {}
+        self._project_wheels = project_wheels
         self.is_default = is_default
         self.has_damaged_marker = False
         self.exists = self._check_format()
@@ -166,12 +174,23 @@ class Mirror:
                     return self.backend.folder / layout.file_key(file)
             else:
                 with disk.draft_in(self.cache.incoming) as draft:
-                    with draft.open("wb") as copy:
-                        intact = self.stream(file, artifact.size, copy.write, "fetching")
-                    if intact:
+                    if self._fetch(artifact, draft):
                         return self.cache.keep(draft, file)
             raise Damaged(file.filename, self.location)
         return None
+
+    def find_donors(self, filename: str, size: int) -> list[Path]:
+        """Return the wheels on this machine that may share members with one, unchecked."""
+        wanted = parse_filename(filename)
+        if size < donors.SMALLEST_WHEEL or not (wanted and wanted.tags):
+            return []
+        files: list[Path] = []
+        with suppress(OSError):  # another run is deleting some
+            if self.backend.folder:
+                files += donors.mirrored_files(self.backend.folder, wanted.name)
+            files += self.cache.files()
+            files += self._project_wheels()
+        return donors.closest(wanted, size, files)
 
     def cached_build(self, key: str) -> BuildCacheEntry | None:
         """Return the result of the build with this key, if its files are still here."""
@@ -241,6 +260,16 @@ class Mirror:
         if not is_intact and self.backend.folder:
             _mark_as_changed(self.backend.folder / layout.file_key(file))
         return is_intact
+
+    def _fetch(self, file: Artifact, path: Path) -> bool:
+        """Copy a file from a remote mirror, and return whether it is intact. Raises Missing."""
+        if related := self.find_donors(file.filename, file.size):
+            from rocmlock.mirror.partial_fetch import fetch_with_donors  # seldom needed
+
+            if fetch_with_donors(self.backend, file, related, path, self.reporter):
+                return True
+        with path.open("wb") as copy:
+            return self.stream(FileId.of(file), file.size, copy.write, "fetching")
 
     def _decode(self, key: str, data: bytes, kind: type[Document]) -> Document:
         try:

@@ -2,28 +2,37 @@
 
 Ranges are tied together by the file's validator. It is sent as If-Range and also compared on
 every reply, because S3 ignores If-Range. A file that changes is started again, never spliced.
+Bytes that another file on this machine seems to have are copied, if a hash can confirm them.
 """
 
 import hashlib
-import json
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from rocmlock import disk
+from rocmlock import limits
 from rocmlock.limits import MIB
+from rocmlock.net.checkpoint import Checkpoint
 from rocmlock.net.client import CONNECTIONS, Absent, Cancelled, Client, Refused, Reply, Transient
-from rocmlock.net.random_access import RandomAccess
+from rocmlock.net.pieces import (
+    READ_AHEAD,
+    FindLocal,
+    LocalBytes,
+    Piece,
+    PieceReader,
+    copy_piece,
+    cut,
+    write_at,
+)
 from rocmlock.progress import Advance
-from rocmlock.threads import Once
+from rocmlock.random_access import RandomAccess
 
 _RANGED_TRIES = 2
-#: How many pieces are fetched beyond the one that a scan is reading.
-_READ_AHEAD = 4
 
 #: A function that reads a file while it is still being downloaded.
 Scan = Callable[[RandomAccess], Any]
@@ -63,6 +72,8 @@ class Download:
     scan_result: Any = None
     #: The sha256 that the uploader stored with these bytes, if the server passes it on.
     checksum: str | None = None
+    #: How many bytes came from another file on this machine.
+    reused: int = 0
 
 
 class Changed(Exception):
@@ -71,6 +82,10 @@ class Changed(Exception):
 
 class RangesRefused(Exception):
     """The server ignored a Range header."""
+
+
+class _WrongGuess(Exception):
+    """A file with bytes from another one does not have the expected hash."""
 
 
 def range_headers(remote: Remote, start: int, end: int) -> dict[str, str]:
@@ -91,26 +106,46 @@ def check_range(reply: Reply, remote: Remote, start: int, end: int) -> None:
         raise Changed
 
 
+def read_range(client: Client, remote: Remote, start: int, end: int) -> bytes:
+    """Fetch a small range that the caller can do without."""
+
+    def attempt() -> bytes:
+        with client.request(remote.url, range_headers(remote, start, end)) as reply:
+            check_range(reply, remote, start, end)
+            return reply.read(limits.ZIP_DIRECTORY)
+
+    return client.retrying(remote.url, attempt, optional=True)
+
+
 def download(
     client: Client,
     remote: Remote,
     path: Path,
     advance: Advance,
     *,
-    hash_is_known: bool,
+    sha256: str | None,
     scan: Scan | None = None,
+    find_local: FindLocal | None = None,
 ) -> Download:
     """Download a file to `path`, resuming what an interrupted call left there.
 
     The caller must have `path` to itself. In a ranged download, `scan` reads the file while it
-    arrives, and the pieces that it asks for are fetched first.
+    arrives, and the pieces that it asks for are fetched first. `find_local` is asked only if
+    `sha256` or the uploader's checksum is known, and a result without that hash is downloaded
+    again in full. Whether the server's own bytes have the hash is for the caller to check.
     """
     for _ in range(_RANGED_TRIES):
-        if not (remote.has_ranges and (remote.validator or hash_is_known)):
+        if not (remote.has_ranges and (remote.validator or sha256)):
             break
-        transfer = _Transfer(client, remote, path, advance)
+        transfer, expected = _Transfer(client, remote, path, advance), sha256 or remote.checksum
         try:
-            return transfer.in_ranges(scan)
+            local = None
+            if find_local and expected:
+                local = find_local(remote.size or 0, partial(read_range, client, remote))
+            return transfer.in_ranges(scan, local, expected)
+        except _WrongGuess:
+            transfer.discard()
+            return download(client, remote, path, advance, sha256=sha256, scan=scan)
         except Changed:
             remote = Remote.probe(client, remote.url)
         except RangesRefused:
@@ -122,48 +157,12 @@ def download(
     return _Transfer(client, remote, path, advance).whole()
 
 
-class _Pieces:
-    """A file's missing bytes, from offset `first` on, cut into pieces that are fetched once."""
-
-    def __init__(
-        self,
-        descriptor: int,
-        first: int,
-        size: int,
-        fetch_range: Callable[[int, int, int], None],
-        read_ahead_pool: Executor,
-    ) -> None:
-        self._descriptor, self._first, self._size = descriptor, first, size
-        self._fetch_range, self._read_ahead_pool = fetch_range, read_ahead_pool
-        # Several pieces per connection keep all connections busy until near the end.
-        self._piece_size = min(max((size - first) // (3 * CONNECTIONS), 2 * MIB), 8 * MIB)
-        self._fetched: Once[None] = Once()
-        self.starts = range(first, size, self._piece_size)
-
-    def fetch(self, start: int) -> int:
-        """Fetch a piece, or wait for the thread that is fetching it. Return where it ends."""
-        end = min(start + self._piece_size, self._size)
-        self._fetched.get(start, lambda: self._fetch_range(self._descriptor, start, end))
-        return end
-
-    def read_at(self, position: int, wanted: int) -> bytes:
-        """Read up to `wanted` bytes of the file, fetching their piece out of turn if need be."""
-        if position < self._first:
-            available_to = self._first
-        else:
-            index = (position - self._first) // self._piece_size
-            for start in self.starts[index + 1 : index + 1 + _READ_AHEAD]:
-                self._read_ahead_pool.submit(self.fetch, start)
-            available_to = self.fetch(self.starts[index])
-        return os.pread(self._descriptor, min(wanted, available_to - position), position)
-
-
 class _Transfer:
     """The download of one version of a remote file, with its progress and checkpoint."""
 
     def __init__(self, client: Client, remote: Remote, path: Path, advance: Advance) -> None:
         self._client, self._remote, self._path, self._report = client, remote, path, advance
-        self._checkpoint = path.with_suffix(".json")
+        self._checkpoint = Checkpoint(path, remote.validator, remote.size)
         self._count_lock = threading.Lock()
         self._received = 0
         #: The first failure in any thread. Later ones are mostly the Cancelled that it causes.
@@ -171,7 +170,7 @@ class _Transfer:
 
     def discard(self) -> None:
         """Delete the partial file and its checkpoint, and take back the reported progress."""
-        self._checkpoint.unlink(missing_ok=True)
+        self._checkpoint.delete()
         self._path.unlink(missing_ok=True)
         self._advance(-self._received)
 
@@ -193,22 +192,32 @@ class _Transfer:
 
         return self._client.retrying(self._remote.url, attempt)
 
-    def in_ranges(self, scan: Scan | None) -> Download:
+    def in_ranges(
+        self, scan: Scan | None, local: LocalBytes | None, expected: str | None
+    ) -> Download:
         """Download the file in parallel pieces, resuming from the checkpoint if there is one."""
-        size = self._remote.size or 0
-        resumed = self._resume()
-        # The scan and its read-ahead have their own pool, so they never queue behind other pieces.
+        size, reused = self._remote.size or 0, local.reused if local else 0
+        resumed = self._resume(expected)
+        if reused:
+            self._checkpoint.needs_hash = expected
+        pieces = cut(resumed, size, local, CONNECTIONS)
+        # The scan and the copying have their own pools, so they never queue behind other pieces.
         with (
             self._path.open("r+b", buffering=0) as file,
-            ThreadPoolExecutor(1 + _READ_AHEAD) as scan_pool,
+            ThreadPoolExecutor(1 + READ_AHEAD) as scan_pool,
+            ThreadPoolExecutor(1) as copy_pool,
             ThreadPoolExecutor(CONNECTIONS) as fetch_pool,
         ):
-            pieces = _Pieces(file.fileno(), resumed, size, self._fetch_range, scan_pool)
+            fill = partial(self._fill, file.fileno(), local)
+            reader = PieceReader(file.fileno(), pieces, fill, scan_pool)
             scanning, scan_result = None, None
             try:
                 if scan:
-                    scanning = scan_pool.submit(scan, RandomAccess(size, pieces.read_at))
-                fetches = [fetch_pool.submit(pieces.fetch, start) for start in pieces.starts]
+                    scanning = scan_pool.submit(scan, RandomAccess(size, reader.read_at))
+                fetches = [
+                    (copy_pool if piece.is_local else fetch_pool).submit(reader.require, piece)
+                    for piece in pieces
+                ]
                 sha256 = self._hash_and_checkpoint(file, resumed, size, fetches)
                 # A failed scan is ignored: the caller then reads the file itself and reports why.
                 if scanning and not scanning.exception():
@@ -217,12 +226,14 @@ class _Transfer:
                 # Leaving the pools waits for their workers, which stop once a failure is recorded.
                 self._failure = self._failure or failure
                 raise self._failure from None
-        self._checkpoint.unlink(missing_ok=True)
-        return Download(sha256, self._remote.validator, scan_result, self._remote.checksum)
+        self._checkpoint.delete()
+        if self._checkpoint.needs_hash not in (None, sha256):
+            raise _WrongGuess
+        return Download(sha256, self._remote.validator, scan_result, self._remote.checksum, reused)
 
-    def _resume(self) -> int:
+    def _resume(self, expected: str | None) -> int:
         """Keep what an interrupted download left, or start an empty file. Return the bytes kept."""
-        resumed = self._resumable_bytes()
+        resumed = self._checkpoint.load(expected)
         if not resumed:
             self.discard()
         self._advance(resumed)
@@ -246,8 +257,22 @@ class _Transfer:
             if end < size:
                 # A checkpoint must never cover bytes that a crash could still lose.
                 os.fsync(file.fileno())
-                self._save_checkpoint(end)
+                self._checkpoint.save(end)
         return digest.hexdigest()
+
+    def _fill(self, descriptor: int, local: LocalBytes | None, piece: Piece) -> None:
+        """Write one piece into the file."""
+        if self._failure:
+            raise Cancelled
+        try:
+            if local and piece.is_local:
+                copy_piece(local, piece, descriptor)
+                self._advance(piece.end - piece.start)
+            else:
+                self._fetch_range(descriptor, piece.start, piece.end)
+        except Exception as failure:
+            self._failure = self._failure or failure
+            raise
 
     def _fetch_range(self, descriptor: int, position: int, end: int) -> None:
         """Write bytes `position:end` into the file. A retry continues where the last try ended."""
@@ -262,34 +287,16 @@ class _Transfer:
                 for chunk in reply.chunks:
                     if self._failure:
                         raise Cancelled
-                    rest = memoryview(chunk)[: end - position]
-                    while rest:
-                        written = os.pwrite(descriptor, rest, position)
-                        position, rest = position + written, rest[written:]
-                        self._advance(written)
+                    wanted = chunk[: end - position]
+                    write_at(descriptor, wanted, position)
+                    position += len(wanted)
+                    self._advance(len(wanted))
             if position < end:
                 raise Transient("the connection closed early")
 
-        try:
-            self._client.retrying(self._remote.url, attempt, lambda: position)
-        except Exception as failure:
-            self._failure = self._failure or failure
-            raise
+        self._client.retrying(self._remote.url, attempt, lambda: position)
 
     def _advance(self, count: int) -> None:
         with self._count_lock:
             self._received += count
         self._report(count)
-
-    def _save_checkpoint(self, done: int) -> None:
-        state = [self._remote.validator, self._remote.size, done]
-        disk.write_atomically(self._checkpoint, json.dumps(state).encode(), durable=False)
-
-    def _resumable_bytes(self) -> int:
-        """Return how many bytes the checkpoint covers, or 0 if it does not match the file."""
-        try:
-            validator, size, done = json.loads(self._checkpoint.read_bytes())
-            same = (validator, size) == (self._remote.validator, self._remote.size)
-            return int(done) if same and self._path.stat().st_size >= done else 0
-        except (OSError, ValueError):
-            return 0

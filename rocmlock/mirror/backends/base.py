@@ -34,6 +34,10 @@ class Missing(Exception):
         self.hint = hint or "check its address and your credentials"
 
 
+class NoRanges(Exception):
+    """The backend can send a part of a key only by fetching all of it."""
+
+
 class ReadOnly(Error):
     """A write was refused by the mirror's storage."""
 
@@ -62,6 +66,9 @@ class Backend(Protocol):
 
     def stream(self, key: str, write: Write, start: int = 0, end: int | None = None) -> None:
         """Call `write` with the key's bytes in `start:end`, chunk by chunk, or raise Missing."""
+
+    def stream_range(self, key: str, write: Write, start: int, end: int) -> None:
+        """As `stream`, but raise NoRanges rather than fetch more than `start:end`."""
 
     def list(self, prefix: str) -> list[Entry]:
         """Return all entries at any depth under a prefix that ends in a slash, sorted by key."""

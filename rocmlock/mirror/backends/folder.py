@@ -46,6 +46,9 @@ class FolderBackend:
             while chunk := file.read(MIB if end is None else min(MIB, end - file.tell())):
                 write(chunk)
 
+    def stream_range(self, key: str, write: Write, start: int, end: int) -> None:
+        self.stream(key, write, start, end)
+
     def list(self, prefix: str) -> list[Entry]:
         def fail(failure: OSError) -> None:
             # os.walk would skip an unreadable folder, and gc would then delete what it refers to.

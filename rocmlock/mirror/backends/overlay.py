@@ -22,6 +22,10 @@ class OverlayBackend:
         layer = self._upper if self._upper.stat(key) else self._lower
         layer.stream(key, write, start, end)
 
+    def stream_range(self, key: str, write: Write, start: int, end: int) -> None:
+        layer = self._upper if self._upper.stat(key) else self._lower
+        layer.stream_range(key, write, start, end)
+
     def list(self, prefix: str) -> list[Entry]:
         entries = {e.key: e for layer in (self._lower, self._upper) for e in layer.list(prefix)}
         return [entries[key] for key in sorted(entries)]

@@ -87,6 +87,9 @@ class S3Backend:
                 finally:
                     reply["Body"].close()
 
+    def stream_range(self, key: str, write: Write, start: int, end: int) -> None:
+        self.stream(key, write, start, end)
+
     def list(self, prefix: str) -> list[Entry]:
         pages = self._s3.get_paginator("list_objects_v2")
         with self._translate_errors():

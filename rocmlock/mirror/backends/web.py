@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from rocmlock import limits, urls
-from rocmlock.mirror.backends.base import Entry, Missing, ReadOnly, Unlistable, Write
+from rocmlock.mirror.backends.base import Entry, Missing, NoRanges, ReadOnly, Unlistable, Write
 from rocmlock.net.client import Absent, Client, Refused
 from rocmlock.progress import Advance
 from rocmlock.threads import gather
@@ -62,6 +62,25 @@ class WebBackend:
                 self._client.retrying(url, lambda: attempt(use_range=False), lambda: start)
         except Absent as absent:
             raise Missing(denied=absent.status == 403) from None
+
+    def stream_range(self, key: str, write: Write, start: int, end: int) -> None:
+        url = self._url + quote(key)
+
+        def attempt() -> None:
+            nonlocal start
+            with self._client.request(url, {"Range": f"bytes={start}-{end - 1}"}) as reply:
+                if reply.status != 206:
+                    raise NoRanges
+                for chunk in reply.chunks:
+                    start += len(chunk)
+                    write(chunk)
+
+        try:
+            self._client.retrying(url, attempt, lambda: start)
+        except Absent as absent:
+            raise Missing(denied=absent.status == 403) from None
+        except Refused:
+            raise NoRanges from None
 
     def list(self, prefix: str) -> list[Entry]:
         if not self._children(""):
