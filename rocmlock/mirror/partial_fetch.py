@@ -19,6 +19,8 @@ from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.reuse import SharedBytes, find_shared
 
 _CONNECTIONS = 12
+#: Below this, the plain fetch is better: it takes one request, and hashes the bytes as they come.
+_LEAST_SHARE = 0.1
 
 
 class _Stopped(Exception):
@@ -46,7 +48,8 @@ def fetch_with_donors(
         return bytes(data)
 
     try:
-        if not (shared := find_shared(donors, file.size, read_range)):
+        shared = find_shared(donors, file.size, read_range)
+        if not shared or shared.reused < file.size * _LEAST_SHARE:
             return False
         with reporter.transfer("fetching", file.filename, file.size) as advance:
             _fill(path, file.size, shared, backend, key, advance)

@@ -124,9 +124,14 @@ def _find_twins(members: list[Member], donor: Path) -> list[tuple[Member, Member
 def _parts_of(member: Member, twin: Member, donor: int) -> list[_Part]:
     """Return as much of a member as its twin can tell: all of it, only its data, or nothing."""
     frame = zip_layout.read_frame(donor, twin)
-    if not frame or (zip_layout.has_descriptor(member) and not frame.descriptor):
+    if not frame:
         return []
-    descriptor = frame.descriptor if zip_layout.has_descriptor(member) else b""
+    descriptor = b""
+    if zip_layout.has_descriptor(member):
+        # Descriptors come in four lengths. Only a frame of the same length vouches for one.
+        if not frame.descriptor or _length_but_for_name(member) != _length_but_for_name(twin):
+            return []
+        descriptor = frame.descriptor
     data_end = member.end - len(descriptor)
     data_start = data_end - member.content.compressed_size
     parts = [
@@ -137,6 +142,10 @@ def _parts_of(member: Member, twin: Member, donor: int) -> list[_Part]:
     if header and member.start + len(header) == data_start:
         parts.insert(0, _Part(member.start, data_start, header))
     return [part for part in parts if part.start < part.end]
+
+
+def _length_but_for_name(member: Member) -> int:
+    return member.end - member.start - len(member.name)
 
 
 def _worth_skipping(runs: list[list[_Part]], size: int, shortest: int) -> list[list[_Part]]:

@@ -124,15 +124,15 @@ def derive_header(member: Member, twin: Member, frame: Frame) -> bytes | None:
     local_zip64, local_others = _split_extra(frame.extra)
     twin_zip64, twin_others = _split_extra(twin.extra)
     zip64, others = _split_extra(member.extra)
-    if local_others != twin_others or has_descriptor(member) != has_descriptor(twin):
+    if local_others != twin_others or len(others) != len(twin_others):
+        return None
+    if has_descriptor(member) != has_descriptor(twin):
         return None
     # The local ZIP64 field has only the sizes, which twins share.
     is_zip64_first = frame.extra.startswith(local_zip64)
     extra = local_zip64 + others if is_zip64_first else others + local_zip64
     # A far offset raises the version in the directory alone.
     keeps_version = zip64 or twin_zip64 or member.version == twin.version
-    if len(extra) > 0xFFFF:
-        return None
     fixed = frame.header._replace(
         version=frame.header.version if keeps_version else member.version,
         flags=member.flags,

@@ -8,6 +8,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+from tests.benchmarks.reuse import reuse
 from tests.benchmarks.rig import LINK, MB, median, throttle, timed, torch_body, torch_on_disk
 from tests.support import builds, tools
 from tests.support.builds import TRITON, days, tag
@@ -212,7 +213,7 @@ def huge(folder, upstream):
         user.sh("cmp", file.data, *user.root.glob(".rocmlock/*/wheels/*"))
 
 
-PARTS = {part.__name__: part for part in (cold, large, matrix, resolving, idle, huge)}
+PARTS = {part.__name__: part for part in (cold, large, matrix, resolving, idle, huge, reuse)}
 
 if __name__ == "__main__":
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

@@ -67,6 +67,12 @@ def wheel(
     return File(name, f"{stem}-{version}-{tag}.whl", buffer.getvalue(), metadata)
 
 
+def same_crc(data):
+    """Other bytes of the same length and CRC: adding the CRC's own polynomial changes nothing."""
+    polynomial = b"\x41\x06\x71\xdb\x01"
+    return bytes(a ^ b for a, b in zip(data[:5], polynomial, strict=True)) + data[5:]
+
+
 def record_hash(data):
     return "sha256=" + base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
 
