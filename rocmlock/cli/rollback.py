@@ -23,6 +23,7 @@ def command(
     Without a target, it undoes the last change, for every target that this touched.
     """
     app = options.open_app(mirror, offline)
+    app.reporter.hold_warnings()
     project = app.project()
     targets = project.with_their_twins(app.named_targets(target) or project.targets)
     # If the locks are current, the mirror has all that the settings need.

@@ -43,6 +43,8 @@ class LockInputs(_Value, frozen=True, kw_only=True):
     groups: dict[Name, tuple[str, ...]] = {}
     #: For each folder, a hash of what it declares.
     folders: dict[Name, str] = {}
+    #: Only a fixed time. An age would outdate the lock by the minute.
+    exclude_newer: str | None = None
 
     @classmethod
     def of(cls, target: Target) -> "LockInputs":
@@ -67,6 +69,7 @@ class LockInputs(_Value, frozen=True, kw_only=True):
             builds={name: normalised_entry(target.builds[name]) for name in sorted(target.builds)},
             groups={group: roots_of(group) for group in target.groups},
             folders={name: source.digest for name, source in sources.items() if source.digest},
+            exclude_newer=target.exclude_newer.recorded if target.exclude_newer else None,
         )
 
     def differences(self, other: "LockInputs") -> list[str]:
@@ -195,6 +198,14 @@ class Lock(_Value, frozen=True, kw_only=True):
     def built_from(self, origin: str) -> Package | None:
         """Return the package that was built from the repository or archive with this label."""
         return next((p for p in self.packages if p.build and p.build.origin == origin), None)
+
+    @property
+    def names_by_origin(self) -> dict[str, str]:
+        """The package that each repository, archive or folder gave, by the label of its source."""
+        names = {p.build.origin: p.name for p in self.packages if p.build and p.build.origin}
+        for folder in self.folders:
+            names[f"{'editable' if folder.editable else 'copy'}:{folder.path}"] = folder.name
+        return names
 
     @property
     def stack(self) -> list[Package]:

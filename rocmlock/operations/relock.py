@@ -67,8 +67,7 @@ def relock(
         )
         return _Job(builder, twin, root, provider_for, reporter)
 
-    for target, _ in targets:
-        reporter.say(f"resolving {target.name}")
+    reporter.say(f"resolving {f'{len(targets)} targets' if targets[1:] else targets[0][0].name}")
     # All GPU targets are resolved before anything large is downloaded, so that they can agree on a
     # night. The twins then follow their locks.
     for are_twins in (False, True):
@@ -171,9 +170,7 @@ class _Job:
 
     def _report(self, lock: Lock, resolution: Resolution, warnings: list[str]) -> None:
         if own_night := self.sibling.own_night:
-            self._reporter.say(
-                f"{lock.target} takes {lock.night}, not {own_night}, as the others do"
-            )
+            self._reporter.note(f"took {lock.night}, not {own_night}, so that the targets agree")
         fresh = [f.name for f in resolution.files if f.source == PYPI and f.origin == "index"]
         gather(self._provider.warn_of_namesakes, fresh)
         report.tell(self.sibling.request, resolution, self._reporter)
