@@ -1,8 +1,7 @@
 """A remote file that zipfile can seek in, so that METADATA costs kilobytes."""
 
-from rocmlock import limits
 from rocmlock.net.client import Client
-from rocmlock.net.download import Remote, check_range, range_headers
+from rocmlock.net.download import Remote, read_range
 from rocmlock.random_access import RandomAccess
 
 #: The least that one request reads. A wheel's METADATA is usually this near its directory.
@@ -21,16 +20,7 @@ def remote_file(client: Client, remote: Remote) -> RandomAccess:
             # moves backwards, so the rest of the window goes to the bytes before `position`.
             end = min([size, position + max(wanted, WINDOW), *(s for s in pieces if s > position)])
             start = max(0, min(position, end - WINDOW))
-            pieces[start] = _read_range(client, remote, start, end)
+            pieces[start] = read_range(client, remote, start, end)
         return pieces[start][position - start : position - start + wanted]
 
     return RandomAccess(size, read_at)
-
-
-def _read_range(client: Client, remote: Remote, start: int, end: int) -> bytes:
-    def attempt() -> bytes:
-        with client.request(remote.url, range_headers(remote, start, end)) as reply:
-            check_range(reply, remote, start, end)
-            return reply.read(limits.ZIP_DIRECTORY)
-
-    return client.retrying(remote.url, attempt, optional=True)
