@@ -132,6 +132,7 @@ def test_a_donor_with_equal_crcs_and_other_bytes_is_found_out(owner, index):
     ours = noise("rocblas", 10 * MB)
     theirs = same_crc(ours)
     assert theirs != ours and zlib.crc32(theirs) == zlib.crc32(ours)
+    index.checksums, index.hashes = False, True
     assert 1.1 < upgrade(owner, index, night(12, bundled=theirs)) < 1.21
 
 
@@ -203,14 +204,13 @@ def test_an_interrupted_download_resumes(owner, index, upstream):
     assert share_sent(upstream, file) < 0.16
 
 
-@pytest.mark.parametrize("checksum_stays", [True, False])
-def test_wrong_bytes_from_an_interrupted_run_are_never_locked(
-    owner, index, upstream, checksum_stays
-):
+@pytest.mark.parametrize("hash_stays", [True, False])
+def test_wrong_bytes_from_an_interrupted_run_are_never_locked(owner, index, upstream, hash_stays):
+    index.checksums, index.hashes = not hash_stays, hash_stays
     index.add(file := night(12, bundled=same_crc(noise("rocblas", 10 * MB))))
     interrupt(owner, upstream)
     shutil.rmtree(owner.mirrored("*20241111*").parent)
-    if not checksum_stays:
+    if not hash_stays:
         upstream.blobs[index.files[file.filename][1]].checksum = None
     assert "warning" not in owner("lock", "--upgrade").stderr
     assert owner.mirrored(file.filename).read_bytes() == file.data
