@@ -6,7 +6,7 @@ import sys
 import zipfile
 
 from rocmlock import disk
-from tests.benchmarks.rig import LINK, MB, throttle, timed, torch_on_disk
+from tests.benchmarks.rig import LINK, MB, report, throttle, timed, torch_on_disk
 from tests.support import tools
 from tests.support.user import User
 from tests.support.wheels import gpu_library
@@ -49,9 +49,7 @@ app.close()
 
 
 def show(what, sent, size, requests, more="", goal=None):
-    verdict = "" if goal is None else "  ok" if goal else "  MISSED"
-    value = f"{sent / MB:.1f} MB, {sent / size:.1%}, {requests} requests{more}"
-    print(f"{what:<66} {value}{verdict}", flush=True)
+    report(what, f"{sent / MB:.1f} MB, {sent / size:.1%}, {requests} requests{more}", goal)
 
 
 def night(folder, day, changed):
