@@ -1,5 +1,6 @@
 """What is kept between runs to save time, and that it never gives a stale answer."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.utils import parse_wheel_filename
@@ -64,3 +65,22 @@ def test_a_wheels_name_is_read_as_packaging_reads_it(parts):
         except ValueError:
             expected = None
         assert parse_filename(filename) == (expected if parts[0] else None)
+
+
+@pytest.mark.parametrize("server", ["plain", "no ranges", "wrong size", "file gone"])
+def test_a_page_that_gives_size_and_hash_spares_the_head_requests(user, upstream, server):
+    files = [wheel("small", "1"), wheel("large", "1", ["small"], padding=5_000_000)]
+    upstream.pypi.add(*files)
+    upstream.pypi.times = {files[0].filename: "2025-01-01T00:00:00Z"}
+    upstream.ranges = server != "no ranges"
+    if server == "wrong size":
+        page = upstream.json_page
+        upstream.json_page = lambda path: (page(path) or "").replace('"size": ', '"size": 1')
+    user.settings(["large"], index="none")
+    if server == "file gone":
+        del upstream.blobs[upstream.pypi.files[files[0].filename][1]]
+        assert "small-1-py3-none-any.whl cannot be downloaded" in user.fails("lock")
+        return
+    assert user.lock() == {"large": "1", "small": "1"}
+    assert user.mirrored("large-*").read_bytes() == files[1].data
+    assert server == "wrong size" or "HEAD" not in {request.method for request in upstream.log}

@@ -1,5 +1,6 @@
 """Downloading or building every file of a resolution."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -51,6 +52,8 @@ def acquire_wheels(
     acquired = Acquired()
     folders = [f for f in resolution.files if f.name in direct and direct[f.name].folder]
     downloads = [file for file in resolution.files if file.is_wheel]
+    # The largest go first, so that none is left to finish alone. ROCm indexes give no sizes.
+    downloads.sort(key=lambda file: -(file.size or math.inf))
     sources = [file for file in resolution.files if not file.is_wheel and file not in folders]
     late = [source for source in sources if builder.needs_the_lock(source.name)]
 

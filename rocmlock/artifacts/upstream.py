@@ -128,7 +128,8 @@ class Upstream:
                 if source.url and source.url != candidate.url:
                     yield source.url
             else:
-                for listed in self._index.files(source, candidate.name):
+                same_tags = candidate.tags.__eq__ if candidate.is_wheel else None
+                for listed in self._index.files(source, candidate.name, same_tags):
                     if listed.filename == candidate.filename:
                         if listed.url and listed.url != candidate.url:
                             yield listed.url

@@ -18,7 +18,7 @@ from rocmlock.index.pages import TagFilter
 from rocmlock.index.pip_config import PipConfig
 from rocmlock.index.remote_zip import WINDOW, remote_file
 from rocmlock.index.source import Source
-from rocmlock.net.client import Client, Refused
+from rocmlock.net.client import Absent, Client, Refused
 from rocmlock.net.download import Changed, Download, RangesRefused, Remote, Scan, download
 from rocmlock.net.pieces import FindLocal
 from rocmlock.progress import Advance
@@ -146,7 +146,7 @@ class Index:
         find_local: FindLocal | None = None,
     ) -> Download:
         """Download or copy a file to `path`."""
-        remote, local = self.remote(url), urls.local_path(url)
+        remote, local = self._remote_of(candidate, url), urls.local_path(url)
         if not local and url not in self._small:
             return download(
                 self._client,
@@ -164,6 +164,12 @@ class Index:
             path.write_bytes(self._small[url])
         advance(path.stat().st_size)
         return Download(disk.sha256_of(path), remote.validator, checksum=remote.checksum)
+
+    def _remote_of(self, candidate: Candidate, url: str) -> Remote:
+        """Return `remote`, without a request if the page has just given the size and hash."""
+        if candidate.origin == "index" and candidate.sha256 and candidate.size and urls.is_web(url):
+            return self._remotes.get(url, lambda: Remote(url, candidate.size, has_ranges=True))
+        return self.remote(url)
 
     def _single_file(self, url: str, source: Source) -> list[Candidate]:
         wheel, path = Candidate.parse(urls.last_part(url), source.label), urls.local_path(url)
@@ -226,13 +232,14 @@ class Index:
         )
 
     def _from_archive(self, candidate: Candidate, url: str) -> str | None:
-        remote = self.remote(url)
+        remote = self._remote_of(candidate, url)
         if remote.size and remote.size <= (WINDOW if candidate.is_wheel else _SMALL_SDIST):
-            with disk.scratch_folder() as scratch:
+            with disk.scratch_folder() as scratch, suppress(Absent):
                 path = Path(scratch, "file")
                 self.download(candidate, url, path, lambda _: None)
                 self._small[url] = path.read_bytes()
                 return _read_headers(path, candidate)
+            return None
         if not (candidate.is_wheel and remote.has_ranges):
             return None
         try:

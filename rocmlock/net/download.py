@@ -98,7 +98,7 @@ def range_headers(remote: Remote, start: int, end: int) -> dict[str, str]:
 
 def check_range(reply: Reply, remote: Remote, start: int, end: int) -> None:
     """Raise Changed or RangesRefused unless the reply is bytes `start:end` of `remote`."""
-    if reply.status == 416 or reply.validator != remote.validator:
+    if reply.status == 416 or remote.validator not in (None, reply.validator):
         raise Changed
     if reply.status != 206:
         raise RangesRefused

@@ -181,6 +181,7 @@ class Upstream(ThreadingHTTPServer):
                         "filename": name,
                         "url": quote(name),
                         "hashes": {"sha256": index.files[name][0].sha256},
+                        "size": len(index.files[name][0].data),
                         "upload-time": index.times.get(name),
                     }
                     for name in links
