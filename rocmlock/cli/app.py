@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from rocmlock.artifacts.provider import IndexProvider
     from rocmlock.artifacts.store import ArtifactStore
     from rocmlock.artifacts.upstream import Upstream
+    from rocmlock.environment.installer import Installer, Tool
     from rocmlock.index.index import Index
     from rocmlock.index.pip_config import PipConfig
     from rocmlock.lockfile.lock import Lock
@@ -206,6 +207,17 @@ class App:
         pool = ThreadPoolExecutor(_PREFETCH_THREADS)
         self._closing.callback(pool.shutdown, wait=False, cancel_futures=True)
         return pool
+
+    def installer(self, tool: "Tool" = "uv") -> "Installer":
+        from rocmlock.environment.installer import Installer
+        from rocmlock.environment.unpacked import UnpackedWheels
+
+        limit = _parse_size(self.environ.get("ROCMLOCK_CACHE_SIZE") or _DEFAULT_CACHE_SIZE)
+
+        def unpacked() -> UnpackedWheels:
+            return UnpackedWheels(_cache_folder() / "unpacked", limit, self.reporter)
+
+        return Installer(self.environ, self.reporter, tool, unpacked)
 
     def locked_files(self, target: Target, lock: "Lock") -> "LockedFiles":
         from rocmlock.artifacts.locked_files import LockedFiles

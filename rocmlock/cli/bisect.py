@@ -5,7 +5,6 @@ import click
 
 from rocmlock.cli import options
 from rocmlock.cli.output import print_json, print_wrapped
-from rocmlock.environment.installer import Installer
 from rocmlock.lockfile.staleness import current_lock
 from rocmlock.operations.bisect import NightTester, bisect, without_native_builds
 
@@ -57,7 +56,7 @@ def command(
         relock=app.relock,
         mirror=app.mirror(),
         open_files=app.locked_files,
-        installer=Installer(app.environ, app.reporter),
+        installer=app.installer(),
         reporter=app.reporter,
     )
     outcome = bisect(tester, good, bad, app.provider, restart=restart)

@@ -108,11 +108,10 @@ def _show_dry_run(app: App, selected: list[Target], upgrades: UpgradePolicy, as_
 
 def _tester(app: App, selected: list[Target], command: str) -> Callable[[list[Diff]], None]:
     """Return the test for this machine's target. What it needs is checked before any download."""
-    from rocmlock.environment.installer import Installer
     from rocmlock.operations.trial import try_lock
 
     project, target = app.project(), app.target(None, among=selected)
-    installer = Installer(app.environ, app.reporter)
+    installer = app.installer()
     installer.require_python(target.python)
 
     def test(diffs: list[Diff]) -> None:

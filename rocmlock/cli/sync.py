@@ -7,7 +7,7 @@ import click
 from rocmlock.cli import options
 from rocmlock.cli.app import App
 from rocmlock.cli.output import shown
-from rocmlock.environment.installer import Installer, Tool
+from rocmlock.environment.installer import Tool
 from rocmlock.environment.venv import Environment
 from rocmlock.lockfile.lock import Lock
 from rocmlock.lockfile.staleness import current_lock
@@ -57,7 +57,7 @@ def synced(
         reinstall=reinstall,
         prune=prune,
         open_files=app.locked_files,
-        installer=Installer(app.environ, app.reporter, installer),
+        installer=app.installer(installer),
         reporter=app.reporter,
     )
     if plan.remove:

@@ -59,7 +59,7 @@ def write_constraints(venv: Path, lock: Lock) -> None:
         pins.pop(folder.name, None)
     lines = "".join(f"{name}=={pins[name]}\n" for name in sorted(pins))
     # A build may need another setuptools or numpy than the locked one, but not another torch.
-    for_builds = formats.exports(lock)["constraints.txt"]
+    for_builds = formats.constraints(lock)
     (venv / SUPPORT).mkdir(exist_ok=True)
     for name, text in ("constraints.txt", lines), ("build-constraints.txt", for_builds):
         if "==" in text:

@@ -6,7 +6,8 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +15,7 @@ from packaging.version import InvalidVersion, Version
 from uv import find_uv_bin
 
 from rocmlock import disk
+from rocmlock.environment.unpacked import UnpackedWheels, UvCache
 from rocmlock.errors import Error
 from rocmlock.progress import Reporter
 from rocmlock.wheel.artifact import Artifact
@@ -35,8 +37,15 @@ def python_fits(found: str, wanted: str) -> bool:
 class Installer:
     """Finds Pythons, creates environments, and installs wheels into them with uv or pip."""
 
-    def __init__(self, environ: Mapping[str, str], reporter: Reporter, tool: Tool = "uv") -> None:
-        self._reporter, self._tool = reporter, tool
+    def __init__(
+        self,
+        environ: Mapping[str, str],
+        reporter: Reporter,
+        tool: Tool = "uv",
+        unpacked: Callable[[], UnpackedWheels] | None = None,
+    ) -> None:
+        """Without `unpacked`, an environment shares no file with another."""
+        self._reporter, self._tool, self._unpacked = reporter, tool, unpacked
         # Before builds call uv from several threads: Python 3.11's `sysconfig` is not thread-safe.
         self._uv_program = find_uv_bin()
         self._environ = {
@@ -44,12 +53,15 @@ class Installer:
             for name, value in environ.items()
             if name == "UV_PYTHON_INSTALL_DIR" or not name.startswith(("PIP_", "UV_", "PYTHONPATH"))
         } | {"PIP_CONFIG_FILE": os.devnull}
+        # No other mode is passed on: a symbolic link would break when the cache is trimmed.
+        if environ.get("UV_LINK_MODE") == "copy":
+            self._environ["UV_LINK_MODE"] = "copy"
         self._held: tuple[int, ...] = ()
 
-    def holding(self, file_lock: int) -> "Installer":
-        """Return an installer whose processes keep a file lock, should they outlive rocmlock."""
+    def holding(self, *file_locks: int) -> "Installer":
+        """Return an installer whose processes keep file locks, should they outlive rocmlock."""
         installer = copy.copy(self)
-        installer._held = (file_lock,)
+        installer._held = (*self._held, *file_locks)
         return installer
 
     def find_python(self, wanted: str) -> str | None:
@@ -96,24 +108,26 @@ class Installer:
         else:
             _check(self._pip(venv, "uninstall", "--yes", *names), "pip uninstall")
 
-    def install(self, venv: Path, folder: Path, wheels: Sequence[Artifact]) -> None:
-        """Install exactly these wheels from a folder, by hash. uv's cache goes beside it."""
-        # uv hard-links from its cache. If that lasted, an edit in one environment would reach the
-        # next and every night's torch would stay on disk. So it is emptied before each use.
-        cache = folder.with_name("uv-cache")
-        shutil.rmtree(cache, ignore_errors=True)
+    def install(
+        self, venv: Path, folder: Path, wheels: Sequence[Artifact], *, reuse: bool = True
+    ) -> None:
+        """Install exactly these wheels from a folder, by hash. `reuse` allows unpacked ones."""
         listing = folder.with_name("installing.txt")
         pins = (f"{wheel.name}=={wheel.version} --hash=sha256:{wheel.sha256}\n" for wheel in wheels)
         disk.write_atomically(listing, "".join(pins).encode(), durable=False)
-        options = ["--require-hashes", "--no-index", "--no-deps"]
-        options += ["--find-links", folder.as_uri(), "-r", str(listing)]
+        options = ["--require-hashes", "--no-index", "--no-deps", "-r", str(listing)]
         if self._tool == "uv":
-            done = self._uv("pip", "install", "--cache-dir", cache, "--python", venv, *options)
-            if not done.returncode or not _UNREADABLE.search(done.stderr):
+            with suppress(_UnreadableWheel), self._uv_cache(venv, folder, wheels, reuse) as cache:
+                own = "--cache-dir", cache.folder, "--find-links", cache.find_links.as_uri()
+                installer = self.holding(*cache.held)
+                done = installer._uv("pip", "install", "--python", venv, *own, *options)
+                if done.returncode and _UNREADABLE.search(done.stderr):
+                    raise _UnreadableWheel
                 _check(done, "uv pip install")
                 return
             self._reporter.say("uv cannot read one of the wheels; installing with pip")
-        _check(self._pip(venv, "install", "--ignore-installed", *options), "pip install")
+        options += ["--ignore-installed", "--find-links", folder.as_uri()]
+        _check(self._pip(venv, "install", *options), "pip install")
 
     def install_folder(self, venv: Path, source: Path, tools: Path, *, editable: bool) -> None:
         """Build and install a project, with only the wheels in the folder `tools` to build with."""
@@ -130,6 +144,19 @@ class Installer:
             hint = "correct that; after a change to its build requirements, run `rocmlock lock`"
             log = done.stderr.strip().splitlines()[-20:]
             raise Error(f"installing {os.path.normpath(source)} failed", *log, hint=hint)
+
+    @contextmanager
+    def _uv_cache(
+        self, venv: Path, folder: Path, wheels: Sequence[Artifact], reuse: bool
+    ) -> Iterator[UvCache]:
+        """Yield the machine's cache or, if that cannot serve, an empty one beside the wheels."""
+        private = UvCache(folder.with_name("uv-cache"), folder)
+        shutil.rmtree(private.folder, ignore_errors=True)
+        if self._unpacked:
+            with self._unpacked().uv_cache(venv, folder, wheels, reuse=reuse) as shared:
+                yield shared or private
+        else:
+            yield private
 
     def _uv(self, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
         options = "--no-config", "--offline", "--no-python-downloads"
@@ -148,6 +175,10 @@ class Installer:
             errors="replace",
             pass_fds=self._held,
         )
+
+
+class _UnreadableWheel(Exception):
+    """uv refuses a wheel that pip may accept."""
 
 
 def _check(done: subprocess.CompletedProcess[str], what: str) -> None:

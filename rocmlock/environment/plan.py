@@ -25,6 +25,8 @@ class SyncPlan:
 
     #: The environment is made anew first.
     create: bool
+    #: No file that was checked or unpacked earlier is trusted.
+    reinstall: bool
     #: Packages that go for good.
     remove: set[str]
     #: Those of `remove` that rocmlock did not install, and that do not fight the lock.
@@ -77,6 +79,7 @@ def plan_sync(
         stale |= environment.sharing_files_with(outgoing)
     return SyncPlan(
         create=create,
+        reinstall=reinstall,
         remove=remove,
         added_by_user={name for name in remove - set(lock.remove) if present[name] is None},
         unfinished=unfinished,
@@ -99,7 +102,7 @@ def apply(
     files = [wheels.path / wheel.filename for wheel in plan.install]
     environment.begin_change(plan.remove | hashes.keys() | folders, files, installer)
     if plan.install:
-        installer.install(environment.path, wheels.path, plan.install)
+        installer.install(environment.path, wheels.path, plan.install, reuse=not plan.reinstall)
     # A folder that does not build must not cost a second install of every wheel.
     environment.finish_change(hashes, remaining=folders)
     for folder in plan.install_folders:

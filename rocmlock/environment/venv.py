@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from rocmlock import disk
 from rocmlock.environment import activation, state
-from rocmlock.environment.distributions import Distribution, distributions_in, files_of_wheel
+from rocmlock.environment.distributions import Distribution, distributions_in
 from rocmlock.environment.installer import Installer, python_fits
 from rocmlock.environment.removal import remove_files, remove_path
 from rocmlock.environment.scripts import relocate_scripts
@@ -51,14 +52,33 @@ class Environment:
         return True
 
     def create(self, interpreter: str, installer: Installer) -> None:
-        """Create it, in place of whatever its folder holds."""
+        """Create it, in place of whatever its folder holds. `finish_change` completes it."""
         self.path.mkdir(parents=True, exist_ok=True)
         (self.path / _OURS).touch()
         (self.path / _INCOMPLETE).touch()
-        for name in set(os.listdir(self.path)) - {_OURS, _INCOMPLETE}:
-            remove_path(self.path / name)
+        self._empty()
         installer.create_venv(interpreter, self.path, relocatable=True)
-        (self.path / _INCOMPLETE).unlink()
+
+    @contextmanager
+    def creating(self, interpreter: str, installer: Installer) -> Iterator[None]:
+        """Create it by the end of a block. If the block fails, the folder stays as it was."""
+        if os.path.lexists(self.path) or not self.path.parent.is_dir():
+            yield
+            self.create(interpreter, installer)
+            return
+        from concurrent.futures import ThreadPoolExecutor  # slow, and often not needed
+
+        # With nothing to lose, it need not wait for the block.
+        with ThreadPoolExecutor(1) as pool:
+            created = pool.submit(self.create, interpreter, installer)
+            try:
+                yield
+            except BaseException:
+                if not created.exception():
+                    self._empty()
+                    remove_path(self.path)
+                raise
+            created.result()
 
     def installed(self) -> dict[str, str | None]:
         """Return each installed package, with the hash that we recorded if we put it there."""
@@ -84,19 +104,24 @@ class Environment:
         self, names: Collection[str], wheels: Iterable[Path], installer: Installer
     ) -> None:
         """Remove these packages and all unfinished ones, in order to install `wheels`."""
+        if (self.path / _INCOMPLETE).exists():
+            return  # it is empty, and would be created again after an interruption
+        from rocmlock.environment.wheel_files import files_of_wheel  # slow, and often not needed
+
         site, earlier = self._site(), state.read_journal(self.path)
         names = earlier.names.union(names)
         outgoing = [found for found in self._distributions() if found.name in names]
         old_files = earlier.files | _files(outgoing)
-        files = old_files.union(*(files_of_wheel(wheel, site) for wheel in wheels))
+        new_files = {file for wheel in wheels for file in files_of_wheel(wheel, site)}
+        files = old_files | new_files
         if eggs := {found.name for found in outgoing if found.is_egg}:
             # An egg has no RECORD. If the installer refuses it, `--no-prune` must still work.
             state.write_journal(self.path, Journal(names - eggs, files))
             installer.uninstall(self.path, eggs)
         state.write_journal(self.path, Journal(names, files))
-        if old_files:
-            staying = (found for found in self._distributions() if found.name not in names)
-            remove_files(site, old_files - _files(staying))
+        staying = _files(found for found in self._distributions() if found.name not in names)
+        # When uv copies over a file, it writes to every environment that has a link to that file.
+        remove_files(site, (old_files - staying) | (new_files & staying))
         for found in outgoing:
             remove_path(found.info)
 
@@ -110,6 +135,7 @@ class Environment:
                 receipts[found.name] = earlier[found.name]
         state.write_receipts(self.path, receipts)
         state.write_journal(self.path, Journal(frozenset(remaining)))
+        (self.path / _INCOMPLETE).unlink(missing_ok=True)
 
     def equip(self, lock: Lock) -> None:
         """Give it working scripts, a pip and the lock's constraints, unless it is read-only."""
@@ -139,6 +165,11 @@ class Environment:
                     if any(os.path.exists(folder / module) for module in modules):
                         hidden.setdefault(found.name, folder)
         return hidden
+
+    def _empty(self) -> None:
+        """Delete all but the marks that let the next sync do so, should this one be killed."""
+        for name in set(os.listdir(self.path)) - {_OURS, _INCOMPLETE}:
+            remove_path(self.path / name)
 
     def _is_former_place(self, other: Path) -> bool:
         if not os.path.exists(other):

@@ -1,33 +1,46 @@
 """`.rocmlock/TARGET/wheels/`: exactly the locked wheels."""
 
 import filecmp
-import json
 import os
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 from rocmlock import disk
 from rocmlock.environment.removal import remove_path
 from rocmlock.project.project import LAYERS
 from rocmlock.wheel.artifact import Artifact
 
+Notes = TypeVar("Notes")
+#: How many wheels that have left the folder it remembers.
+_MOST_REMEMBERED = 1000
+
+
+class _Origin(msgspec.Struct, frozen=True):
+    """The file that a wheel was taken from, as it was when its hash was checked."""
+
+    path: bytes
+    fingerprint: str
+    link: bool
+
 
 class WheelFolder:
-    """A flat folder of wheels for pip. A file that is untouched is never hashed again."""
+    """A flat folder of wheels for pip. Only `rehash` hashes an untouched file a second time."""
 
-    def __init__(self, parent: Path) -> None:
+    def __init__(self, parent: Path, *, rehash: bool = False) -> None:
         self.path = parent / "wheels"
-        self._state = parent / "wheels.json"
+        self._state, self._origins_file = parent / "wheels.json", parent / "origins.json"
+        self._rehash = rehash
+        self._added: dict[str, _Origin] = {}
 
     def lacks(self, wheels: Sequence[Artifact]) -> list[Artifact]:
         """Return those of the wheels that are missing or have other bytes."""
-        try:
-            checked = json.loads(self._state.read_bytes())
-        except (OSError, ValueError):
-            checked = []
-        known = set(checked)
+        known = self._recall(self._state, set[str])
         return [wheel for wheel in wheels if not self._holds(wheel, known)]
 
     def find(self, wheel: Artifact) -> Path | None:
@@ -37,19 +50,35 @@ class WheelFolder:
 
     def put(self, wheel: Artifact, checked_copy: Path, *, link: bool) -> None:
         """Add a wheel. With `link`, it is a hard link where that is possible."""
+        origin = _Origin(bytes(checked_copy), _fingerprint(wheel, checked_copy), link)
         with disk.draft_of(self.path / wheel.filename) as draft:
             if link:
                 disk.link_or_copy(checked_copy, draft)
             else:
                 shutil.copyfile(checked_copy, draft)
             draft.replace(self.path / wheel.filename)
+        self._added[wheel.sha256] = origin
+
+    def put_back(self, wheel: Artifact) -> bool:
+        """Add a wheel from where it came before. Return False if that file is not as it was."""
+        if origin := self._origins.get(wheel.sha256):
+            path = Path(os.fsdecode(origin.path))
+            with suppress(OSError):
+                if _fingerprint(wheel, path) == origin.fingerprint:
+                    self.put(wheel, path, link=origin.link)
+                    return True
+        return False
 
     def keep_only(self, wheels: Sequence[Artifact], *, checked: Sequence[Artifact]) -> None:
         """Delete every file but `wheels`, and remember that `checked` have the right bytes."""
         _empty_but_for(self.path, {LAYERS, *(wheel.filename for wheel in wheels)})
-        state = json.dumps([self._fingerprint(wheel) for wheel in checked]).encode()
+        state = msgspec.json.encode([_fingerprint(w, f"{self.path}/{w.filename}") for w in checked])
         if not self._state.exists() or self._state.read_bytes() != state:
             disk.write_atomically(self._state, state, durable=False)
+        if self._added:
+            earlier = [item for item in self._origins.items() if item[0] not in self._added]
+            origins = dict(earlier[-_MOST_REMEMBERED:]) | self._added
+            disk.write_atomically(self._origins_file, msgspec.json.encode(origins), durable=False)
 
     def arrange_layers(self, layers: Mapping[str, Sequence[Artifact]]) -> None:
         """Give each image layer a subfolder with links to its wheels, as far as they are here.
@@ -63,22 +92,36 @@ class WheelFolder:
             return
         _empty_but_for(parent, layers.keys())
         _set_mode(parent, 0o755)
+        present = {entry.name for entry in os.scandir(self.path) if entry.is_file()}
         for name, wheels in layers.items():
-            paths = list(filter(None, map(self.find, wheels)))
-            _empty_but_for(parent / name, {path.name for path in paths})
-            _set_mode(parent / name, 0o755)
-            for path in paths:
-                _link(path, parent / name / path.name)
+            folder = parent / name
+            _empty_but_for(folder, present.intersection(wheel.filename for wheel in wheels))
+            _set_mode(folder, 0o755)
+            for wheel in wheels:
+                if wheel.filename in present:
+                    _link(f"{self.path}/{wheel.filename}", f"{folder}/{wheel.filename}")
+
+    @cached_property
+    def _origins(self) -> dict[str, _Origin]:
+        return self._recall(self._origins_file, dict[str, _Origin])
+
+    def _recall(self, path: Path, kind: type[Notes]) -> Notes:
+        """Return what an earlier run noted, or nothing if that cannot be trusted."""
+        with suppress(OSError, msgspec.DecodeError):
+            if not self._rehash:
+                return msgspec.json.decode(path.read_bytes(), type=kind)
+        return kind()
 
     def _holds(self, wheel: Artifact, known: set[str]) -> bool:
-        path = self.path / wheel.filename
-        if not path.is_file():
+        path = f"{self.path}/{wheel.filename}"
+        if not os.path.isfile(path):
             return False
-        return self._fingerprint(wheel) in known or disk.sha256_of(path) == wheel.sha256
+        return _fingerprint(wheel, path) in known or disk.sha256_of(Path(path)) == wheel.sha256
 
-    def _fingerprint(self, wheel: Artifact) -> str:
-        found = (self.path / wheel.filename).stat()
-        return f"{wheel.sha256} {found.st_ino} {found.st_size} {found.st_mtime_ns}"
+
+def _fingerprint(wheel: Artifact, path: str | Path) -> str:
+    found = os.stat(path)
+    return f"{wheel.sha256} {found.st_ino} {found.st_size} {found.st_mtime_ns}"
 
 
 def _empty_but_for(folder: Path, names: Collection[str]) -> None:
@@ -88,18 +131,18 @@ def _empty_but_for(folder: Path, names: Collection[str]) -> None:
         remove_path(folder / stray)
 
 
-def _link(wheel: Path, link: Path) -> None:
-    if not (link.is_file() and filecmp.cmp(wheel, link)):
-        with disk.draft_of(link) as draft:
-            disk.link_or_copy(wheel, draft)
+def _link(wheel: str, link: str) -> None:
+    if not (os.path.isfile(link) and filecmp.cmp(wheel, link)):
+        with disk.draft_of(Path(link)) as draft:
+            disk.link_or_copy(Path(wheel), draft)
             if not draft.samefile(wheel):
                 shutil.copystat(wheel, draft)  # so that `filecmp` need not read it
             draft.replace(link)
     _set_mode(link, 0o444)
 
 
-def _set_mode(path: Path, mode: int) -> None:
+def _set_mode(path: str | Path, mode: int) -> None:
     """Set a mode, unless that is not ours to do. A wrong one only costs Docker's cache."""
     with suppress(PermissionError):
-        if path.stat().st_mode & 0o777 != mode:
-            path.chmod(mode)
+        if os.stat(path).st_mode & 0o777 != mode:
+            os.chmod(path, mode)

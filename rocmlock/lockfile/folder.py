@@ -45,11 +45,9 @@ def read_locks(locks: Path) -> dict[str, Lock]:
 
 def contents(lock: Lock) -> dict[str, str]:
     """Return the text of each file in a lock's folder."""
-    return {
-        PYLOCK: formats.render(lock),
-        **formats.exports(lock),
-        _PREFLIGHT: formats.preflight(lock),
-    }
+    text = formats.render(lock)
+    exports = formats.exports(lock, formats.id_of_text(text))
+    return {PYLOCK: text, **exports, _PREFLIGHT: formats.preflight(lock)}
 
 
 def altered_files(folder: Path, lock: Lock) -> list[str]:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from rocmlock.lockfile.lock import Lock
 from rocmlock.project.target import Target
-from rocmlock.resolver.upgrades import UpgradePolicy
 
 if TYPE_CHECKING:
     from rocmlock.artifacts.locked_files import LockedFiles
+    from rocmlock.resolver.upgrades import UpgradePolicy
 
 #: Opens the files of a target's lock.
 OpenFiles = Callable[[Target, Lock], "LockedFiles"]
 
 #: `relock.relock`, with its collaborators filled in.
-Relock = Callable[[Sequence[tuple[Target, Lock | None]], UpgradePolicy], list[Lock]]
+Relock = Callable[[Sequence[tuple[Target, Lock | None]], "UpgradePolicy"], list[Lock]]

@@ -28,13 +28,14 @@ def fetch(
     *,
     only: Sequence[Artifact] | None = None,
     project: Callable[[], str] | None = None,
+    rehash: bool = False,
 ) -> WheelFolder:
     """Make the wheel folder in `work` hold the locked wheels, or `only` some, and no others.
 
     If that needs the mirror, and the mirror does not know the lock, it is claimed for the
-    project whose name `project` returns.
+    project whose name `project` returns. `rehash` also hashes the files that seem untouched.
     """
-    folder = WheelFolder(work)
+    folder = WheelFolder(work, rehash=rehash)
     with disk.taking_turns(work / "fetching", reporter):
         needed = lock.wheels if only is None else only
         files = _fill(folder, needed, lambda: open_files(target, lock))
@@ -48,10 +49,16 @@ def fetch(
 
 
 def fetch_tools(
-    target: Target, lock: Lock, package: FolderPackage, work: Path, open_files: OpenFiles
+    target: Target,
+    lock: Lock,
+    package: FolderPackage,
+    work: Path,
+    open_files: OpenFiles,
+    *,
+    rehash: bool,
 ) -> WheelFolder:
     """Return a wheel folder that holds exactly the build tools of a folder."""
-    folder = WheelFolder(work / "tools" / package.name)
+    folder = WheelFolder(work / "tools" / package.name, rehash=rehash)
     _fill(folder, package.tools, lambda: open_files(target, lock))
     folder.keep_only(package.tools, checked=package.tools)
     return folder
@@ -67,7 +74,8 @@ def _fill(
     files = open_files()
 
     def put(wheel: Artifact) -> None:
-        folder.put(wheel, files.local_copy(wheel), link=files.mirror.may_link_files)
+        if not folder.put_back(wheel):
+            folder.put(wheel, files.local_copy(wheel), link=files.mirror.may_link_files)
 
     gather(put, lacking)
     return files

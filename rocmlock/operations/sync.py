@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from pathlib import Path
 
 from rocmlock import disk
@@ -50,18 +51,26 @@ def sync(
     with disk.taking_turns(work / "syncing", reporter) as file_lock:
         installer = installer.holding(file_lock)
         plan = plan_sync(environment, selected, root, reinstall=reinstall, prune=prune)
-        interpreter = installer.require_python(target.python) if plan.create else None
-        wheels = fetch(
-            target, lock, work, open_files, reporter, only=selected.wheels, project=project
-        )
-        tools = {
-            folder.name: fetch_tools(target, lock, folder, work, open_files)
-            for folder in plan.install_folders
-        }
-        if plan.installs:
-            reporter.say(f"installing {plural(plan.installs, 'package')}")
-        if interpreter:
-            environment.create(interpreter, installer)
+        with ExitStack() as stack:
+            if plan.create:
+                interpreter = installer.require_python(target.python)
+                stack.enter_context(environment.creating(interpreter, installer))
+            wheels = fetch(
+                target,
+                lock,
+                work,
+                open_files,
+                reporter,
+                only=selected.wheels,
+                project=project,
+                rehash=reinstall,
+            )
+            tools = {
+                folder.name: fetch_tools(target, lock, folder, work, open_files, rehash=reinstall)
+                for folder in plan.install_folders
+            }
+            if plan.installs:
+                reporter.say(f"installing {plural(plan.installs, 'package')}")
         if not plan.is_empty:
             apply(plan, environment, root, wheels, tools, installer)
         environment.equip(lock)

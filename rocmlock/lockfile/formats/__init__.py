@@ -24,7 +24,7 @@ class _Format(Protocol):
 
     def write(self, lock: Lock) -> str: ...
 
-    def exports(self, lock: Lock) -> dict[str, str]: ...
+    def exports(self, lock: Lock, lock_id: str) -> dict[str, str]: ...
 
     def layers(self, lock: Lock) -> dict[str, list[Package]]: ...
 
@@ -43,9 +43,14 @@ def render(lock: Lock) -> str:
     return _FORMATS[lock.format].write(lock)
 
 
-def exports(lock: Lock) -> dict[str, str]:
+def exports(lock: Lock, lock_id: str) -> dict[str, str]:
     """Return the files that a lock's folder holds for pip, by name."""
-    return _FORMATS[lock.format].exports(lock)
+    return _FORMATS[lock.format].exports(lock, lock_id)
+
+
+def constraints(lock: Lock) -> str:
+    """Return the text of a lock's constraints.txt, which is the same in every format."""
+    return format_1.export(format_1.constraints(lock))
 
 
 def layers(lock: Lock) -> dict[str, list[Artifact]]:

@@ -166,12 +166,12 @@ def artifact_keys(file: Artifact) -> dict[str, Any]:
     }
 
 
-def exports(lock: Lock) -> dict[str, str]:
+def exports(lock: Lock, lock_id: str) -> dict[str, str]:
     """Return the files for pip, by name."""
     remove = ["# Uninstall these first: they would overwrite or outlive it.", *lock.remove]
     return {
         "requirements.txt": export([*image_checks(lock), *hashed_pins(lock.packages)]),
-        "constraints.txt": export(_constraints(lock)),
+        "constraints.txt": export(constraints(lock)),
         "remove.txt": export(remove),
     }
 
@@ -212,7 +212,7 @@ def hashed_pins(packages: Sequence[Package]) -> list[str]:
     return lines
 
 
-def _constraints(lock: Lock) -> list[str]:
+def constraints(lock: Lock) -> list[str]:
     provided = lock.inputs.provided_pins
     pins = {name: provided[name] for name in provided if _GPU_PACKAGES.fullmatch(name)}
     pins |= {file.name: file.version for file in lock.wheels if file.name in lock.pinned}

@@ -4,7 +4,6 @@ Frozen once released, like format 1. The files for pip keep their meaning, becau
 from the first release read them.
 """
 
-import hashlib
 import posixpath
 import re
 from collections.abc import Mapping
@@ -87,13 +86,13 @@ def _folder_tables(folder: FolderPackage) -> list[str]:
     return [table("[[packages]]", keys), table("[packages.tool.rocmlock]", {"tools": tools})]
 
 
-def exports(lock: Lock) -> dict[str, str]:
+def exports(lock: Lock, lock_id: str) -> dict[str, str]:
     """Return the files for pip, by name. requirements.txt holds no group and no folder."""
     image = lock.select(groups=())
     # The id leads to the lock's page in a mirror. A formatter would change pylock.toml's hash.
-    checks = [f"# lock: {hashlib.sha256(write(lock).encode()).hexdigest()}"]
+    checks = [f"# lock: {lock_id}"]
     checks += [*format_1.image_checks(lock), *_glibc_check(image)]
-    files = format_1.exports(lock)
+    files = format_1.exports(lock, lock_id)
     files["requirements.txt"] = format_1.export([*checks, *format_1.hashed_pins(image.packages)])
     for name, packages in layers(lock).items():
         files[f"layer-{name}.txt"] = _layer_file(lock, name, packages)

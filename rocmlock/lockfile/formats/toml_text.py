@@ -6,6 +6,7 @@ A TOML library would do, but an upgrade of it could change the layout, and so ev
 import json
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 _LONGEST_INLINE_LIST = 72
@@ -28,6 +29,7 @@ def non_empty(values: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value}
 
 
+@cache
 def _key(key: str) -> str:
     return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _value(key)
 
