@@ -1,4 +1,8 @@
-"""Whenever `sync` is killed, the next one leaves what an undisturbed one would."""
+"""Whenever `sync` is killed, the next one leaves what an undisturbed one would.
+
+The sweeps share the kill points out among installers, kinds of environment and following locks.
+With ROCMLOCK_TESTS_WHOLE_SWEEP set, they try every combination.
+"""
 
 import itertools
 import json
@@ -13,6 +17,14 @@ from tests.support.user import finish, wait_for
 from tests.support.wheels import wheel
 
 CREATING_CALLS = "link,linkat,rename,renameat,renameat2,mkdir,mkdirat,openat,symlink,symlinkat"
+WHOLE = bool(os.environ.get("ROCMLOCK_TESTS_WHOLE_SWEEP"))
+#: The first point and the stride. uv gets each point once; pip is slow, and shares most steps.
+SHARES = {
+    ("uv", "rocmlock"): (0, 2),
+    ("uv", "user"): (1, 2),
+    ("pip", "rocmlock"): (2, 12),
+    ("pip", "user"): (8, 12),
+}
 
 
 def release(version):
@@ -55,6 +67,8 @@ class Upgrade:
         self.user, self.venv = user, user.root / "env"
         self.command = "sync", "--venv", "env", "--installer", installer, "--prune"
         self.saved, self.locks, self.clean = user.home / "saved", {}, {}
+        self.folders = self.venv, user.root / ".rocmlock", user.home / ".cache"
+        self.following = itertools.cycle(["new", "old"])
         # The new `added` writes over a file of `steady`.
         added = wheel("added", "1", files={"added/a.py": "", "steady/__init__.py": "other"})
         user.upstream.pypi.add(release("1"), release("2"), wheel("gone", "1"), wheel("steady", "1"))
@@ -66,15 +80,23 @@ class Upgrade:
             self.locks[name] = {**user.lock_bytes(), "rocmlock.toml": user.read("rocmlock.toml")}
             self.clean[name] = self.sync(name)
             if name == "old":
-                shutil.copytree(self.venv, self.saved, symlinks=True)
+                self.save(self.saved)
 
     def sync(self, lock):
         self.user.write_all(self.locks[lock])(*self.command)
         return tree(self.venv)
 
+    def save(self, saved):
+        """Copy the environment, the wheel folder and the unpacked wheels."""
+        shutil.rmtree(saved, ignore_errors=True)
+        for folder in filter(os.path.exists, self.folders):
+            shutil.copytree(folder, saved / folder.name, symlinks=True)
+
     def restore(self, saved):
-        shutil.rmtree(self.venv)
-        shutil.copytree(saved, self.venv, symlinks=True)
+        for folder in self.folders:
+            shutil.rmtree(folder, ignore_errors=True)
+            if (saved / folder.name).exists():
+                shutil.copytree(saved / folder.name, folder, symlinks=True)
 
     def kill_at_write(self, step, *flags):
         """Return whether the sync got as far as rocmlock's own write of that number."""
@@ -94,10 +116,10 @@ class Upgrade:
         command = "strace", "-f", *kill, "-P", self.venv / path, self.user.program, *self.command
         return "killed by SIGKILL" in self.user.sh(*command, *flags, status=None).stderr
 
-    def assert_mended(self, locks=("new", "old")):
+    def assert_mended(self, locks=None):
         broken = self.user.home / "broken"
-        shutil.rmtree(broken, ignore_errors=True)
-        shutil.copytree(self.venv, broken, symlinks=True)
+        self.save(broken)
+        locks = locks or (["new", "old"] if WHOLE else [next(self.following)])
         for lock in locks:
             self.restore(broken)
             assert comparable(self.sync(lock)) == comparable(self.clean[lock]), lock
@@ -110,14 +132,19 @@ def comparable(entries):
     return entries
 
 
+def share(points, installer, owner):
+    first, stride = (0, 1) if WHOLE else SHARES[installer, owner]
+    return itertools.islice(points, first, None, stride)
+
+
 def test_killed_while_removing_and_while_installing(user):
     upgrade = Upgrade(user, "uv", "user")
-    assert upgrade.kill_at_write(9)
+    assert upgrade.kill_at_write(20)
     assert tree(upgrade.venv).keys() < upgrade.clean["old"].keys() | {"rocmlock-journal.json"}
     assert upgrade.clean["old"].keys() - tree(upgrade.venv).keys()
     upgrade.assert_mended(["old"])
     assert upgrade.kill_at_path("bin/script2")
-    upgrade.assert_mended()
+    upgrade.assert_mended(["new", "old"])
 
 
 @pytest.mark.exhaustive
@@ -125,28 +152,30 @@ def test_killed_while_removing_and_while_installing(user):
 @pytest.mark.parametrize("owner", ["rocmlock", "user"])
 @pytest.mark.parametrize("installer", ["uv", "pip"])
 class TestSweep:
-    def test_killed_at_each_write(self, user, installer, owner):
+    def test_killed_at_each_write_and_at_each_file_of_the_installer(self, user, installer, owner):
         upgrade = Upgrade(user, installer, owner)
         states = []
-        for step in itertools.count(1):
+        for step in share(itertools.count(1), installer, owner):
             if not upgrade.kill_at_write(step):
                 break
-            if tree(upgrade.venv) not in states:
-                states.append(tree(upgrade.venv))
-                upgrade.assert_mended()
-        assert len(states) > 15
+            upgrade.assert_mended()
+            if (state := tree(user.home / "broken/env")) not in states:
+                states.append(state)
+        assert len(states) > (15 if WHOLE else 15 // SHARES[installer, owner][1])
 
-    def test_the_installer_is_killed_at_each_file(self, user, installer, owner):
-        upgrade, kills = Upgrade(user, installer, owner), 0
         new = upgrade.clean["new"]
-        for path in sorted(new.keys() - upgrade.clean["old"].keys()):
-            if new[path] and "/added-1.dist-info/" not in path and upgrade.kill_at_path(path):
+        paths = sorted(new.keys() - upgrade.clean["old"].keys())
+        paths = [path for path in paths if new[path] and "/added-1.dist-info/" not in path]
+        kills = 0
+        for path in share(paths, installer, owner):
+            if upgrade.kill_at_path(path):
                 kills += 1
                 upgrade.assert_mended()
-        assert kills > 8
+        assert kills > (8 if WHOLE else 8 // SHARES[installer, owner][1])
 
 
 @pytest.mark.exhaustive
+@pytest.mark.timeout(1200)
 def test_killed_while_the_environment_is_made_anew(user):
     upgrade = Upgrade(user, "uv", "rocmlock")
     for path in (
@@ -155,14 +184,22 @@ def test_killed_while_the_environment_is_made_anew(user):
         "pyvenv.cfg",
         "lib/python3.11/site-packages",
         "lib64",
+        "bin/script2",
     ):
         assert upgrade.kill_at_path(path, "--reinstall")
-        upgrade.assert_mended(["new"])
-    for step in itertools.count(1, 3):
+        upgrade.assert_mended()
+    # Most of these steps delete one more file of the old environment.
+    for step in itertools.count(1, 1 if WHOLE else 9):
         if not upgrade.kill_at_write(step, "--reinstall"):
             break
-        upgrade.assert_mended(["old"])
+        upgrade.assert_mended()
     assert step > 40
+    shutil.rmtree(upgrade.saved / "env")
+    for step in itertools.count(1, 1 if WHOLE else 9):
+        if not upgrade.kill_at_write(step):
+            break
+        upgrade.assert_mended()
+    assert step > 20
 
 
 def test_the_next_sync_waits_for_an_installer_that_outlived_rocmlock(user, upstream):

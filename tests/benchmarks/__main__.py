@@ -178,7 +178,7 @@ def idle(folder, upstream):
         user.sh(
             "sh",
             "-c",
-            f"rm -rf .rocmlock env cache; uv venv --no-cache --python {sys.executable} env; sync",
+            f"rm -rf .rocmlock env cache ~/.cache/rocmlock/unpacked; uv venv --no-cache --python {sys.executable} env; sync",
         )
         rounds.append((timed(user, bare), user.sh("sync") and timed(user, "rocmlock sync")))
     theirs, ours = (median(runs).seconds for runs in zip(*rounds, strict=True))
