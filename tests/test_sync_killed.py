@@ -139,7 +139,7 @@ def share(points, installer, owner):
 
 def test_killed_while_removing_and_while_installing(user):
     upgrade = Upgrade(user, "uv", "user")
-    assert upgrade.kill_at_write(20)
+    assert upgrade.kill_at_write(28)
     assert tree(upgrade.venv).keys() < upgrade.clean["old"].keys() | {"rocmlock-journal.json"}
     assert upgrade.clean["old"].keys() - tree(upgrade.venv).keys()
     upgrade.assert_mended(["old"])
@@ -171,7 +171,7 @@ class TestSweep:
             if upgrade.kill_at_path(path):
                 kills += 1
                 upgrade.assert_mended()
-        assert kills > (8 if WHOLE else 8 // SHARES[installer, owner][1])
+        assert kills >= (9 if WHOLE else max(1, 9 // SHARES[installer, owner][1]))
 
 
 @pytest.mark.exhaustive

@@ -213,9 +213,10 @@ class App:
         from rocmlock.environment.unpacked import UnpackedWheels
 
         limit = _parse_size(self.environ.get("ROCMLOCK_CACHE_SIZE") or _DEFAULT_CACHE_SIZE)
+        os.umask(umask := os.umask(0o077))  # it can be read only by setting it
 
         def unpacked() -> UnpackedWheels:
-            return UnpackedWheels(_cache_folder() / "unpacked", limit, self.reporter)
+            return UnpackedWheels(_cache_folder() / "unpacked", limit, umask, self.reporter)
 
         return Installer(self.environ, self.reporter, tool, unpacked)
 

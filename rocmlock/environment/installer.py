@@ -101,6 +101,11 @@ class Installer:
             options.append("--relocatable")
         _check(self._uv("venv", *options, venv), "uv venv")
 
+    def warm_up(self, venv: Path) -> None:
+        """Have uv query an environment's Python now, which saves `install` that time."""
+        if self._tool == "uv" and self._unpacked and (cache := self._unpacked().folder_for(venv)):
+            self._uv("python", "find", "--cache-dir", cache, "--no-project", venv)
+
     def uninstall(self, venv: Path, names: Collection[str]) -> None:
         if self._tool == "uv":
             done = self._uv("pip", "uninstall", "--no-cache", "--python", venv, *names)

@@ -25,6 +25,9 @@ from rocmlock.errors import Error
 from rocmlock.progress import Reporter
 from rocmlock.wheel.artifact import Artifact
 
+#: The parts of uv's cache that hold no pointer. Any other part is deleted before an install.
+_LASTING = ("archive-v", "interpreter-v", "sdists-v", ".lock", ".gitignore", "CACHEDIR.TAG")
+
 
 class UvCache(msgspec.Struct, frozen=True):
     """What to give uv for one install."""
@@ -49,11 +52,10 @@ class _Entry(msgspec.Struct, frozen=True):
 class UnpackedWheels:
     """A folder of unpacked wheels, held to `limit` bytes by dropping the least recently used."""
 
-    def __init__(self, root: Path, limit: float, reporter: Reporter) -> None:
+    def __init__(self, root: Path, limit: float, umask: int, reporter: Reporter) -> None:
         self._root, self._limit, self._reporter = root.resolve(), limit, reporter
         self._uv, self._index = self._root / "uv", self._root / "entries.json"
-        self._umask = os.umask(0o077)
-        os.umask(self._umask)
+        self._umask = umask
 
     @contextmanager
     def uv_cache(
@@ -85,6 +87,10 @@ class UnpackedWheels:
                 with suppress(OSError):
                     self._save_and_trim(entries)
 
+    def folder_for(self, venv: Path) -> Path | None:
+        """Return the cache that an install would get. Without the lock, uv may only ask Pythons."""
+        return self._uv if self._suits(venv) else None
+
     def _suits(self, venv: Path) -> bool:
         """Whether it is this user's own, and hard links from it can reach an environment."""
         nearest = next(filter(os.path.exists, (self._root, *self._root.parents))).stat()
@@ -97,8 +103,7 @@ class UnpackedWheels:
         held = stack.enter_context(turn)
         self._uv.mkdir(exist_ok=True)
         for path in self._uv.iterdir():
-            # What uv knows of Pythons saves it from starting one.
-            if not path.name.startswith(("archive-v", "interpreter-v")):
+            if not path.name.startswith(_LASTING):
                 remove_path(path)
         link = self._root / "find-links"
         remove_path(link)
@@ -174,8 +179,10 @@ def _measure(folder: str | Path) -> tuple[int, str]:
     total, facts, pending = 0, [], [""]
     while pending:
         parent = pending.pop()
-        with os.scandir(f"{folder}{parent}") as children:
-            for child in children:
+        # Given a descriptor, `stat` need not walk the whole path for each file.
+        descriptor = os.open(f"{folder}{parent}", os.O_RDONLY)
+        try:
+            for child in list(os.scandir(descriptor)):
                 if child.is_dir(follow_symlinks=False):
                     pending.append(f"{parent}/{child.name}")
                     continue
@@ -184,4 +191,6 @@ def _measure(folder: str | Path) -> tuple[int, str]:
                 facts.append(
                     f"{parent}/{child.name} {found.st_size} {found.st_mtime_ns} {found.st_mode}"
                 )
+        finally:
+            os.close(descriptor)
     return total, hashlib.sha256(os.fsencode("\0".join(sorted(facts)))).hexdigest()

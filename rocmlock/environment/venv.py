@@ -68,9 +68,13 @@ class Environment:
             return
         from concurrent.futures import ThreadPoolExecutor  # slow, and often not needed
 
+        def prepare() -> None:
+            self.create(interpreter, installer)
+            installer.warm_up(self.path)
+
         # With nothing to lose, it need not wait for the block.
         with ThreadPoolExecutor(1) as pool:
-            created = pool.submit(self.create, interpreter, installer)
+            created = pool.submit(prepare)
             try:
                 yield
             except BaseException:

@@ -51,12 +51,11 @@ class WheelFolder:
     def put(self, wheel: Artifact, checked_copy: Path, *, link: bool) -> None:
         """Add a wheel. With `link`, it is a hard link where that is possible."""
         origin = _Origin(bytes(checked_copy), _fingerprint(wheel, checked_copy), link)
-        with disk.draft_of(self.path / wheel.filename) as draft:
-            if link:
-                disk.link_or_copy(checked_copy, draft)
-            else:
-                shutil.copyfile(checked_copy, draft)
-            draft.replace(self.path / wheel.filename)
+        path = self.path / wheel.filename
+        if not (link and _link_if_absent(checked_copy, path)):
+            with disk.draft_of(path) as draft:
+                (disk.link_or_copy if link else shutil.copyfile)(checked_copy, draft)
+                draft.replace(path)
         self._added[wheel.sha256] = origin
 
     def put_back(self, wheel: Artifact) -> bool:
@@ -131,8 +130,17 @@ def _empty_but_for(folder: Path, names: Collection[str]) -> None:
         remove_path(folder / stray)
 
 
+def _link_if_absent(source: str | Path, link: str | Path) -> bool:
+    """Try to make a hard link under a name that is free, which needs no draft."""
+    with suppress(OSError):
+        os.link(source, link)
+        return True
+    return False
+
+
 def _link(wheel: str, link: str) -> None:
-    if not (os.path.isfile(link) and filecmp.cmp(wheel, link)):
+    is_there = filecmp.cmp(wheel, link) if os.path.isfile(link) else _link_if_absent(wheel, link)
+    if not is_there:
         with disk.draft_of(Path(link)) as draft:
             disk.link_or_copy(Path(wheel), draft)
             if not draft.samefile(wheel):

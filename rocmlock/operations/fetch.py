@@ -77,7 +77,8 @@ def _fill(
         if not folder.put_back(wheel):
             folder.put(wheel, files.local_copy(wheel), link=files.mirror.may_link_files)
 
-    gather(put, lacking)
+    # The largest wheel takes longest to hash, so it starts first.
+    gather(put, sorted(lacking, key=lambda wheel: -wheel.size))
     return files
 
 

@@ -8,6 +8,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+from tests.benchmarks.environments import environments
 from tests.benchmarks.real import real
 from tests.benchmarks.rig import (
     LINK,
@@ -228,7 +229,10 @@ def huge(folder, upstream):
         user.sh("cmp", file.data, *user.root.glob(".rocmlock/*/wheels/*"))
 
 
-PARTS = {part.__name__: part for part in (real, cold, large, matrix, resolving, nights, idle, huge)}
+PARTS = {
+    part.__name__: part
+    for part in (real, cold, large, matrix, resolving, nights, idle, environments, huge)
+}
 
 if __name__ == "__main__":
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

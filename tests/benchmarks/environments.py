@@ -2,19 +2,19 @@
 
 import sys
 
-from tests.benchmarks.rig import MB, median, timed, torch_body, torch_on_disk
+from tests.benchmarks.rig import MB, median, report, timed, torch_body, torch_on_disk
 from tests.support import tools
 from tests.support.user import User
 
 CUPY, VERSIONS = "cupy-rocm-7-0", ("14.1.1", "14.2.0")
 
 
-def environments(folder, upstream, report):
-    switching(folder, upstream, report)
-    sharing(folder, upstream, report)
+def environments(folder, upstream):
+    switching(folder, upstream)
+    sharing(folder, upstream)
 
 
-def switching(folder, upstream, report):
+def switching(folder, upstream):
     """Real CuPy wheels, from the general index that pip is configured with."""
     user, locks = User(folder / "switching", upstream), []
     del user.env["PYTHONPATH"]
@@ -38,7 +38,7 @@ def switching(folder, upstream, report):
     report("rocmlock sync back to another CuPy", value, ours <= allowed)
 
 
-def sharing(folder, upstream, report):
+def sharing(folder, upstream):
     """Count what two projects add to the disk. The mirror's copy of the wheel is left out."""
     torch = torch_on_disk(torch_body(folder / "body", 555 * MB), "2.6.0.dev20241113+rocm6.2")
     upstream.pytorch("6.2").add(torch)
