@@ -9,6 +9,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 _UV_DRAFT = re.compile(r"\.tmp[A-Za-z0-9]{6}")
@@ -20,18 +21,29 @@ def remove_files(site: Path, files: Iterable[str]) -> None:
     `files` are relative to site-packages. Nothing outside the environment is deleted, whether a
     path or a symbolic link leads there.
     """
+    # Paths are plain strings here: with pathlib, this took longer than the install.
     venv = site.parents[2]
-    roots = [folder.resolve() for folder in (venv, venv / "bin", site)]
+    roots = [os.path.realpath(folder) for folder in (venv, venv / "bin", site)]
+    inside = tuple(f"{root}/" for root in roots)
     names_in = defaultdict(set)
     for file in files:
-        parent, name = os.path.split(os.path.normpath(os.path.join(site, file)))
+        path = file if file.startswith("/") else f"{site}/{file}"
+        parent, _, name = os.path.normpath(path).rpartition("/")
         names_in[parent].add(name)
-    for parent, names in names_in.items():
-        folder = Path(parent).resolve()
-        if any(map(folder.is_relative_to, roots)):
-            _remove_from(folder, names, roots)
+
+    @cache
+    def resolve(path: str) -> str:
+        parent, _, name = path.rpartition("/")
+        if not parent or os.path.islink(path):
+            return os.path.realpath(path or "/")
+        return os.path.join(resolve(parent), name)
+
+    for parent in sorted(names_in, reverse=True):  # a folder's subfolders come before it
+        folder = resolve(parent)
+        if f"{folder}/".startswith(inside):
+            _remove_from(folder, names_in[parent], roots)
             while folder not in roots and _remove_if_empty(folder):
-                folder = folder.parent
+                folder = os.path.dirname(folder)
 
 
 def remove_path(path: Path) -> None:
@@ -42,31 +54,36 @@ def remove_path(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _remove_from(folder: Path, names: set[str], roots: list[Path]) -> None:
-    for name in _entries(folder):
+def _remove_from(folder: str, names: set[str], roots: list[str]) -> None:
+    entries = _entries(folder)
+    for name in entries:
+        path = f"{folder}/{name}"
         if name in names:
             try:
-                os.unlink(os.path.join(folder, name))
+                os.unlink(path)
             except IsADirectoryError:
-                if folder / name not in roots:
-                    _remove_if_empty(folder / name)
+                if path not in roots:
+                    _remove_if_empty(path)
         elif _UV_DRAFT.fullmatch(name):
-            remove_path(folder / name)
-    cache = folder / "__pycache__"
-    for name in _entries(cache):
-        if name.partition(".cpython-")[0] + ".py" in names:
-            (cache / name).unlink()
-    _remove_if_empty(cache)
+            remove_path(Path(path))
+    if "__pycache__" in entries:
+        bytecode = f"{folder}/__pycache__"
+        for name in _entries(bytecode):
+            if name.partition(".cpython-")[0] + ".py" in names:
+                os.unlink(f"{bytecode}/{name}")
+        _remove_if_empty(bytecode)
 
 
-def _entries(folder: Path) -> list[str]:
+def _entries(folder: str) -> list[str]:
     with suppress(FileNotFoundError, NotADirectoryError):
         return os.listdir(folder)
     return []
 
 
-def _remove_if_empty(folder: Path) -> bool:
+def _remove_if_empty(folder: str) -> bool:
     """Return whether the folder is gone."""
-    with suppress(OSError):
-        folder.rmdir()
-    return not folder.exists()
+    try:
+        os.rmdir(folder)
+    except OSError:
+        return not os.path.exists(folder)
+    return True

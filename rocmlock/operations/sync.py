@@ -35,7 +35,7 @@ def sync(
     """Make an environment hold exactly the locked bytes, and return what that took.
 
     `root` is the project's folder. Without `groups`, every locked group is installed.
-    `project` is as for `fetch`. The environment is not touched until every file is at hand.
+    `project` is as for `fetch`. An existing environment is not touched until every file is at hand.
     """
     selected = lock if groups is None else lock.select(groups)
     require_glibc(selected)
