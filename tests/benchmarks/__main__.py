@@ -8,6 +8,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+from tests.benchmarks.environments import environments
 from tests.benchmarks.real import real
 from tests.benchmarks.reuse import reuse
 from tests.benchmarks.rig import (
@@ -195,7 +196,7 @@ def idle(folder, upstream):
         user.sh(
             "sh",
             "-c",
-            f"rm -rf .rocmlock env cache; uv venv --no-cache --python {sys.executable} env; sync",
+            f"rm -rf .rocmlock env cache ~/.cache/rocmlock/unpacked; uv venv --no-cache --python {sys.executable} env; sync",
         )
         rounds.append((timed(user, bare), user.sh("sync") and timed(user, "rocmlock sync")))
     theirs, ours = (median(runs).seconds for runs in zip(*rounds, strict=True))
@@ -231,7 +232,7 @@ def huge(folder, upstream):
 
 PARTS = {
     part.__name__: part
-    for part in (real, cold, large, matrix, resolving, nights, idle, huge, reuse)
+    for part in (real, cold, large, matrix, resolving, nights, idle, environments, huge, reuse)
 }
 
 if __name__ == "__main__":
