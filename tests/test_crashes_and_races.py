@@ -90,7 +90,9 @@ def racers(user, new_user, nightly):
 
 def test_gc_gives_way_to_a_writer(racers):
     collector, writer = racers
-    with writer.start("lock", "--night", "20241111", env={"TEST_HOLD_AT": "/pages/"}) as locking:
+    with writer.start(
+        "lock", "--night", "20241111", env={"TEST_HOLD_AT": "/mirror/pages/"}
+    ) as locking:
         wait_for(locking, "held")
         assert "nothing was deleted" in collector.fails(*GC, "--wait", "1")
         assert finish(locking) == 0
@@ -101,7 +103,7 @@ def test_gc_gets_its_turn_between_writers_that_overlap(racers, new_user):
     collector, first = racers
     second = new_user().checks_out(first)
     second.env["ROCMLOCK_MIRROR"] = str(collector.mirror)
-    hold = {"TEST_HOLD_AT": "/pages/"}
+    hold = {"TEST_HOLD_AT": "/mirror/pages/"}
     with first.start("lock", "--night", "20241113", env=hold) as early:
         wait_for(early, "held")
         with collector.start(*GC) as collecting:

@@ -91,3 +91,14 @@ def test_the_first_releases_locks_are_history_too(user, nightly):
     assert user.lock_bytes() == older
     user("rollback")
     assert user.lock_bytes() == oldest
+
+
+def test_the_first_releases_last_lock_comes_after_the_one_that_it_replaced(user, nightly):
+    with first_release.used_by(user):
+        for night in ("20241115", "20241118", "20241113"):
+            user.settings()("lock", "--night", night)
+    nights = [lock["night"] for lock in user.json("history")["locks"]]
+    assert nights == ["2024-11-13", "2024-11-18", "2024-11-15"]
+    for night in ("20241118", "20241115"):
+        user("rollback")
+        assert night in user.pins()["torch"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 
 from rocmlock.lockfile.lock import Lock
 from rocmlock.mirror import layout
@@ -16,7 +17,7 @@ class Generation:
 
     id: str
     lock: Lock
-    #: When it became current. For the first release's locks, that may be when it stopped.
+    #: When it became current. For the first release's locks in a copy, it may be when it stopped.
     since: float
     replaces: str | None
 
@@ -26,18 +27,19 @@ def history(mirror: Mirror, project: str) -> list[Generation]:
     mirror.require_existing()
 
     def load(lock_id: str) -> Generation | None:
-        if not (claim := mirror.claim(lock_id, project)):
+        if not (claim := mirror.dated_claim(lock_id, project)):
             return None
         try:
             lock = read_mirrored_lock(mirror, lock_id)
         except UnreadableLock as failure:
             mirror.reporter.warn(f"{failure.cause}; run `rocmlock mirror verify`")
             return None
-        return Generation(id=lock_id, lock=lock, since=claim.began, replaces=claim.replaces)
+        return Generation(id=lock_id, lock=lock, since=claim.since or 0, replaces=claim.replaces)
 
     claims = mirror.entries("locks/", layout.CLAIM)
     ids = [m["id"] for m, entry in claims if entry.key == layout.claim_key(m["id"], project)]
-    return sorted(filter(None, gather(load, ids)), key=lambda g: (g.since, g.id), reverse=True)
+    found = filter(None, gather(load, ids))
+    return sorted(found, key=lambda g: (g.since, g.lock.night or date.min, g.id), reverse=True)
 
 
 def predecessor(generations: Sequence[Generation], target: str, lock_id: str) -> Generation | None:

@@ -225,6 +225,20 @@ class Mirror:
             return claim if claim and claim.project == project else None
         return None
 
+    def dated_claim(self, lock_id: str, project: str) -> Claim | None:
+        """Return a project's claim on a lock, with `since` filled in for one of the first release.
+
+        That release gives a lock and the one that it replaces the same time. The lock's own file
+        tells them apart, unless it has been copied since.
+        """
+        claim = self.claim(lock_id, project)
+        if not claim or claim.since is not None:
+            return claim
+        written = self.backend.stat(layout.lock_key(lock_id))
+        latest = claim.mirrored + 1  # `mirrored` is rounded down
+        since = min(written.modified, latest) if written and written.modified else latest
+        return msgspec.structs.replace(claim, since=since)
+
     def find_lock_id(self, prefix: str) -> str:
         """Return the one lock id that starts with a prefix."""
         ids = [match["id"] for match, _ in self.entries("locks/", layout.LOCK)]

@@ -69,15 +69,8 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True):
     #: When the newest bundle that brought it was created.
     bundled: float | None = None
 
-    @property
-    def began(self) -> float:
-        """`since`, or the best guess for a claim of the first release, which lacks it."""
-        # That release retires a lock in the very second in which its successor begins.
-        return self.since or self.mirrored - (0.5 if self.retired else 0)
-
     def renewed(self, *, retired: bool) -> "Claim":
-        now = int(time.time())
-        return msgspec.structs.replace(self, mirrored=now, retired=retired, since=self.began)
+        return msgspec.structs.replace(self, mirrored=int(time.time()), retired=retired)
 
     @classmethod
     def unknown(cls) -> "Claim":

@@ -100,10 +100,10 @@ class Transaction:
             raise Error(cause, hint="run this command again")
         text = formats.render(lock)
         lock_id = formats.id_of_text(text)
+        claim = self._mirror.dated_claim(lock_id, project)
         self._backend.write(layout.page_key(lock_id), layout.lock_page(lock.wheels))
         self._backend.write(layout.lock_key(lock_id), text.encode())
         old_id = formats.id_of(replaces) if replaces and replaces != lock else None
-        claim = self._mirror.claim(lock_id, project)
         if not claim or (old_id and not is_rollback):
             claim = Claim(
                 project=project, target=lock.target, mirrored=0, since=self._began, replaces=old_id
@@ -111,7 +111,7 @@ class Transaction:
         self._write(layout.claim_key(lock_id, project), claim.renewed(retired=False))
         if replaces and old_id and self._backend.stat(layout.lock_key(old_id)):
             unknown = Claim(project=project, target=replaces.target, mirrored=0)
-            claim = self._mirror.claim(old_id, project) or unknown
+            claim = self._mirror.dated_claim(old_id, project) or unknown
             self._write(layout.claim_key(old_id, project), claim.renewed(retired=True))
 
     def note_bundle(self, lock: Lock, project: str, created: float) -> None:

@@ -73,9 +73,9 @@ class MemoryProvider:
             **more,
         )
 
-    def solve(self, requirements, **more):
+    def solve(self, requirements, python="3.12", **more):
         """The pins, once they have passed the check that does not use the solver."""
-        target = self.target(requirements, **more)
+        target = self.target(requirements, python, **more)
         links = resolve(Request(target=target), self).files
         check(target, {link: self.files[link] for link in links})
         return {link.name: str(link.version) for link in links}
