@@ -39,6 +39,29 @@ def test_a_fixed_time_holds_for_new_pins_and_old_ones(user, dated):
     assert user.settings(["numpy>=2.3"], exclude_newer="2025-03-10").lock() == {"numpy": "2.3.0"}
 
 
+def test_a_rollback_brings_back_no_upload_that_came_too_late(user, dated, upstream):
+    assert user.settings().lock()["numpy"] == "2.3.0"
+    assert user.settings(exclude_newer="2025-03-01").lock()["numpy"] == "2.2.0"
+    assert "could not restore numpy 2.3.0" in user("rollback").stderr
+    assert user.pins()["numpy"] == "2.2.0"
+
+    before = user.lock_bytes()
+    user("lock", "--night", "20241113")
+    upstream.log.clear()
+    user("rollback")
+    assert user.lock_bytes() == before and upstream.log == []
+
+
+def test_a_merge_brings_in_no_upload_that_came_too_late(user, dated):
+    user.settings()("lock", "--night", "20241113")
+    user("lock", "-P", "numpy==2.1.3")
+    user.merge(
+        lambda: user.settings(exclude_newer="2025-03-01")("lock", "--night", "20241118"),
+        lambda: user("lock", "-P", "numpy", "--night", "20241115"),
+    )
+    assert user.lock()["numpy"] == "2.2.0"
+
+
 def test_an_age_applies_when_a_pin_is_chosen_and_outdates_nothing(user, dated):
     def on(day):
         user.env["TEST_NOW"] = str(datetime.datetime.fromisoformat(f"{day}T00:00Z").timestamp())

@@ -6,17 +6,6 @@ from tests.support import projects
 from tests.support.wheels import wheel
 
 
-def merge(user, ours, theirs, style="merge"):
-    """Make each change on a branch of its own, and merge them up to the conflict."""
-    user.commit()
-    user.sh("git", "branch", "other")
-    for branch, change in (("other", theirs), ("main", ours)):
-        user.sh("git", "switch", "-q", branch)
-        change()
-        user.commit()
-    user.sh("git", "-c", f"merge.conflictStyle={style}", "merge", "other", status=1)
-
-
 @pytest.mark.parametrize("how", ["merge", "diff3, committed", "clean pylock.toml"])
 def test_lock_keeps_the_newer_pin_of_each_side(user, nightly, upstream, how):
     user.settings()("lock", "--night", "20241113")
@@ -25,8 +14,7 @@ def test_lock_keeps_the_newer_pin_of_each_side(user, nightly, upstream, how):
     def ours():
         user("lock", "-P", "numpy", *([] if "clean" in how else ["--night", "20241115"]))
 
-    merge(
-        user,
+    user.merge(
         ours,
         lambda: user("lock", "-P", "filelock", "--night", "20241118"),
         "diff3" if "diff3" in how else "merge",
@@ -59,8 +47,7 @@ def test_what_one_side_added_is_fitted_to_the_others_night(user, new_user, night
     requirements = ["torch", f"fork @ {address}"]
     user.settings(requirements)("lock", "--night", "20241113")
     projects.commit(owner, projects.project("fork", mark="new"))
-    merge(
-        user,
+    user.merge(
         lambda: user("lock", "--night", "20241118"),
         lambda: user.settings([*requirements, "torchaudio"])(
             "lock", "-P", "fork", "--night", "20241115"
@@ -68,3 +55,12 @@ def test_what_one_side_added_is_fitted_to_the_others_night(user, new_user, night
     )
     assert user.lock()["torchaudio"] == "2.5.0.dev20241118+rocm6.2"
     assert user.python("import fork; print(fork.MARK)") == "new"
+
+
+def test_a_night_that_one_side_skips_is_not_taken_from_the_other(user, nightly):
+    user.settings()("lock", "--night", "20241113")
+    user.merge(
+        lambda: user.settings(skip_nights=["2024-11-15"])("lock", "--night", "20241114"),
+        lambda: user("lock", "--night", "20241115"),
+    )
+    assert "20241114" in user.lock()["torch"]

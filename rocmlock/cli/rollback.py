@@ -26,8 +26,9 @@ def command(
     app.reporter.hold_warnings()
     project = app.project()
     targets = project.with_their_twins(app.named_targets(target) or project.targets)
-    # If the locks are current, the mirror has all that the settings need.
-    if not any(staleness(project, t, readable_lock(project.locks / t.name)) for t in targets):
+    # If the locks are current, the mirror has all that the settings need, except upload times.
+    is_stale = any(staleness(project, t, readable_lock(project.locks / t.name)) for t in targets)
+    if not is_stale and not any(t.exclude_newer and t.exclude_newer.recorded for t in targets):
         app.offline = True
     diffs = rollback(
         project,

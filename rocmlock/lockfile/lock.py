@@ -212,12 +212,23 @@ class Lock(_Value, frozen=True, kw_only=True):
         """The packages that move with the nights, and those that were compiled against them."""
         return [p for p in self.packages if p.rocm or (p.build and p.archs)]
 
-    def with_pins(self, packages: Iterable[Package], *, without: Iterable[Package] = ()) -> "Lock":
-        """Return this lock with other pins, as the base for resolving. It is not a valid lock."""
+    def with_pins(
+        self, packages: Iterable[Package], *, of: "Lock", without: Iterable[Package] = ()
+    ) -> "Lock":
+        """Return this lock with pins of another, as the base for resolving. It is no valid lock.
+
+        It has the looser `exclude-newer` of the two, which is all that its pins are known to meet.
+        """
         dropped = {package.name for package in without}
         pins = {p.name: p for p in self.packages if p.name not in dropped}
         pins |= {package.name: package for package in packages}
-        return msgspec.structs.replace(self, packages=tuple(pins[name] for name in sorted(pins)))
+        ours, theirs = self.inputs.exclude_newer, of.inputs.exclude_newer
+        cutoff = max(ours, theirs) if ours and theirs else None
+        return msgspec.structs.replace(
+            self,
+            packages=tuple(pins[name] for name in sorted(pins)),
+            inputs=msgspec.structs.replace(self.inputs, exclude_newer=cutoff),
+        )
 
     def select(self, groups: Collection[str]) -> "Lock":
         """Return the part of this lock that is installed with these dependency groups."""

@@ -1,6 +1,6 @@
 """Joining the two sides of a lock that git could not merge."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -24,16 +24,18 @@ class Conflict:
     theirs: Lock
     ancestor: Lock | None = None
 
-    def merged(self) -> Lock:
+    def merged(self, skip_nights: Collection[date]) -> Lock:
         """Return a base for resolving, with the newer pin of each package.
 
         The stack comes whole from one side, since its packages belong together.
         """
         newer, older = sorted((self.theirs, self.ours), key=self._stack_order, reverse=True)
+        if newer.night in skip_nights and older.night not in skip_nights:
+            newer, older = older, newer
         ordinary = [p for lock in (older, newer) for p in lock.packages if p not in lock.stack]
         in_stack = {package.name for package in newer.stack}
         ascending = sorted(ordinary, key=self._pin_order)
-        return newer.with_pins(package for package in ascending if package.name not in in_stack)
+        return newer.with_pins((p for p in ascending if p.name not in in_stack), of=older)
 
     def choices(self, lock: Lock) -> Iterator[str]:
         """Yield what the final lock has, wherever the two sides had different wheels."""

@@ -109,7 +109,9 @@ def _start(
         reporter.warn(notice)
     old, conflicts = _old_locks(project, targets)
     _check_upgraded_names(upgrades, targets, old)
-    bases = old | {name: conflict.merged() for name, conflict in conflicts.items()}
+    bases = old | {
+        t.name: conflicts[t.name].merged(t.skip_nights) for t in targets if t.name in conflicts
+    }
     stale = {
         t.name for t in targets if t.name in conflicts or staleness(project, t, old.get(t.name))
     }

@@ -127,8 +127,8 @@ def _base(target: Target, earlier: Lock, current: Lock | None, with_stack: bool)
     was, now = earlier.inputs, current.inputs
     is_same_index = (was.rocm, was.index) == (now.rocm, now.index)
     if with_stack and is_same_index and all(map(is_allowed, earlier.stack)):
-        return current.with_pins([*ordinary, *earlier.stack], without=current.stack)
-    return current.with_pins(ordinary)
+        return current.with_pins([*ordinary, *earlier.stack], of=earlier, without=current.stack)
+    return current.with_pins(ordinary, of=earlier)
 
 
 def _tell_what_stayed(from_wanted: Diff, reporter: Reporter) -> None:

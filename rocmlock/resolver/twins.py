@@ -23,7 +23,9 @@ class Twin:
     @property
     def base(self) -> Lock:
         """The lock to start from: its own, with the sibling's ordinary pins."""
-        return self.old.with_pins(self._shared_packages) if self.old else self.sibling
+        if self.old is None:
+            return self.sibling
+        return self.old.with_pins(self._shared_packages, of=self.sibling)
 
     def request(self, alone: Request) -> Request:
         """Turn the request that the target would make alone into one that follows the sibling."""

@@ -186,6 +186,16 @@ class User:
         if tag:
             self.sh("git", "tag", tag)
 
+    def merge(self, ours, theirs, style="merge"):
+        """Make each change on a branch of its own, and merge them up to the conflict."""
+        self.commit()
+        self.sh("git", "branch", "other")
+        for branch, change in (("other", theirs), ("main", ours)):
+            self.sh("git", "switch", "-q", branch)
+            change()
+            self.commit()
+        self.sh("git", "-c", f"merge.conflictStyle={style}", "merge", "other", status=1)
+
     def checks_out(self, other):
         """Take what the other user would have committed."""
         ignore = shutil.ignore_patterns(".rocmlock")
