@@ -11,7 +11,7 @@ example: .venv/installed
 
 test: .venv/installed
 	tests/install-tools
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -35,7 +35,7 @@ def pytest_configure():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if not {"engine", "docker"}.isdisjoint(item.fixturenames):
+        if not {"engine", "docker", "buildah"}.isdisjoint(item.fixturenames):
             item.add_marker("images")
 
 
@@ -78,7 +78,7 @@ def docker(tmp_path_factory):
         yield engine
 
 
-@pytest.fixture(params=["buildah", "docker"])
+@pytest.fixture(params=engines.BOTH)
 def engine(request, user):
     """Each image builder in turn. `user.build` uses it."""
     user.engine = request.getfixturevalue(request.param)

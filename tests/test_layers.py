@@ -82,7 +82,7 @@ def test_the_same_holds_from_a_mirror_over_http(slim, with_cache):
 
 
 @pytest.mark.images
-@pytest.mark.parametrize("name", ["buildah", "docker"])
+@pytest.mark.parametrize("name", engines.BOTH)
 def test_two_machines_build_the_same_layers(slim, new_user, upstream, name):
     upstream.pypi.add(projects.setuptools())  # hundreds of real modules for pip to compile
     slim.settings(["torch", "setuptools"], rocm="7.14")("lock")

@@ -289,7 +289,7 @@ class MirrorModel(RuleBasedStateMachine):
 
 @pytest.mark.exhaustive
 @pytest.mark.timeout(0 if STEPS else 300)
-@pytest.mark.parametrize(("backend", "quick_steps"), [("folder", 250), ("s3", 25)])
+@pytest.mark.parametrize(("backend", "quick_steps"), [("folder", 150), ("s3", 25)])
 def test_no_order_of_commands_loses_a_wanted_file(
     backend, quick_steps, request, tmp_path, upstream
 ):

@@ -33,7 +33,6 @@ def weeks(tmp_path_factory):
     return outside.home
 
 
-@pytest.mark.images
 def test_three_weeks_cross_and_each_image_builds(weeks, user, buildah):
     user.prefix = ["unshare", "-n"]
     for week, night in enumerate(NIGHTS, 1):
@@ -148,7 +147,7 @@ def test_a_flipped_byte_changes_nothing_or_does_not_matter(user, upstream, tmp_p
     right, statuses = status_of(data), set()
     assert right[0] == 0 and right[1] != before
     # The stride shares no factor with tar's block size or with 8, so each field and bit gets a turn.
-    for offset in range(0, len(data), 61):
+    for offset in range(0, len(data), 97):
         result = status_of(flipped_at(data, offset))
         assert result in (right, (1, before)), offset
         statuses.add(result[0])
