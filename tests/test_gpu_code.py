@@ -5,14 +5,20 @@ import json
 import re
 import resource
 import struct
+import sysconfig
 import zipfile
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rocmlock.rocm.gpu_code.evidence import Library, verdict
 from rocmlock.rocm.gpu_code.scan import scan
+from rocmlock.rocm.gpu_code.sections import find_sections
+from rocmlock.wheel.inflate import member_chunks
 from tests.support.wheels import bundle, elf, elf_ends, gpu_library, wheel
 
 KERNEL = 'extern "C" __attribute__((global)) void kernel() {}\n'
@@ -64,6 +70,44 @@ def test_no_damage_to_a_library_is_fatal(compression, data):
     for _ in range(4):
         library[data.draw(st.integers(-260, 260))] = data.draw(st.integers(0, 255))
     assert all(found.problem or found.archs or found.split for found in scanned(bytes(library)))
+
+
+def test_sections_agree_with_pyelftools_on_real_libraries():
+    libraries = sorted(Path(sysconfig.get_path("platlib")).glob("*/*.so"))
+    assert len(libraries) > 3
+    for path in libraries:
+        with path.open("rb") as file:
+            theirs = {s.name: (s["sh_offset"], s["sh_size"]) for s in ELFFile(file).iter_sections()}
+            ours = find_sections(file, [*theirs, ".tex", ".hip_fatbin"])
+        assert {name: (s.offset, s.size) for name, s in ours.items()} == theirs
+
+
+def test_section_numbers_may_be_in_the_first_header():
+    library = bytearray(gpu_library(["gfx942"]))
+    [start] = struct.unpack_from("<Q", library, 40)
+    struct.pack_into("<QI", library, start + 32, *struct.unpack_from("<HH", library, 60))
+    struct.pack_into("<HH", library, 60, 0, 0xFFFF)
+    assert scanned(bytes(library))[0].archs == ("gfx942",)
+
+
+@given(
+    st.binary(min_size=1, max_size=300),
+    st.sampled_from([1, 40, 2**14]),
+    st.sampled_from([zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED]),
+    st.data(),
+)
+def test_a_member_unpacks_to_its_bytes_or_is_damaged(unit, repeats, method, data):
+    def unpacked(packed):
+        with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+            return b"".join(member_chunks(archive, archive.filelist[0]))
+
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as archive:
+        archive.writestr("x", unit * repeats)
+    packed = bytearray(buffer.getvalue())
+    assert unpacked(packed) == unit * repeats
+    packed[31 + data.draw(st.integers(0, archive.filelist[0].compress_size - 1))] ^= 4
+    with suppress(zipfile.BadZipFile):
+        assert unpacked(packed) == unit * repeats
 
 
 def test_a_bundle_past_the_limit_is_unknown():

@@ -4,7 +4,7 @@ import ctypes
 
 from rocmlock.limits import MIB
 
-_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def return_freed_memory() -> None:
@@ -14,4 +14,5 @@ def return_freed_memory() -> None:
     """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, MIB + MIB // 2)  # above the chunks in which files are read
+        mallopt(_M_TRIM_THRESHOLD, 4 * MIB)  # or each such chunk would be paged in afresh
         mallopt(_M_ARENA_MAX, 2)

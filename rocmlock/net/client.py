@@ -81,11 +81,12 @@ class Reply:
         """Return the whole body, failing as soon as it is over the limit."""
         subject = urls.public(self.url)
         limit.check(self.size or 0, subject)
-        body = bytearray()
+        chunks, size = [], 0
         for chunk in self.chunks:
-            body += chunk
-            limit.check(len(body), subject)
-        return bytes(body)
+            chunks.append(chunk)
+            size += len(chunk)
+            limit.check(size, subject)
+        return b"".join(chunks)
 
     @property
     def size(self) -> int | None:

@@ -17,11 +17,11 @@ import zlib
 from typing import IO, Protocol
 
 import zstandard
-from elftools.elf.elffile import ELFFile
 
 from rocmlock import limits
+from rocmlock.rocm.gpu_code.sections import find_sections
 
-_KERNEL_PACK_SECTION = ".rocm_kpack_ref"
+_HIP, _CUDA, _KERNEL_PACKS = ".hip_fatbin", ".nv_fatbin", ".rocm_kpack_ref"
 _PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
 _CCOB_HEADERS = {2: struct.Struct("<II8x"), 3: struct.Struct("<QQ8x")}
 _ZLIB, _ZSTD = 0, 1
@@ -69,19 +69,17 @@ def library_archs(file: IO[bytes]) -> set[str] | None:
 def _fatbin_span(file: IO[bytes]) -> tuple[int, int]:
     """Return the start and end offsets of `.hip_fatbin`, or (0, 0) if there is none."""
     try:
-        elf = ELFFile(file)
-        section = elf.get_section_by_name(".hip_fatbin")
-        has_packs, has_cuda = elf.has_section(_KERNEL_PACK_SECTION), elf.has_section(".nv_fatbin")
-    except Exception as failure:  # on damaged headers, pyelftools fails in many ways
+        sections = find_sections(file, (_HIP, _CUDA, _KERNEL_PACKS))
+    except ValueError as failure:
         raise Unreadable(f"its ELF headers are damaged: {failure}") from None
-    if has_packs or (section and section["sh_type"] == "SHT_NOBITS"):
+    section = sections.get(_HIP)
+    if _KERNEL_PACKS in sections or (section and not section.is_in_file):
         raise Split
-    if not section and has_cuda:
+    if not section and _CUDA in sections:
         raise CudaOnly
     if not section:
         return 0, 0
-    start = section["sh_offset"]
-    end = start + section["sh_size"]
+    start, end = section.offset, section.offset + section.size
     if end > file.seek(0, io.SEEK_END):
         raise Unreadable("the GPU code is cut short")
     return start, end

@@ -1,7 +1,6 @@
 """Finding the GPU code in a wheel, in constant memory."""
 
 import re
-import shutil
 import tempfile
 import zipfile
 from dataclasses import dataclass, field
@@ -9,9 +8,11 @@ from pathlib import Path
 
 from rocmlock import limits
 from rocmlock.errors import Error
+from rocmlock.rocm.gpu_code import offload
 from rocmlock.rocm.gpu_code.evidence import KERNEL_PACK, Library
 from rocmlock.rocm.gpus import arch_order
 from rocmlock.wheel.archive import DAMAGE
+from rocmlock.wheel.inflate import member_chunks
 
 _TORCH_LIBRARY = "torch/lib/libtorch_hip.so"
 _SHARED_OBJECT = re.compile(r".+\.so(\.\d+)*")
@@ -50,17 +51,15 @@ def _read_library(
     wheel: zipfile.ZipFile, member: zipfile.ZipInfo, scratch: Path | None, found: GpuCode
 ) -> None:
     """Unpack one member, and add its device code to `found`."""
-    from rocmlock.rocm.gpu_code import offload
-
     path = member.filename
     try:
         limits.UNPACKED.check(member.file_size, "the library")
-        with wheel.open(member) as packed, tempfile.TemporaryFile(dir=scratch) as file:
-            magic = packed.read(4)
+        with tempfile.TemporaryFile(dir=scratch) as file:
+            file.writelines(member_chunks(wheel, member))
+            file.seek(0)
+            magic = file.read(4)
             if magic != b"\x7fELF" and path != _TORCH_LIBRARY and magic.isascii():
                 return  # a linker script, or a symlink that zip turned into text
-            file.write(magic)
-            shutil.copyfileobj(packed, file, limits.MIB)
             archs = offload.library_archs(file)
     except offload.CudaOnly:
         found.has_cuda = True
