@@ -87,7 +87,8 @@ def package_name(text: str, place: str) -> str:
     try:
         return canonicalize_name(text.strip(), validate=True)
     except ValueError:
-        raise invalid(place, f"`{text}` is not a package name", "give the name alone") from None
+        hint = "give the name alone, in ASCII letters, digits, `-`, `_` and `.`"
+        raise invalid(place, f"`{text}` is not a package name", hint) from None
 
 
 def check_login(address: str, place: str) -> None:
