@@ -227,7 +227,7 @@ def huge(folder, upstream):
                 f"{ours.seconds:.0f} s, {ours.megabytes:.0f} MB of memory",
                 ours.megabytes < 250,
             )
-        user.sh("cmp", file.data, *user.root.glob(".rocmlock/*/wheels/*"))
+        user.sh("cmp", file.data, *user.root.glob(".rocmlock/*/wheels/*.whl"))
 
 
 PARTS = {
