@@ -8,7 +8,7 @@ import pytest
 
 from rocmlock.cli import group
 from rocmlock.project.matrix import TARGET_KEYS
-from tests.support import builds, tools
+from tests.support import builds, projects, tools
 from tests.support.dockerfiles import BROKEN
 from tests.support.hip_extension import configure
 from tests.support.tools import DOCS, blocks
@@ -42,8 +42,12 @@ def locked(reader):
     return reader
 
 
-def test_readme(reader):
+def test_readme(reader, upstream):
+    projects.publish(upstream)
+    reader.write_all(projects.project("app", requires=["torch"]))
     follow(reader, blocks("../README.md"))
+    assert "torch" in reader.pins() and "torchvision" not in reader.pins()
+    assert reader.python("import app; print('installed')") == "installed"
 
 
 def test_getting_started(reader, new_user, nightly, upstream, buildah):
