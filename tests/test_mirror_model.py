@@ -65,6 +65,11 @@ class Locked:
     def files(self):
         return files_of(self.contents["pylock.toml"])
 
+    @property
+    def downloaded_files(self):
+        """All but the Triton alias, which rocmlock can generate again from the lock alone."""
+        return {key for key in self.files if "/triton-" not in key}
+
 
 def files_of(pylock):
     packages = tomllib.loads(pylock.decode())["packages"]
@@ -191,7 +196,7 @@ class MirrorModel(RuleBasedStateMachine):
         wanted = self.wanted()
         locked = self.locks[wanted[choice % len(wanted)]]
         succeeded = self.fetch_as(self.checkout_of(locked), locked, "--offline")
-        assert succeeded == locked.files.isdisjoint(self.excused)
+        assert succeeded == locked.downloaded_files.isdisjoint(self.excused)
 
     @rule(project=projects)
     def pin(self, project):

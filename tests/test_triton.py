@@ -1,6 +1,7 @@
 """One Triton per lock, under whichever name torch requires it."""
 
 from tests.support.builds import slim, torch, triton
+from tests.support.user import flip_byte
 from tests.support.wheels import wheel
 
 SLIM = {"rocm": "7.14"}
@@ -45,3 +46,13 @@ def test_the_alias_always_has_a_local_label(user, upstream):
         user.settings(["torch"], rocm="7.2", index="pytorch-stable").lock()["triton"]
         == "3.8.0+rocm"
     )
+
+
+def test_a_damaged_alias_is_generated_again_offline(user, new_user, nightly):
+    user.settings(["torch"])("lock")
+    alias = user.mirrored("triton-*")
+    original = alias.read_bytes()
+    flip_byte(alias)
+    other = new_user().checks_out(user)
+    assert "is damaged" in other("fetch", "--offline", "--mirror", user.mirror).stderr
+    assert other.fetched("triton-*") == original
