@@ -35,7 +35,8 @@ def test_a_short_file_in_the_destination_is_repaired(user, nightly):
     user.settings()("lock"), copy(user)
     [short] = (user.home / "copy").glob("files/*/torch-*")
     short.unlink(), short.write_bytes(b"PK")
-    assert "copied 1 file" in copy(user).stdout
+    done = copy(user)
+    assert "copied 1 file" in done.stdout and "copied 1 file" in done.stderr
     assert short.read_bytes() == user.mirrored("torch-*").read_bytes()
 
 

@@ -102,7 +102,7 @@ class Terminal:
 
     def _summary(self) -> str:
         return ", ".join(
-            f"{verb.removesuffix('ing')}ed {plural(len(sizes), 'file')} ({format_size(sum(sizes))})"
+            f"{_past_tense(verb)} {plural(len(sizes), 'file')} ({format_size(sum(sizes))})"
             for verb, sizes in self._transferred.items()
         )
 
@@ -154,6 +154,10 @@ class Terminal:
         if self._bars:
             self._bars.stop()
             self._bars = None
+
+
+def _past_tense(verb: str) -> str:
+    return "copied" if verb == "copying" else verb.removesuffix("ing") + "ed"
 
 
 def _new_bars() -> "Progress":
