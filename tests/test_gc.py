@@ -1,5 +1,6 @@
 """What `mirror gc` keeps and what it deletes."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -214,3 +215,13 @@ def test_the_first_release_and_this_one_share_a_mirror_unharmed(user, new_user, 
         assert "upgrade rocmlock" in old.fails(*command)
     assert contents() == before
     old("fetch", "--offline"), user("fetch", "--offline")
+
+
+def test_a_dead_writers_unfinished_file_is_reported_when_it_goes(user, nightly):
+    user.settings()("lock"), user.commit()
+    leftover = user.mirror / "incoming" / f"{'0' * 32}.part"
+    leftover.write_bytes(b"PK")
+    os.utime(leftover, (0, 0))
+    assert "would delete 1 leftover;" in user(*GC, "1").stdout and leftover.exists()
+    assert "deleted 1 leftover" in user(*GC, "1", "--delete").stdout and not leftover.exists()
+    assert "nothing to delete" in user(*GC, "1").stdout

@@ -192,9 +192,12 @@ def gc_(
     ]
     print_table([["lock", "target", "night", "plan"], *rows])
     unneeded = [mirrored for mirrored, why in plan.locks if why is None]
-    files = plural(len(plan.files), "file")
-    what = f"{plural(len(unneeded), 'lock')} and {files} ({format_size(size)})"
-    if not unneeded and not plan.files:
+    if unneeded or plan.files:
+        files = plural(len(plan.files), "file")
+        what = f"{plural(len(unneeded), 'lock')} and {files} ({format_size(size)})"
+    else:
+        what = plural(len(plan.keys), "leftover")
+    if not plan.keys:
         click.echo("nothing to delete")
     elif delete:
         click.echo(f"deleted {what}")

@@ -80,7 +80,8 @@ def plan(mirror: Mirror, roots: Roots) -> Plan:
 
     def is_recent(mirrored: MirroredLock) -> bool:
         own = replace(mirrored, claims=mirrored.claims_of(roots.projects))
-        # A lock that nobody has retired was, as far as anyone knows, current until just now.
+        # A claim that is not retired was, as far as anyone knows, current until just now. A lock
+        # with no claim at all, as an interrupted publish leaves it, ages from when it was written.
         last_current = own.mirrored if own.is_retired else roots.now
         return last_current > roots.cutoff or mirrored.id in lately_in_git
 
