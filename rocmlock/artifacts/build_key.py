@@ -1,8 +1,9 @@
 """The key under which the mirror keeps a build. A source is built again only if it changes.
 
-It covers the source archive, the tools, the variables and the GPUs. For a build that is tied to one
-kind of machine, it also covers the Python, the platform, and the entry's `toolchain` and `provided`
-packages. Released locks store their keys, so what an existing kind of build hashes must stay.
+It covers the source archive and subdirectory, the tools, the variables, the GPUs and the way of
+repacking. By its `Scope` it also covers the Python, the platform, the entry's `toolchain` and
+`provided` packages, and the ROCm version. Released locks store their keys, so what an existing kind
+of build hashes must stay.
 """
 
 import hashlib

@@ -33,7 +33,11 @@ from rocmlock.resolver.upgrades import UpgradePolicy
     callback=options.night,
     help="Move the ROCm packages to the newest complete night on or before DATE.",
 )
-@click.option("--build", is_flag=True, help="Compile the native [[build]] entries that need it.")
+@click.option(
+    "--build",
+    is_flag=True,
+    help="Compile the native [[build]] entries that need it, and wheels that the mirror has lost.",
+)
 @click.option("--test", metavar="COMMAND", help="Keep the change only if this succeeds with it.")
 @click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
 @click.option("--check", "check_only", is_flag=True, help="Only fail if the locks are out of date.")

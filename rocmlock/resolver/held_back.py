@@ -54,10 +54,10 @@ def _other_builds(
                 text, is_surprising=stack.forbids_fallback(own) or not stack.may_include(name)
             )
         return
-    if twin := next((other for other in admitted if stack.are_twins(file, other)), None):
+    if tied := next((other for other in admitted if stack.are_tied(file, other)), None):
         text = (
-            f"took {file}, and nothing tells it from {twin.version}; "
-            f"to take that one, require `{name}=={twin.version}`"
+            f"took {file}, and nothing tells it from {tied.version}; "
+            f"to take that one, require `{name}=={tied.version}`"
         )
         yield HeldBack(text, is_surprising=True)
     newer = [c for c in admitted if not finder.in_stack(c) and c.version > file.version]

@@ -14,7 +14,7 @@ SDK_SELECTOR = "rocm"
 FRAMEWORKS = (TORCH, "torchvision", "torchaudio")
 # Compiled against one torch, like torchvision and torchaudio. PyPI has CUDA builds under the very
 # same versions, so it is asked only if the ROCm index has no build at all.
-COMPANIONS = (
+OTHER_COMPANIONS = (
     "apex",
     "fbgemm-gpu",
     "fbgemm-gpu-genai",
@@ -66,12 +66,12 @@ def is_jax_plugin(name: str) -> bool:
 @cache
 def is_often_rocm(name: str) -> bool:
     """Whether ROCm indexes are known to build a package that the general index has too."""
-    return name in COMPANIONS or name == "rocm-bootstrap" or is_jax_build(name)
+    return name in OTHER_COMPANIONS or name == "rocm-bootstrap" or is_jax_build(name)
 
 
 def follows_torch(name: str) -> bool:
     """Whether a package is compiled against one build of torch."""
-    return name != TORCH and (name in FRAMEWORKS or name in COMPANIONS)
+    return name != TORCH and (name in FRAMEWORKS or name in OTHER_COMPANIONS)
 
 
 def is_cuda(name: str) -> bool:

@@ -28,7 +28,7 @@ def on_same_line(name: str, version: Version, torch: Version) -> bool:
 
 
 def follows_release_lines(companion: Candidate) -> bool:
-    """Whether the table applies: nightlies with a date of their own follow none."""
+    """Whether `on_same_line` applies: nightlies with a date of their own follow no line."""
     stamp = stamp_of(companion.name, companion.version)
     is_labelled = bool(stamp.rocm or stamp.build) or is_for_cpu(companion.version)
     return is_labelled and not own_date(companion.version)
@@ -46,14 +46,14 @@ class Pairing:
         if companion.origin == torch.origin == "lock":
             return True
         if follows_release_lines(companion):
-            is_in_table = on_same_line(companion.name, companion.version, torch.version)
-            return is_in_table or self._are_only_set(torch)
+            lines_match = on_same_line(companion.name, companion.version, torch.version)
+            return lines_match or self._are_only_set(torch)
         if self._needs_its_night:
             return own_date(torch.version) == self._stamp.night or not self._has_torch_of_its_night
         return True
 
     def _are_only_set(self, torch: Candidate) -> bool:
-        """Whether both were built together, and the table gives neither another partner there."""
+        """Whether both were built together, and neither has a partner of its own line there."""
         name, version = self._companion.name, self._companion.version
         if not self._stamp.build or stamp_of(TORCH, torch.version).build != self._stamp.build:
             return False

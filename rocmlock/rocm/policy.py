@@ -86,7 +86,7 @@ class StackPolicy(Protocol):
     def newest_first(self, files: Sequence[Candidate]) -> list[Candidate]:
         """Sort one package's files from the best build to the worst."""
 
-    def are_twins(self, first: Candidate, second: Candidate) -> bool:
+    def are_tied(self, first: Candidate, second: Candidate) -> bool:
         """Whether two builds of a package differ in nothing that tells which one is better."""
 
     # Which builds belong together.

@@ -52,7 +52,7 @@ class RocmStack:
         index, general = sources
         on_index = listed(index, name)
         ours = [file for file in on_index if not self.is_for_other_accelerator(file.version)]
-        if name in packages.COMPANIONS:
+        if name in packages.OTHER_COMPANIONS:
             if own_builds(ours, ()) or (locked and locked.source == index.label):
                 return list(on_index)
         on_general = listed(general, name)
@@ -149,7 +149,7 @@ class RocmStack:
         rank = {version: position for position, version in enumerate(versions)}
         return sorted(files, key=lambda file: rank[file.version])
 
-    def are_twins(self, first: Candidate, second: Candidate) -> bool:
+    def are_tied(self, first: Candidate, second: Candidate) -> bool:
         return (
             first.version != second.version
             and first.version.public == second.version.public
@@ -240,7 +240,7 @@ class RocmStack:
             if (
                 from_pypi
                 and self.index
-                and name in packages.COMPANIONS
+                and name in packages.OTHER_COMPANIONS
                 and name not in self.sources
             ):
                 yield (
@@ -263,7 +263,7 @@ class RocmStack:
     def stale_companions(self, locked: Collection[str]) -> set[str]:
         if TORCH not in locked:
             return set()
-        return {*packages.FRAMEWORKS, *packages.COMPANIONS}.difference(locked)
+        return {*packages.FRAMEWORKS, *packages.OTHER_COMPANIONS}.difference(locked)
 
 
 def _device_archs(candidate: Candidate, metadata: Metadata) -> list[str]:
