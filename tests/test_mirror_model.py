@@ -6,6 +6,7 @@ The model knows only which lock each project had when, and what is pinned. From 
 1. Every wanted lock can be installed from the mirror alone, unless its own files were damaged.
 2. No command deletes an intact file that is wanted.
 3. No command reports success over a hole.
+4. No command leaves a lease behind, which would hold up gc.
 
 `make mirror-model` runs it for longer, and unseeded.
 """
@@ -198,6 +199,15 @@ class MirrorModel(RuleBasedStateMachine):
         succeeded = self.fetch_as(self.checkout_of(locked), locked, "--offline")
         assert succeeded == locked.downloaded_files.isdisjoint(self.excused)
 
+    @rule(project=projects, damage=damages, choice=st.integers(0, 9), copies=st.booleans())
+    def use_after_damage(self, project, damage, choice, copies):
+        """As one step, so that commands meet damage more often than a `verify` mends it first."""
+        self.damage(damage)
+        self.install_on_a_new_machine(choice)
+        if copies:
+            self.move_to_a_copy()
+        self.lock(project)
+
     @rule(project=projects)
     def pin(self, project):
         if self.run(self.users[project], "mirror", "pin"):
@@ -274,6 +284,7 @@ class MirrorModel(RuleBasedStateMachine):
         self.has_damage = True
         if key.startswith("files/"):
             self.excused.add(key)
+            self.excused -= intact(self.storage.objects())  # a second flip undoes the first
 
     def assert_no_hole(self, objects):
         """Each lock that the mirror holds, claims or pins is whole, and so is each wanted one."""
@@ -284,9 +295,11 @@ class MirrorModel(RuleBasedStateMachine):
             assert files_of(objects[f"locks/{lock_id}/pylock.toml"]) <= whole
 
     @invariant()
-    def every_wanted_file_is_intact(self):
+    def wanted_files_are_intact_and_no_lease_is_left(self):
         self.taken["steps"] += 1
-        whole = intact(self.storage.objects())
+        objects = self.storage.objects()
+        assert not any(key.startswith(("leases/", "collectors/")) for key in objects)
+        whole = intact(objects)
         self.excused -= whole
         for lock_id in self.wanted():
             assert self.locks[lock_id].files - self.excused <= whole

@@ -56,6 +56,7 @@ class Mirror:
         self.location = backend.location
         self._transaction: Transaction | None = None
         self._opening = threading.Lock()
+        self._is_closed = False
         self._records: dict[str, Record] = {}
         self._project_wheels = project_wheels
         self.is_default = is_default
@@ -79,9 +80,17 @@ class Mirror:
         )
 
     def close(self) -> None:
-        self.end_transaction()
+        """Give up the lease for good. After a failure, other threads may still be at work."""
+        self._is_closed = True
+        with self._opening:
+            self.end_transaction()
         self.backend.close()
         self.cache.trim()
+
+    def require_open(self) -> None:
+        """Stop a thread that has outlived its command from taking a lease that nobody releases."""
+        if self._is_closed:
+            raise Error(f"the command that opened {self.location} has ended", hint="run it again")
 
     def require_existing(self) -> None:
         if not self.exists:
@@ -96,6 +105,7 @@ class Mirror:
         This creates a mirror that does not exist.
         """
         with self._opening:
+            self.require_open()
             if self._transaction and self._transaction.may_have_lapsed:
                 self.end_transaction()
             if not self._transaction:

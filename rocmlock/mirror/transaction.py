@@ -139,5 +139,6 @@ class Transaction:
         while self._lease.live_under(COLLECTORS):
             # gc may be waiting for this very lease. It does not wait for a later one.
             time.sleep(POLL_SECONDS)
+            self._mirror.require_open()
             self._lease.release()
             self._lease = Lease(self._backend, WRITERS)

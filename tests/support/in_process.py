@@ -5,6 +5,7 @@ import functools
 import io
 import os
 import subprocess
+import threading
 import time
 from unittest import mock
 
@@ -27,6 +28,7 @@ class InProcessUser(User):
     def __call__(self, *arguments, status=0):
         stdout, stderr = io.StringIO(), io.StringIO()
         now = float(self.env.get("TEST_NOW", time.time()))
+        earlier_threads = set(threading.enumerate())
         with (
             mock.patch.dict(os.environ, self.env, clear=True),
             mock.patch("time.time", lambda: now),
@@ -40,6 +42,10 @@ class InProcessUser(User):
             except Error as error:
                 print("error:", error.cause, *error.facts, f"\nhint: {error.hint}", file=stderr)
                 code = error.exit_code
+            # A process would take its workers with it. Here they would run into the next command.
+            for thread in set(threading.enumerate()) - earlier_threads:
+                if not thread.daemon:
+                    thread.join()
         done = subprocess.CompletedProcess(arguments, code, stdout.getvalue(), stderr.getvalue())
         assert status is None or code == status, done.stdout + done.stderr
         return done
