@@ -42,7 +42,7 @@ def test_a_fixed_time_holds_for_new_pins_and_old_ones(user, dated):
 def test_a_rollback_brings_back_no_upload_that_came_too_late(user, dated, upstream):
     assert user.settings().lock()["numpy"] == "2.3.0"
     assert user.settings(exclude_newer="2025-03-01").lock()["numpy"] == "2.2.0"
-    assert "could not restore numpy 2.3.0" in user("rollback").stderr
+    assert "could not restore numpy 2.3.0" in user.fails_cleanly("rollback")
     assert user.pins()["numpy"] == "2.2.0"
 
     before = user.lock_bytes()

@@ -102,3 +102,34 @@ def test_the_first_releases_last_lock_comes_after_the_one_that_it_replaced(user,
     for night in ("20241118", "20241115"):
         user("rollback")
         assert night in user.pins()["torch"]
+
+
+def test_a_change_that_the_settings_still_ask_for_is_not_called_undone(user, nightly, upstream):
+    upstream.pypi.add(wheel("einops", "1"))
+    for night in ("20241113", "20241115"):
+        user.settings()("lock", "--night", night)
+    user("add", "einops")
+    assert "would change nothing" in user.fails_cleanly("rollback")
+    user("rollback", "--to", user.json("history")["locks"][-1]["id"])
+    assert "20241113" in user.pins()["torch"] and "einops" in user.pins()
+
+
+def test_with_other_settings_too_each_rollback_goes_further_back(user, nightly, upstream):
+    upstream.pypi.add(wheel("einops", "1"))
+    for night in ("20241113", "20241115", "20241118"):
+        user.settings()("lock", "--night", night)
+    user.settings(["torch", "torchvision", "einops"])
+    for night in ("20241115", "20241113"):
+        user("rollback")
+        assert night in user.pins()["torch"] and "einops" in user.pins()
+    user.fails_cleanly("rollback")
+
+
+def test_a_lock_from_outside_the_history_is_named(user, new_user, nightly):
+    for night in ("20241113", "20241115"):
+        user.settings()("lock", "--night", night)
+    assert "not in this project's history" not in user("rollback").stderr
+    other = new_user().settings()
+    other("lock", "--night", "20241118")
+    assert "not in this project's history" in user.checks_out(other)("rollback").stderr
+    assert "20241115" in user.pins()["torch"]

@@ -88,11 +88,17 @@ class Transaction:
         return entry
 
     def publish(
-        self, lock: Lock, project: str, *, replaces: Lock | None = None, is_rollback: bool = False
+        self,
+        lock: Lock,
+        project: str,
+        *,
+        replaces: Lock | None = None,
+        restores: Lock | None = None,
     ) -> None:
         """Make a lock one of a project's current ones, and retire the one that it replaces.
 
-        After a rollback it keeps its place in the history, so that the next goes further back.
+        A rollback names the earlier lock that it `restores`. The lock then keeps its place in the
+        history or, if it is new, shares that one's, so that the next rollback goes further back.
         Raises Error unless every file of the lock is in the mirror.
         """
         if lacking := self._mirror.lacks(lock.files):
@@ -104,7 +110,10 @@ class Transaction:
         self._backend.write(layout.page_key(lock_id), layout.lock_page(lock.wheels))
         self._backend.write(layout.lock_key(lock_id), text.encode())
         old_id = formats.id_of(replaces) if replaces and replaces != lock else None
-        if not claim or (old_id and not is_rollback):
+        if restores and not claim:
+            if place := self._mirror.dated_claim(formats.id_of(restores), project):
+                claim = msgspec.structs.replace(place, target=lock.target, bundled=None)
+        if not claim or (old_id and not restores):
             claim = Claim(
                 project=project, target=lock.target, mirrored=0, since=self._began, replaces=old_id
             )

@@ -1,6 +1,6 @@
 """`rollback`: go back to earlier locks from the mirror, without git or an index."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from packaging.version import Version
 
@@ -41,19 +41,28 @@ def rollback(
         if to:
             wanted = _named(generations, targets, to)
         else:
-            wanted = _before_last_change(generations, targets, current)
+            wanted = _before_last_change(generations, targets, current, reporter)
         chosen = [target for target in targets if target.name in wanted]
         outdated = [t for t in chosen if changed_settings(t, wanted[t.name])]
         new = wanted | _with_todays_settings(outdated, wanted, current, relock)
+        stayed = {t.name: list(_what_stayed(wanted[t.name], new[t.name])) for t in outdated}
+        if not to and all(lock == current.get(name) for name, lock in new.items()):
+            raise Error(
+                "the settings still ask for the last change, so a rollback would change nothing",
+                *dict.fromkeys(line for lines in stayed.values() for line in lines),
+                hint="undo it in the settings, or go past it with --to; see `rocmlock history`",
+            )
         for target in chosen:
             open_files(target, new[target.name]).restore()
         for name, lock in new.items():
             mirror.transaction().publish(
-                lock, project.name, replaces=current.get(name), is_rollback=lock == wanted[name]
+                lock, project.name, replaces=current.get(name), restores=wanted[name]
             )
         folder.write_locks(project.locks, new.values())
-    for target in outdated:
-        _tell_what_stayed(Diff(target.name, wanted[target.name], new[target.name]), reporter)
+    for name, lines in stayed.items():
+        reporter.say(f"the settings of {name} have changed, so only pins were restored")
+        for line in lines:
+            reporter.warn(line)
     if any(formats.layers(current[n]) and not formats.layers(new[n]) for n in new if n in current):
         reporter.warn("this older lock has no layers; run `rocmlock dockerfile --update` again")
     return [Diff(target.name, current.get(target.name), new[target.name]) for target in chosen]
@@ -79,7 +88,10 @@ def _named(
 
 
 def _before_last_change(
-    generations: Sequence[Generation], targets: Sequence[Target], current: Mapping[str, Lock]
+    generations: Sequence[Generation],
+    targets: Sequence[Target],
+    current: Mapping[str, Lock],
+    reporter: Reporter,
 ) -> dict[str, Lock]:
     """Return the earlier lock of each target that the latest command changed."""
     since = {generation.id: generation.since for generation in generations}
@@ -88,6 +100,11 @@ def _before_last_change(
         lock_id = formats.id_of(current[target.name]) if target.name in current else ""
         if earlier := predecessor(generations, target.name, lock_id):
             steps.append((since.get(lock_id, float("inf")), earlier.lock))
+            if lock_id and lock_id not in since:
+                reporter.warn(
+                    f"the lock of {target.name} is not in this project's history in the mirror, "
+                    "so the newest one there is taken"
+                )
     if not steps:
         raise Error(
             f"the mirror has no earlier lock of {', '.join(target.name for target in targets)}",
@@ -131,10 +148,10 @@ def _base(target: Target, earlier: Lock, current: Lock | None, with_stack: bool)
     return current.with_pins(ordinary, of=earlier)
 
 
-def _tell_what_stayed(from_wanted: Diff, reporter: Reporter) -> None:
-    reporter.say(f"the settings of {from_wanted.target} have changed, so only pins were restored")
-    for change in from_wanted.changes:
+def _what_stayed(wanted: Lock, new: Lock) -> Iterator[str]:
+    """Name each pin that could not be restored, and say why."""
+    for change in Diff(new.target, wanted, new).changes:
         if change.old and change.new:
-            reporter.warn(f"could not restore {change.old}; the settings need {change.new.version}")
+            yield f"could not restore {change.old}; the settings need {change.new.version}"
         elif change.old:
-            reporter.warn(f"could not restore {change.old}; the settings no longer lead to it")
+            yield f"could not restore {change.old}; the settings no longer lead to it"
