@@ -68,6 +68,22 @@ def test_all_targets_wait_for_the_test_of_this_machines(user, upstream, nightly)
     assert "with torch 2.6.0.dev20241122+cpu" in error and user.lock_bytes() == before
 
 
+def test_a_night_that_the_test_did_not_see_is_named(user, upstream, nightly):
+    builds.cpu(upstream, builds.days("2024-11-11", 10))
+    user.settings(arch=["gfx942", "cpu"])("lock", "--night", "20241113")
+    flags, env = ("--test", FAILS_ON_22), {"ROCMLOCK_TARGET": "cpu"}
+    assert "untested" not in user("lock", "--night", "20241115", *flags, env=env).stderr
+    said = " ".join(user("lock", "--night", "latest", *flags, env=env).stderr.split())
+    assert "night 2024-11-22 is untested, since rocm6.2-cpu-py3.11 has 2024-11-20" in said
+
+
+def test_a_command_that_cannot_start_is_not_blamed_on_the_night(user, nightly):
+    user.settings()("lock", "--night", "20241113")
+    for command in ("no-such-command -x", "./rocmlock.toml"):
+        error = user.fails("lock", "--night", "latest", "--test", command)
+        assert "could not start" in error and "skip-nights" not in error
+
+
 def test_skipped_nights_are_never_chosen(user, nightly):
     skipped = [datetime.date(2024, 11, 14), "20241115", "2024-11-22"]
     assert "20241121" in user.settings(skip_nights=skipped).lock()["torch"]

@@ -112,17 +112,18 @@ def _show_dry_run(app: App, selected: list[Target], upgrades: UpgradePolicy, as_
 
 def _tester(app: App, selected: list[Target], command: str) -> Callable[[list[Diff]], None]:
     """Return the test for this machine's target. What it needs is checked before any download."""
-    from rocmlock.operations.trial import try_lock
+    from rocmlock.operations.trial import try_lock, warn_of_untested_nights
 
     project, target = app.project(), app.target(None, among=selected)
     installer = app.installer()
     installer.require_python(target.python)
 
     def test(diffs: list[Diff]) -> None:
+        tested = next(diff for diff in diffs if diff.target == target.name)
         try_lock(
             command,
             target,
-            next(diff for diff in diffs if diff.target == target.name),
+            tested,
             root=project.root,
             work=project.work_folder(target) / "trial",
             environ=app.environ,
@@ -130,6 +131,7 @@ def _tester(app: App, selected: list[Target], command: str) -> Callable[[list[Di
             installer=installer,
             reporter=app.reporter,
         )
+        warn_of_untested_nights(tested, diffs, app.reporter)
 
     return test
 

@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rocmlock.environment.installer import Installer
@@ -17,6 +17,8 @@ from rocmlock.project.project import LOCKS
 from rocmlock.project.target import Target
 
 _MOST_SHOWN = 10
+#: A shell's exit statuses for a command that is not executable, or not found.
+_COULD_NOT_START = (126, 127)
 
 
 def try_lock(
@@ -53,6 +55,11 @@ def try_lock(
         status = subprocess.run(command, shell=True, env=env, stdout=sys.stderr).returncode
     finally:
         shutil.rmtree(work, ignore_errors=True)
+    if status in _COULD_NOT_START:
+        raise Error(
+            f"the test could not start (status {status}), so {LOCKS}/ is left as it was",
+            hint="check the command, and that the lock has the program that it runs",
+        )
     if status:
         how = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
         night, hint = change.new.night, "the wheels are mirrored; without --test, the lock is kept"
@@ -62,3 +69,16 @@ def try_lock(
         raise Error(
             f"the test {how}, so {LOCKS}/ is left as it was", *tried[:_MOST_SHOWN], hint=hint
         )
+
+
+def warn_of_untested_nights(tested: Diff, diffs: Sequence[Diff], reporter: Reporter) -> None:
+    """Name each night that another target moves to, unless the tested lock has it too."""
+    assert tested.new is not None
+    moved_to = {
+        diff.new.night
+        for diff in diffs
+        if diff.new and diff.new.night and not (diff.old and diff.old.night == diff.new.night)
+    }
+    for night in sorted(night for night in moved_to if night != tested.new.night):
+        its_night = tested.new.night or "no night"
+        reporter.warn(f"night {night} is untested, since {tested.target} has {its_night}")
