@@ -113,3 +113,32 @@ def test_broken_shell_syntax_never_hides_an_install(folder, junk, data):
 
 def test_a_quote_that_never_closes_after_a_letter_of_two_bytes(folder):
     assert "line 2: " in Imported(folder, 'FROM x\nRUN pip install wanted {"é\n').skipped
+
+
+@pytest.mark.parametrize(
+    ("download", "file"),
+    [
+        ("wget {}", "lib-1-py3-none-any.whl"),
+        ("wget -q -P dist {}", "dist/lib-1-py3-none-any.whl"),
+        ("wget {} -qO lib-2-py3-none-any.whl", "lib-2-py3-none-any.whl"),
+        ("curl -fsSLO {}", "lib-1-py3-none-any.whl"),
+        ("curl --output lib-2-py3-none-any.whl {}", "lib-2-py3-none-any.whl"),
+    ],
+)
+def test_a_downloaded_wheel_is_skipped_with_its_address(folder, download, file):
+    address = "https://example.invalid/lib-1-py3-none-any.whl"
+    clone = "RUN git clone https://example.invalid/app /app\nWORKDIR /app"
+    text = f"FROM x\n{clone}\nRUN {download.format(address)}\nRUN pip install ./{file}\n"
+    assert f"is downloaded from {address}" in Imported(folder, text).skipped
+
+
+def test_wget_unquotes_the_name_of_a_wheel(folder):
+    download = "wget https://example.invalid/lib-1%2Ba-py3-none-any.whl"
+    text = f"FROM x\nRUN {download} && pip install lib-1+a-py3-none-any.whl\n"
+    assert "is downloaded from" in Imported(folder, text).skipped
+
+
+def test_the_advice_keeps_the_other_commands_of_a_run_that_is_partly_skipped(folder):
+    run = "RUN apt-get install -y git && pip install wanted && pip install /opt/other"
+    advice = Imported(folder, f"FROM x\n{run}\n").advice
+    assert "replace the pip commands of the RUN at Dockerfile, line 2, except for" in advice

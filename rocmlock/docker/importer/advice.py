@@ -13,12 +13,10 @@ def about_runs(result: ImportResult) -> Iterator[str]:
     locked = {entry.install.step for entry in result.entries if not entry.is_constraint}
     for step in result.steps:
         run = f"the RUN at {step.place}"
-        if step in locked and step.installs_more:
-            yield f"the lines of `rocmlock dockerfile` replace {run}, except for what was skipped"
-        elif step in locked and step.has_other_commands:
-            yield f"the lines of `rocmlock dockerfile` replace the pip commands of {run}"
-        elif step in locked:
-            yield f"the lines of `rocmlock dockerfile` replace {run}"
+        if step in locked:
+            replaced = f"the pip commands of {run}" if step.has_other_commands else run
+            exception = ", except for what was skipped" if step.installs_more else ""
+            yield f"the lines of `rocmlock dockerfile` replace {replaced}{exception}"
         elif step.installs_more:
             yield f"{run} installs outside the lock, and may clash with its pins"
         elif step.uninstalls:

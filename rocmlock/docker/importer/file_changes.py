@@ -3,6 +3,7 @@
 import posixpath
 import re
 from itertools import pairwise
+from urllib.parse import unquote
 
 from rocmlock.docker.importer.expansion import absolute
 from rocmlock.docker.importer.image_files import ImageFiles, Placement
@@ -12,7 +13,7 @@ _CLONE_OPTIONS_WITH_A_VALUE = ("-b", "--branch", "--depth", "-j", "--jobs", "-c"
 
 
 def record_file_changes(command: Command, files: ImageFiles) -> None:
-    """Record the files that a command writes, edits, copies or clones."""
+    """Record the files that a command writes, edits, copies, clones or downloads."""
     operands = [text for text in command.texts[1:] if not text.startswith("-")]
     changed = list(command.writes)
     edits = any(re.match(r"-[a-zA-Z]*i|--in-place", text) for text in command.texts)
@@ -36,6 +37,27 @@ def record_file_changes(command: Command, files: ImageFiles) -> None:
         path = absolute(text, command.variables)
         if files.find(path) or text in command.writes:
             files.replace(path, f"is written by the command at {command.place}")
+    if command.program in ("curl", "wget"):
+        _record_downloads(command, files)
+
+
+def _record_downloads(command: Command, files: ImageFiles) -> None:
+    def value_of(option: str) -> str | None:
+        pairs = pairwise(command.texts)
+        return next((value for flag, value in pairs if re.fullmatch(option, flag)), None)
+
+    for address in (text for text in command.texts if re.match(r"https?://", text)):
+        name = posixpath.basename(address)
+        if command.program == "wget":
+            folder = value_of("-P|--directory-prefix") or "."
+            saved = value_of(r"-\w*O|--output-document") or posixpath.join(folder, unquote(name))
+        elif any(re.fullmatch(r"-\w*O\w*|--remote-name", text) for text in command.texts):
+            saved = name
+        else:
+            saved = value_of(r"-\w*o|--output") or "-"
+        # An address that ends in a slash names no file, and a dash is the standard output.
+        if name and saved != "-":
+            files.replace(absolute(saved, command.variables), f"is downloaded from {address}")
 
 
 def _record_clone(command: Command, files: ImageFiles) -> None:
