@@ -213,6 +213,12 @@ def test_ask_for_one_of_the_versions_on_offer(user, upstream):
     assert user.settings(["lib==1"]).lock() == {"lib": "1"}
 
 
+def test_override_a_missing_version_that_a_package_requires(user, upstream, nightly):
+    upstream.pypi.add(wheel("plugin", "1", ["torch==2.1.0"]))
+    refused(user.settings(["plugin"]), "put one of those in `overrides`")
+    assert user.settings(["plugin"], overrides=[f"torch=={NEWEST}"]).lock()["torch"] == NEWEST
+
+
 def test_no_version_is_offered_that_would_be_refused_next(user, upstream):
     upstream.pypi.add(wheel("lib", "2", tag=tag("3.12")))
     error = refused(user.settings(["lib>=3"]), "change `python` or `platform`")

@@ -125,7 +125,8 @@ def _files_named(pattern: str, base: Path, place: str) -> list[Path]:
         return [base / pattern]
     matches = [base / match for match in sorted(glob.glob(pattern, root_dir=base, recursive=True))]
     if not (files := [match for match in matches if match.is_file()]):
-        raise invalid(place, f"no file matches {pattern}", "paths start at the naming file")
+        hint = "paths start at the naming file; leave a glob out until something matches it"
+        raise invalid(place, f"no file matches {pattern}", hint)
     return files
 
 

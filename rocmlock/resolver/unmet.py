@@ -209,7 +209,13 @@ def _nothing_usable(
         obstacle = _only_other_rocm_versions(finder, source, files)
     cause = f"{_shown(finder, source)} has no {dependency.text}"
     facts = str(dependency), f"and {obstacle.cause}", *obstacle.facts
-    return Error(cause, *facts, hint=f"ask for a version that it has, and\n{obstacle.hint}")
+    hint = f"{_how_to_ask(dependency, 'a version that it has')}, and\n{obstacle.hint}"
+    return Error(cause, *facts, hint=hint)
+
+
+def _how_to_ask(dependency: Dependency, version: str) -> str:
+    """Say how to get another version. Only an override changes what a package requires."""
+    return f"ask for {version}" if dependency.is_root else f"put {version} in `overrides`"
 
 
 def _no_version(
@@ -235,7 +241,7 @@ def _no_version(
         facts[-1] += f" and {len(versions) - _MOST_VERSIONS} more"
     if nights:
         facts.append(nights_on_offer(finder, files))
-    hint = "ask for one of those"
+    hint = _how_to_ask(dependency, "one of those")
     if stack.is_exclusive(name):
         hint += f"; {name} is never taken from PyPI, whose build is not for ROCm"
     return Error(f"{_shown(finder, source)} has no {dependency.text}", *facts, hint=hint)
