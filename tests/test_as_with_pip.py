@@ -99,6 +99,7 @@ def test_a_ca_in_the_system_store_or_a_folder(user, secure, authority, variables
     assert user.lock() == {"a": "2"}
 
 
+@pytest.mark.slow
 def test_trusted_host_is_for_that_host_and_port_only(user, secure):
     configure_pip(user, trusted_host="localhost 127.0.0.1:9")
     assert pip_finds(user, "a") is None

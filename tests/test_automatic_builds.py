@@ -45,6 +45,7 @@ def test_the_newest_version_is_built_rather_than_an_old_wheel_taken(user, upstre
     assert user.python("import trainer, grammar; print(grammar.MARK)", "--offline") == "built"
 
 
+@pytest.mark.slow
 def test_thirty_sdists_with_dynamic_dependencies(user, upstream):
     """Ten are named, and each of the others is known only once another is built."""
     names = [f"p{number}" for number in range(30)]

@@ -210,6 +210,7 @@ def old_interface(written):
         return interface(written)
 
 
+@pytest.mark.slow
 def test_no_command_or_flag_is_gone(user, old_interface):
     samples = {
         "--version",
@@ -269,6 +270,7 @@ def json_keys(user):
     return keys
 
 
+@pytest.mark.slow
 def test_no_json_key_is_gone(inherit, old_interface):
     old, new = on_both(json_keys, inherit(), inherit())
     with_json = {line.removesuffix(" --json") for line in old_interface if line.endswith(" --json")}

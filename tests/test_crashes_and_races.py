@@ -60,6 +60,7 @@ def test_a_full_disk(user, upstream, root):
         user.sh("umount", user.mirror)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["folder", "s3"])
 def test_eight_writers(new_user, upstream, minio, kind):
     fat(upstream, days("2024-11-11", 3), padding=200_000)

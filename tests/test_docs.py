@@ -66,6 +66,7 @@ def test_docker(locked, buildah):
     follow(locked, blocks("docker.md"))
 
 
+@pytest.mark.slow
 def test_mirrors(locked, minio):
     minio.s3.create_bucket(Bucket="team-wheels")
     locked.env |= minio.env
@@ -76,6 +77,7 @@ def test_audit(locked):
     follow(locked, blocks("audit.md"))
 
 
+@pytest.mark.slow
 def test_nightlies(locked):
     locked.write("test_model.py", "import torch; exit(torch.__version__ > '2.14.0.dev20261003')")
     follow(locked, blocks("nightlies.md"))
@@ -95,6 +97,7 @@ def test_the_workflows_pass_actionlint(user):
     user.sh(actionlint, *workflows)
 
 
+@pytest.mark.slow
 def test_the_scheduled_job_bumps_only_when_the_tests_pass(reader, upstream):
     steps = re.findall(
         r"run: \|\n((?: {10}.*\n)+)|run: (rocmlock lock.*)", blocks("nightlies.md", "yaml")[0]

@@ -26,6 +26,7 @@ def block(upstream, host, how):
     upstream.hook = hook
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["403", "login page"])
 def test_a_blocked_rocm_index_fails_all_that_the_mirror_cannot_answer(user, upstream, how):
     fat(upstream, days("2024-11-11", 3))

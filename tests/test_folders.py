@@ -21,6 +21,7 @@ def developer(user, upstream):
     return user
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("installer", ["uv", "pip"])
 def test_folders_install_from_a_bundle_with_no_index(developer, new_user, upstream, installer):
     assert developer.packages()["app"]["directory"] == {"path": "../../.", "editable": True}
@@ -37,6 +38,7 @@ def test_folders_install_from_a_bundle_with_no_index(developer, new_user, upstre
     assert upstream.log == []
 
 
+@pytest.mark.slow
 def test_a_folder_is_installed_again_only_when_that_is_needed(developer):
     user = developer
     assert "installed 4 packages" in user("sync", "--offline").stderr

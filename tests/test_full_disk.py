@@ -40,6 +40,7 @@ def test_the_mirror(user):
     assert user.lock()["torch"] == "2.6.0.dev20241113+rocm6.2"
 
 
+@pytest.mark.slow
 def test_the_cache(user, minio):
     user.env |= minio.env | {"ROCMLOCK_MIRROR": f"s3://{minio.bucket()}"}
     cache = user.home / ".cache/rocmlock"

@@ -17,6 +17,7 @@ def nights_in(mirror):
     return sorted(path.name[19:23] for path in mirror.glob("files/*/torch-*"))
 
 
+@pytest.mark.slow
 def test_gc_keeps_what_it_promises(user, new_user, nightly, snapshot):
     def lock(who, day, age):
         days_ago(who, age)("lock", "--night", f"202411{day}")
@@ -142,6 +143,7 @@ def test_a_lock_that_git_restored_counts_as_current_again(user, new_user, nightl
     assert "1111" in nights_in(user.mirror)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pinned", [True, False])
 @pytest.mark.parametrize("damage", [flip_byte, Path.unlink])
 def test_another_projects_damaged_lock_stays_a_fault_and_stops_gc(
@@ -195,6 +197,7 @@ def test_a_lock_that_two_projects_have_left_is_collected_by_the_second(user, new
     assert nights_in(user.mirror) == ["1112"]
 
 
+@pytest.mark.slow
 def test_the_first_release_and_this_one_share_a_mirror_unharmed(user, new_user, nightly):
     old = new_user().settings(project="old")
     old.env["ROCMLOCK_MIRROR"], old.program = str(user.mirror), first_release.program()

@@ -26,6 +26,7 @@ def test_a_subdirectory_installs_after_the_repository_is_gone(user, new_user, up
     assert "building kernels" in user("fetch").stderr
 
 
+@pytest.mark.slow
 def test_nameless_requirements_get_their_real_names(user, new_user, upstream):
     publish(upstream, "numpy 2.1", "from-git 9.0")
     upstream.pypi.add(projects.setuptools(), source("dependent", requires=["from-git"]))

@@ -154,6 +154,7 @@ def test_inspect(user, snapshot):
     assert "is damaged" in user.fails("inspect", user.write("b.whl", "junk"))
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_on_a_huge_library(user):
     size, one = 1500 * 2**20, bundle(["gfx942"])
     head, tail = elf_ends({".text": size, ".hip_fatbin": len(one)})

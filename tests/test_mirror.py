@@ -95,6 +95,7 @@ def test_aws_answers_403_for_a_missing_key_without_list_bucket(user, new_user, n
     assert "is denied" in reader.fails("status", "--mirror", "s3://bucket.test/other")
 
 
+@pytest.mark.slow
 def test_nothing_is_uploaded_twice_and_the_cache_keeps_its_limit(user, new_user, upstream, minio):
     fat(upstream, ["20241113"], padding=100_000)
     bucket = minio.bucket()
@@ -181,6 +182,7 @@ def test_serve(user, new_user, nightly):
     assert user.json("mirror", "list", "--mirror", "copy") == user.json("mirror", "list")
 
 
+@pytest.mark.slow
 def test_copy_between_folder_and_s3(user, upstream, minio):
     slim(upstream, ["20260901"])
     user.settings(rocm="7.14")("lock")

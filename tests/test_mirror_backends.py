@@ -158,6 +158,7 @@ def test_s3_uploads_in_parts_and_aborts_on_failure(bucket, minio, tmp_path):
     assert "Contents" not in minio.s3.list_objects_v2(Bucket=name, Prefix=f"team/rocm/{OTHER}")
 
 
+@pytest.mark.slow
 def test_s3_lists_past_one_page(bucket):
     gather(lambda n: bucket[1].write(f"leases/{n}", b""), range(1005))
     assert len(bucket[1].list("leases/")) == 1005

@@ -1,10 +1,13 @@
 """Compiling a HIP extension once, and wheels that were compiled elsewhere."""
 
+import pytest
+
 from tests.support.builds import tag
 from tests.support.hip_extension import configure
 from tests.support.wheels import gpu_library, wheel
 
 
+@pytest.mark.slow
 def test_compiled_once_for_everyone(user, new_user, repository):
     assert "rocmlock lock t --build" in configure(user, repository).fails("lock")
     assert "compiling against 2.6.0.dev20241122+rocm6.2" in user("lock", "--build").stderr
@@ -32,6 +35,7 @@ def test_compiled_once_for_everyone(user, new_user, repository):
     assert "was compiled, and is not in the mirror" in new_user().checks_out(user).fails("fetch")
 
 
+@pytest.mark.slow
 def test_what_forces_a_rebuild(user, repository, upstream):
     configure(user, repository)("lock", "--build")
     upstream.pypi.add(wheel("numpy", "2.2.0"), wheel("filelock", "3.17.0"))
@@ -62,6 +66,7 @@ def test_archs_are_checked_and_a_gap_is_recorded(user, repository):
     assert user.facts("flash-attn")["archs"] == {"gfx90a": "missing", "gfx942": "verified"}
 
 
+@pytest.mark.slow
 def test_bisect_compiles_only_on_request(user, repository):
     configure(user, repository)("lock", "--build")
     ends = "bisect", "--good", "20241121", "--bad", "20241122"

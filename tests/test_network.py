@@ -204,6 +204,7 @@ def test_a_private_ca_and_a_proxy_for_index_and_s3(user, tmp_path):
     secure.stop()
 
 
+@pytest.mark.slow
 def test_limits(user, upstream):
     upstream.put(f"{upstream.pypi.path}page/", bytes(65 * MB))
     assert "over the limit of 64 MiB" in user.settings(["page"]).fails("lock")

@@ -30,6 +30,7 @@ def real():
     return tools.real_index()
 
 
+@pytest.mark.slow
 def test_pins_equal_uvs_for_a_foreign_python_and_hashin_agrees(user, real):
     user.env |= real
     ours = user.settings(APPLICATION, index="none", python="3.13").lock()
@@ -60,6 +61,7 @@ def numbered(text):
     return sorted(f"gfx{number}" for number in text.split())
 
 
+@pytest.mark.slow
 def test_the_archs_of_real_wheels(user, real):
     user.env |= real
     pins = ["jax-rocm7-plugin==0.10.2", "bitsandbytes==0.50.2"]
@@ -86,6 +88,7 @@ def test_the_archs_of_real_wheels(user, real):
     assert found["714"] == numbered(f"{common} {rdna} 950 1250")
 
 
+@pytest.mark.slow
 def test_the_example_is_current_and_its_hashes_are_real(user, real):
     for name in ("pyproject.toml", "locks"):
         subprocess.run(["cp", "-r", tools.ROOT / name, user.root], check=True)
@@ -97,6 +100,7 @@ def test_the_example_is_current_and_its_hashes_are_real(user, real):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_outside_the_checkout_on_another_python_it_writes_the_same_lock(
     user, new_user, upstream, real, source

@@ -87,6 +87,7 @@ def test_metadata_reads_follow_the_lag_not_the_nights():
     assert counts[0] == counts[1] <= 25
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.data())
 def test_looking_only_at_nearby_nights_changes_no_answer(data):

@@ -216,6 +216,7 @@ def test_wrong_bytes_from_an_interrupted_run_are_never_locked(owner, index, upst
     assert owner.mirrored(file.filename).read_bytes() == file.data
 
 
+@pytest.mark.slow
 def test_from_s3_with_the_donor_in_the_cache(user, new_user, index, front):
     reader = new_user()
     for person in (user, reader):
@@ -246,6 +247,7 @@ def test_from_s3_with_the_donor_in_the_cache(user, new_user, index, front):
     assert min(fetch(night(13, bundled=same_crc(noise("rocblas", 10 * MB))))) > 1.1
 
 
+@pytest.mark.slow
 def test_from_a_web_mirror_with_the_donor_in_the_wheel_folder(owner, new_user, index, upstream):
     reader = new_user()
     reader.env["ROCMLOCK_MIRROR"] = f"{upstream.url}/mirror.test/"

@@ -101,6 +101,7 @@ def test_zips_of_one_make_share_whole_members(get):
         assert get(wanted, write_zip(old, features, rng)) >= least, (seed, features)
 
 
+@pytest.mark.slow
 def test_no_donor_and_no_damage_gives_wrong_bytes(get):
     def damage(data, rng):
         data = bytearray(data)

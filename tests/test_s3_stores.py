@@ -125,6 +125,7 @@ def test_a_public_bucket_needs_no_credentials(user, index, minio, upstream):
     assert "no AWS credentials were found" in error and "AWS_PROFILE" in error
 
 
+@pytest.mark.slow
 def test_a_file_that_is_there_and_cannot_be_read_is_named(writer, front, index):
     writer("lock")
     forget_cache(writer)

@@ -2,6 +2,8 @@
 
 import datetime
 
+import pytest
+
 from tests.support import builds, projects
 from tests.support.wheels import wheel
 
@@ -43,6 +45,7 @@ def test_a_dry_run_shows_the_change_and_writes_and_downloads_nothing(user, upstr
     assert torch == real_torch | {"sha256": None}
 
 
+@pytest.mark.slow
 def test_a_night_is_kept_only_if_its_test_passes(user, nightly):
     user.settings()("lock", "--night", "20241113")
     user("sync")

@@ -2,6 +2,8 @@
 
 import tomllib
 
+import pytest
+
 from tests.support.projects import TARGET_FLAGS, commit, project, publish
 from tests.support.wheels import wheel
 
@@ -97,6 +99,7 @@ def test_workspace_members_come_from_their_folders(user, upstream):
     assert user.python("import util; print(util.MARK)") == "edited"
 
 
+@pytest.mark.slow
 def test_sources_apply_to_dynamic_dependencies(user, new_user, upstream):
     publish(upstream, "einops 0.8")
     url = commit(new_user(), project("einops", version="0.7")).removeprefix("git+")

@@ -52,6 +52,7 @@ def test_a_small_bundle_holds_only_the_new_files(weeks):
     assert {name.split("-")[0] for name in full} - {n.split("-")[0] for n in small} <= shared
 
 
+@pytest.mark.slow
 def test_the_order_of_the_weeks(weeks, user):
     error = refused(user, weeks / "2.tar")
     assert "filelock-3.16.1-py3-none-any.whl" in error and "--since week1" in error
@@ -154,6 +155,7 @@ def test_a_flipped_byte_changes_nothing_or_does_not_matter(user, upstream, tmp_p
     assert statuses == {0, 1}
 
 
+@pytest.mark.slow
 def test_into_a_bucket(weeks, user, front):
     user.env |= front.env
     user("bundle", "import", weeks / "1.tar")

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from tests.support import projects
 from tests.support.projects import project, publish
 from tests.support.wheels import wheel
@@ -36,6 +38,7 @@ def test_chains_with_extras_groups_and_settings(user, upstream, nightly, snapsho
     assert upstream.log == [] and not user.mirror.exists()
 
 
+@pytest.mark.slow
 def test_nameless_and_dynamic_sources_and_other_targets(user, new_user, upstream):
     publish(upstream, "base 1", "new 1")
     user.write_all(project("app", ["base"], dynamic=True))
