@@ -2,6 +2,7 @@
 
 import base64
 import re
+import socketserver
 import ssl
 from urllib.parse import urlsplit
 
@@ -57,6 +58,43 @@ def test_proxy_variables(user, proxy, variables, is_used):
     assert (pip_finds(user, "a"), bool(proxy.ports)) == ("a-1", is_used)
     proxy.ports.clear()
     assert (user.lock(), bool(proxy.ports)) == ({"a": "1"}, is_used)
+
+
+@pytest.mark.parametrize("index", ["http", "https"])
+@pytest.mark.parametrize("scheme", ["http", "https", "socks5h"])
+def test_a_proxy_gets_its_login(user, upstream, secure, authority, scheme, index):
+    server, version = (secure, "2") if index == "https" else (upstream, "1")
+    with Proxy(authority.tls if scheme == "https" else None) as proxy:
+        user.env |= {
+            "ALL_PROXY": f"{scheme}://me:a%2Fb%40c@{proxy.address}",
+            "PIP_INDEX_URL": server.pypi.url,
+            "PIP_CERT": str(authority.file),
+        }
+        assert user.lock() == {"a": version}
+    assert (proxy.logins, set(proxy.ports)) == ({"me:a/b@c"}, {server.server_address[1]})
+
+
+def test_a_server_that_is_no_socks_proxy_is_named_as_such(user):
+    class Refusal(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.recv(100)
+            self.request.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+    with Proxy() as proxy:
+        proxy.RequestHandlerClass = Refusal
+        error = user.fails("lock", env={"ALL_PROXY": f"socks5://{proxy.address}"})
+    assert "the proxy does not answer in SOCKS5" in error
+
+
+def test_a_cookie_goes_back_to_the_server_that_set_it(user, upstream):
+    def require_cookie(request):
+        request.reply_headers["Set-Cookie"] = "node=7; Path=/"
+        if request.path.endswith(".whl") and request.headers.get("Cookie") != "node=7":
+            request.status = 403
+
+    upstream.hook = require_cookie
+    assert pip_finds(user, "a") == "a-1"
+    assert user.lock() == {"a": "1"}
 
 
 def test_a_socks_proxy_of_no_version_is_refused_and_the_hint_works(user, proxy):

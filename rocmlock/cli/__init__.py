@@ -65,7 +65,6 @@ def group() -> None:
 
 def main() -> NoReturn:
     gc.set_threshold(50_000)  # imports make many objects and no garbage
-    sys.modules["httpx._main"] = None  # type: ignore[assignment]  # its own CLI would load rich
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         status = group.main(prog_name="rocmlock", standalone_mode=False) or 0

@@ -1,20 +1,23 @@
 """HTTP requests with retries. A missing file (Absent) is kept apart from every other failure."""
 
 import re
+import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from http.client import IncompleteRead
 from typing import TypeVar
 from urllib.parse import urlsplit
 
-import httpx
-from socksio import SOCKSError
+from urllib3 import BaseHTTPResponse
+from urllib3.exceptions import ConnectTimeoutError, HTTPError, LocationValueError
 
 from rocmlock import urls
 from rocmlock.errors import Error
 from rocmlock.limits import Limit
-from rocmlock.net.connections import Connections
+from rocmlock.net import bodies
+from rocmlock.net.connections import CONNECTIONS, Connections
 from rocmlock.net.routes import Routes
 from rocmlock.net.settings import NetworkSettings
 from rocmlock.net.stalls import MOST_TIMEOUTS, Stalls
@@ -22,8 +25,6 @@ from rocmlock.threads import Once
 
 Value = TypeVar("Value")
 
-#: Requests in flight at one time, over all hosts.
-CONNECTIONS = 12
 _PAUSES = (0.1, 0.4, 1.5, 4.0)
 _LONGEST_RETRY_AFTER = 60
 _MOST_REDIRECTS = 10
@@ -214,7 +215,7 @@ class Client:
     ) -> Iterator[Reply]:
         """Send one request without retries, and yield the streaming reply.
 
-        Redirects are followed here, not by httpx, so that each hop gets its own route and login.
+        Redirects are followed here, not by urllib3, so that each hop gets its own route and login.
         """
         settings = self._known_settings.get(None, self._load_settings)
         with self._slots:
@@ -224,20 +225,19 @@ class Client:
                 sent = {**(headers or {}), **self.routes.authorization(actual)}
                 with (
                     self._translate_errors(actual, settings),
-                    self._connections.pool_for(actual, settings).stream(
-                        method, actual, headers=sent
-                    ) as response,
+                    self._connections.send(method, actual, sent, settings) as response,
                 ):
-                    if not response.has_redirect_location:
+                    if not (location := response.get_redirect_location()):
                         _check_status(response, actual)
                         # Decode only if compression was asked for. Some servers label a .tar.gz
                         # as gzip-encoded, and its hash is that of the compressed bytes.
-                        decode = "Accept-Encoding" in sent
-                        body = response.iter_bytes() if decode else response.iter_raw()
+                        body = bodies.chunks_of(response, decode="Accept-Encoding" in sent)
                         chunks = self._until_closed(body, urlsplit(actual).netloc)
-                        yield Reply(url, response.status_code, response.headers, chunks)
+                        yield Reply(url, response.status, response.headers, chunks)
                         return
-                    url = self.routes.join(url, response.headers["location"])
+                    bodies.discard(response)
+                    # Headers are read as Latin-1, and an address is UTF-8.
+                    url = self.routes.join(url, location.encode("latin-1").decode(errors="replace"))
             raise Error(f"{urls.public(url)} redirects in a loop", hint="check the address")
 
     def _load_settings(self) -> NetworkSettings:
@@ -266,26 +266,40 @@ class Client:
 
     @contextmanager
     def _translate_errors(self, url: str, settings: NetworkSettings) -> Iterator[None]:
-        """Turn httpx's exceptions into Transient, or into Error where a retry cannot help."""
+        """Turn urllib3's exceptions into Transient, or into Error where a retry cannot help."""
         try:
             yield
-        except (httpx.InvalidURL, httpx.UnsupportedProtocol) as failure:
-            cause = f"cannot fetch {urls.public(url)}: {failure}"
-            raise Error(cause, hint="check the address") from None
-        except SOCKSError:
-            cause = f"cannot fetch {urls.public(url)}: the proxy does not answer in SOCKS5"
-            raise Error(cause, hint="check the proxy's scheme and port") from None
-        except httpx.TimeoutException:
-            self._stalls.timed_out(urlsplit(url).netloc, settings.timeout)
-            raise _TimedOut("it timed out") from None
-        except httpx.RequestError as failure:
-            if "[SSL" in str(failure) and "EOF" not in str(failure):
+        except HTTPError as failure:
+            cause, cannot = _root_cause(failure), f"cannot fetch {urls.public(url)}"
+            if isinstance(failure, LocationValueError):
+                raise Error(f"{cannot}: it is malformed", hint="check the address") from None
+            if isinstance(cause, TimeoutError) or type(failure) is ConnectTimeoutError:
+                self._stalls.timed_out(urlsplit(url).netloc, settings.timeout)
+                raise _TimedOut("it timed out") from None
+            if "SOCKS5 proxy server sent invalid data" in str(cause):
+                raise Error(
+                    f"{cannot}: the proxy does not answer in SOCKS5",
+                    hint="check the proxy's scheme and port",
+                ) from None
+            if isinstance(cause, ssl.SSLError) and "EOF" not in str(cause):
                 raise Error(
                     f"TLS failed for {urls.public(url)}",
-                    str(failure),
+                    str(cause),
                     hint="if a private CA signed its certificate, point SSL_CERT_FILE at that CA",
                 ) from None
-            raise Transient(str(failure) or type(failure).__name__) from None
+            if isinstance(cause, IncompleteRead):
+                raise Transient("the connection closed early") from None
+            raise Transient(str(cause) or type(cause).__name__) from None
+
+
+def _root_cause(failure: BaseException) -> BaseException:
+    """Return the error of the socket, TLS or the proxy that urllib3 has wrapped."""
+    while isinstance(failure, HTTPError):
+        wrapped = [arg for arg in failure.args if isinstance(arg, BaseException)]
+        if not (inner := wrapped[0] if wrapped else failure.__cause__):
+            break
+        failure = inner
+    return failure
 
 
 def _stalled(url: str) -> Error:
@@ -295,20 +309,21 @@ def _stalled(url: str) -> Error:
     )
 
 
-def _check_status(response: httpx.Response, url: str) -> None:
+def _check_status(response: BaseHTTPResponse, url: str) -> None:
     """Raise Absent, Transient or Refused for a status that the caller cannot use."""
-    status = response.status_code
+    status = response.status
     # A bad range (416) is not an error: it tells the caller that the file has changed.
     if status < 300 or status in (304, 416):
         return
+    bodies.discard(response)
     if status in (403, 404, 410):
         raise Absent(url, status)
     if status in (408, 429) or status >= 500:
         after = response.headers.get("retry-after", "")
         pause = min(int(after), _LONGEST_RETRY_AFTER) if after.isdecimal() else 0
-        raise _Busy(f"it answered {status} {response.reason_phrase}", pause)
+        raise _Busy(f"it answered {status} {response.reason}", pause)
     if status == 401:
         hint = f"put a login for {urlsplit(url).hostname} in ~/.netrc, or correct it"
     else:
         hint = "check the address and any proxy"
-    raise Refused(f"{urls.public(url)} answered {status} {response.reason_phrase}", hint=hint)
+    raise Refused(f"{urls.public(url)} answered {status} {response.reason}", hint=hint)

@@ -18,7 +18,8 @@ from typing import IO, Any
 from rocmlock import limits
 from rocmlock.limits import MIB
 from rocmlock.net.checkpoint import Checkpoint
-from rocmlock.net.client import CONNECTIONS, Absent, Cancelled, Client, Refused, Reply, Transient
+from rocmlock.net.client import Absent, Cancelled, Client, Refused, Reply, Transient
+from rocmlock.net.connections import CONNECTIONS
 from rocmlock.net.pieces import (
     READ_AHEAD,
     FindLocal,

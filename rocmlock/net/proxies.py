@@ -1,8 +1,4 @@
-"""Choosing the proxy for an address, by pip's rules.
-
-httpx's own choice ignores address ranges in NO_PROXY, and fails on entries that it cannot parse
-even where no request would use them.
-"""
+"""Choosing the proxy for an address, by pip's rules."""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -20,6 +20,11 @@ def ca_files(environ: Mapping[str, str]) -> list[str]:
     return [path for path in named if not os.path.isdir(path)]
 
 
+def basic_auth(login: str) -> str:
+    """Return the value of the header that carries `user:password`."""
+    return "Basic " + base64.b64encode(login.encode()).decode()
+
+
 class Routes:
     """Applies ROCMLOCK_URL_MAP, and keeps each credential with the one origin it was given for."""
 
@@ -79,7 +84,7 @@ class Routes:
             login = f"{entry[0]}:{entry[2]}"
         if login is None:
             return {}
-        return {"Authorization": "Basic " + base64.b64encode(login.encode()).decode()}
+        return {"Authorization": basic_auth(login)}
 
     @cached_property
     def _netrc(self) -> dict[str, tuple[str, str, str]]:

@@ -1,5 +1,6 @@
 """What stands between a user and an index: proxies, private CAs and pip's configuration."""
 
+import base64
 import select
 import socket
 import socketserver
@@ -13,15 +14,18 @@ import trustme
 
 
 class Proxy(socketserver.ThreadingTCPServer):
-    """An HTTP and SOCKS5 proxy that connects only to loopback, and records the ports."""
+    """An HTTP and SOCKS5 proxy that connects only to loopback, and records ports and logins."""
 
     daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Relay)
+        self.tls, self.logins = tls, set()
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.address = f"127.0.0.1:{self.server_address[1]}"
-        self.url, self.ports = f"http://{self.address}", []
+        self.url, self.ports = f"{'https' if tls else 'http'}://{self.address}", []
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def __exit__(self, *failure):
@@ -36,7 +40,7 @@ class _Relay(socketserver.StreamRequestHandler):
     rbufsize = 0
 
     def handle(self):
-        is_socks = self.request.recv(1, socket.MSG_PEEK) == b"\x05"
+        is_socks = not self.server.tls and self.request.recv(1, socket.MSG_PEEK) == b"\x05"
         port, greeting, forwarded = self._socks() if is_socks else self._http()
         self.server.ports.append(port)
         with socket.create_connection(("127.0.0.1", port)) as server:
@@ -49,16 +53,22 @@ class _Relay(socketserver.StreamRequestHandler):
     def _http(self):
         line = self.rfile.readline()
         method, target, _ = line.decode().split()
+        while (header := self.rfile.readline()).strip():
+            line += header
+            if header.lower().startswith(b"proxy-authorization"):
+                self.server.logins.add(base64.b64decode(header.split()[-1]).decode())
         if method != "CONNECT":
-            return urlsplit(target).port, b"", line
-        while self.rfile.readline().strip():
-            pass
+            return urlsplit(target).port, b"", line + header
         return int(target.rpartition(":")[2]), b"HTTP/1.1 200 OK\r\n\r\n", b""
 
     def _socks(self):
         read = self.rfile.read
-        read(read(2)[1])
-        self.wfile.write(b"\x05\x00")
+        if 2 in read(read(2)[1]):
+            self.wfile.write(b"\x05\x02")
+            self.server.logins.add(f"{read(read(2)[1]).decode()}:{read(read(1)[0]).decode()}")
+            self.wfile.write(b"\x01\x00")
+        else:
+            self.wfile.write(b"\x05\x00")
         read({1: 4, 4: 16}.get(read(4)[3]) or read(1)[0])
         return int.from_bytes(read(2)), b"\x05\x00\x00\x01" + bytes(6), b""
 

@@ -17,6 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import MappingProxyType
 from urllib.parse import quote, unquote, urlsplit
 
 PYTORCH = "download.pytorch.org"
@@ -54,10 +55,12 @@ class Request:
     method: str
     path: str
     headers: dict
+    client_port: int = 0
     sent: int = 0
     #: Set by a hook to answer with this status, or to hang up after this many bytes.
     status: int | None = None
     cut_at: int | None = None
+    reply_headers: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -206,6 +209,7 @@ class Upstream(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    reply_headers = MappingProxyType({})
 
     def log_message(self, *arguments):
         pass
@@ -213,7 +217,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         upstream, raw = self.server, urlsplit(self.path).path
         path = unquote(raw if re.match(r"/[^/]+\.[^/]+/", raw) else f"/{PYTORCH}{raw}")
-        request = Request(self.command, path, dict(self.headers))
+        request = Request(self.command, path, dict(self.headers), self.client_address[1])
+        self.reply_headers = request.reply_headers
         upstream.log.append(request)
         upstream.hook(request)
         if request.status:
@@ -247,7 +252,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def reply(self, status, length, headers):
         self.send_response(status)
-        for name, value in {**headers, "Content-Length": length}.items():
+        for name, value in {**headers, **self.reply_headers, "Content-Length": length}.items():
             self.send_header(name, value)
         self.end_headers()
 
