@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import date
 from typing import TYPE_CHECKING
 
+from msgspec import structs
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -118,7 +119,9 @@ class IndexProvider:
             candidates = []
             for file in reversed(self._store.mirror.files_from(source.label, name)):
                 if candidate := Candidate.parse(file.filename, source.label):
-                    candidates.append(replace(candidate, sha256=file.sha256, origin="mirror"))
+                    candidates.append(
+                        structs.replace(candidate, sha256=file.sha256, origin="mirror")
+                    )
             return candidates
 
         return self._mirrored.get((source.label, name), find)

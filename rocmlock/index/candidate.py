@@ -1,8 +1,9 @@
 """A file that could be locked."""
 
-from dataclasses import dataclass, replace
 from typing import Literal
 
+from msgspec import Struct
+from msgspec.structs import replace
 from packaging.tags import Tag
 from packaging.utils import BuildTag
 from packaging.version import Version
@@ -25,8 +26,7 @@ Origin = Literal[
 UNKNOWN_VERSION = Version("0.dev0+unknown")
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Candidate:
+class Candidate(Struct, frozen=True, kw_only=True, gc=False):
     """A wheel or sdist on offer, with whatever its index says about it."""
 
     name: str

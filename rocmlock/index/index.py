@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from msgspec import structs
 from packaging.utils import canonicalize_name
 
 from rocmlock import disk, limits, urls
@@ -175,10 +176,10 @@ class Index:
         wheel, path = Candidate.parse(urls.last_part(url), source.label), urls.local_path(url)
         if wheel is None or (path and not path.is_file()):
             return []
-        wheel = replace(wheel, url=url, sha256=source.sha256)
+        wheel = structs.replace(wheel, url=url, sha256=source.sha256)
         filename = filename_for(wheel.filename, self.headers(wheel) or "")
         renamed = Candidate.parse(filename, source.label) or wheel
-        return [replace(renamed, url=url, sha256=source.sha256)]
+        return [structs.replace(renamed, url=url, sha256=source.sha256)]
 
     def _files_on(
         self, url: str, label: str, usable: TagFilter | None

@@ -18,7 +18,7 @@ from packaging.tags import Tag
 from rocmlock import urls
 from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
-from rocmlock.wheel.filenames import parse_filename, split_wheel_name, tags_in
+from rocmlock.wheel.filenames import parse_filename, tags_in
 
 ACCEPT_HTML = "application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01"
 ACCEPT = f"application/vnd.pypi.simple.v1+json, {ACCEPT_HTML}"
@@ -132,7 +132,7 @@ class Page(msgspec.Struct, frozen=True):
                 yanked=bool(entry.yanked),
                 uploaded=entry.upload_time if isinstance(entry.upload_time, str) else None,
                 has_sidecar=bool(sidecar),
-                sidecar_sha256=_sha256(sidecar),
+                sidecar_sha256=_sha256(sidecar) if sidecar else None,
             )
 
 
@@ -146,14 +146,15 @@ def _worth_reading(files: list[_Outline], usable: TagFilter) -> list[int]:
     wheels, sdists, examples = [], [], {}
     with_wheel, needless_sdists = set(), set()
     for position, file in enumerate(files):
-        if not file.filename.endswith(".whl"):
+        filename = file.filename
+        if not filename.endswith(".whl"):
             sdists.append(position)
             continue
-        release, tag_text = split_wheel_name(file.filename)
-        if is_usable(tag_text):
+        release = filename.rsplit("-", 3)[0]
+        if is_usable(filename[len(release) + 1 :]):
             wheels.append(position)
             with_wheel.add(release)
-            if tag_text.endswith("-any.whl") and not file.yanked:
+            if filename.endswith("-any.whl") and not file.yanked:
                 needless_sdists.add(f"{release.partition('-')[2]}.tar.gz")
         elif release not in examples or not file.yanked:
             examples[release] = position

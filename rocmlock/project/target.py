@@ -37,7 +37,7 @@ class RootRequirement:
     #: If not, it is only an address, and its name is a guess until it is built.
     is_named: bool = True
 
-    @property
+    @cached_property
     def name(self) -> str:
         return name_of(self.requirement)
 

@@ -5,7 +5,7 @@ over those positions. Position 0 is the best candidate, and the solver takes the
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date
 from enum import IntEnum, auto
 from functools import partial
@@ -253,6 +253,10 @@ class Graph:
             if self._stack.identifier(constraint.name) == identifier
         ]
 
+        candidates = self.finder.candidates(identifier)
+        if len(candidates) > 1 and not self._stack.may_include(dependency.name):
+            return _versions_mask(candidates, [dependency, *constraints])
+
         belongs = None
         if not isinstance(parent, str):
             belongs = self._stack.partners(parent, dependency.requirement, self.finder.usable_files)
@@ -266,10 +270,6 @@ class Graph:
                     return False
             return belongs is None or belongs(candidate)
 
-        candidates = self.finder.candidates(identifier)
-        is_open = not (constraints or dependency.requirement.specifier)
-        if is_open and not self._stack.may_include(dependency.name):
-            return (1 << len(candidates)) - 1
         return sum(1 << position for position, one in enumerate(candidates) if is_allowed(one))
 
     def _conflict(self, edges: list[tuple[Node | None, int, Node]]) -> Conflict:
@@ -315,6 +315,19 @@ class Graph:
         if key not in self._prefetched:
             self._prefetched.add(key)
             self.finder.provider.prefetch(work)
+
+
+def _versions_mask(candidates: Sequence[Candidate], dependencies: Sequence[Dependency]) -> int:
+    """Return the positions of an ordinary package's candidates that meet all the dependencies.
+
+    Only their versions count, and one `filter` is several times faster than asking for each.
+    """
+    versions = [candidate.version for candidate in candidates]
+    positions: Iterable[int] = range(len(versions))
+    for dependency in dependencies:
+        specifier = dependency.requirement.specifier
+        positions = specifier.filter(positions, prereleases=True, key=versions.__getitem__)
+    return sum(1 << position for position in positions)
 
 
 def _holds(mask: int, position: int) -> bool:

@@ -4,10 +4,10 @@ Pruning unlists a file long before it deletes it, and the file keeps its address
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from datetime import date
 from urllib.parse import quote, urljoin
 
+from msgspec.structs import replace
 from packaging.version import Version
 
 from rocmlock.index.candidate import Candidate

@@ -29,33 +29,43 @@ def parse_filename(filename: str) -> ParsedFilename | None:
         return None
     if not filename.endswith(".whl"):
         return _parse_sdist(filename)
-    release, tag_text = split_wheel_name(filename)
-    parsed, tags = _parse_release(release), tags_in(tag_text)
-    return parsed._replace(tags=tags) if parsed and tags else None
-
-
-def split_wheel_name(filename: str) -> tuple[str, str]:
-    """Split a wheel's name before its tags. Both halves repeat on a page, so are parsed once."""
-    release = filename.rsplit("-", 3)[0]
-    return release, filename[len(release) :]
+    parts = filename.split("-", 2)
+    if len(parts) < 3 or parts[2].count("-") != 2:
+        return _parse_whole_name(filename)
+    # Each part repeats, on one page and across pages, so each is parsed once.
+    name, version, tags = _name_in(parts[0]), _version_in(parts[1]), tags_in(parts[2])
+    return ParsedFilename(name, version, (), tags) if name and version and tags else None
 
 
 @lru_cache(maxsize=4096)
 def tags_in(tag_text: str) -> frozenset[Tag]:
-    """Parse the second half of a wheel's name. Return no tags if it is malformed."""
+    """Parse the end of a wheel's name, such as `py3-none-any.whl`. Empty if it is malformed."""
     try:
-        return parse_wheel_filename(f"x-0{tag_text}")[3]
+        return parse_wheel_filename(f"x-0-{tag_text}")[3]
     except ValueError:
         return frozenset()
 
 
 @lru_cache(maxsize=256)
-def _parse_release(release: str) -> ParsedFilename | None:
+def _name_in(text: str) -> str | None:
+    parsed = _parse_whole_name(f"{text}-0-py3-none-any.whl")
+    return parsed.name if parsed else None
+
+
+@lru_cache(maxsize=4096)
+def _version_in(text: str) -> Version | None:
     try:
-        name, version, build_tag, _ = parse_wheel_filename(f"{release}-py3-none-any.whl")
+        return Version(text)
     except ValueError:
         return None
-    return ParsedFilename(sys.intern(name), version, build_tag) if _is_safe_name(name) else None
+
+
+def _parse_whole_name(filename: str) -> ParsedFilename | None:
+    try:
+        name, version, build_tag, tags = parse_wheel_filename(filename)
+    except ValueError:
+        return None
+    return ParsedFilename(name, version, build_tag, tags) if _is_safe_name(name) else None
 
 
 def _parse_sdist(filename: str) -> ParsedFilename | None:

@@ -1,7 +1,6 @@
 """A provider in memory, for tests of the resolver alone."""
 
-from dataclasses import replace
-
+from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from rocmlock.index.candidate import Candidate
