@@ -12,6 +12,7 @@ from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.index import Index
 from rocmlock.index.source import PYPI, Source
+from rocmlock.limits import MIB
 from rocmlock.mirror.records import Record
 from rocmlock.net.client import Absent
 from rocmlock.net.download import Download
@@ -23,6 +24,9 @@ from rocmlock.wheel import archive
 from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.metadata import filename_for
 from rocmlock.wheel.reuse import ReadRange, SharedBytes, find_shared
+
+#: Up to this size, a scan during the download saves less than reading the zip twice costs.
+_SCANNED_AFTERWARDS = 8 * MIB
 
 
 class Upstream:
@@ -89,8 +93,10 @@ class Upstream:
         def find_local(size: int, read_range: ReadRange) -> SharedBytes | None:
             return find_shared(self._find_donors(candidate.filename, size), size, read_range)
 
-        early_scan = scan_early if candidate.is_wheel else None
         size = candidate.size or self._index.remote(url).size
+        early_scan = (
+            scan_early if candidate.is_wheel and (size or 0) > _SCANNED_AFTERWARDS else None
+        )
         with self._reporter.transfer("downloading", candidate.filename, size) as advance:
             return self._index.download(
                 candidate, url, path, advance, early_scan, find_local if reuse else None

@@ -1,10 +1,11 @@
 """Reading and replacing `locks/TARGET/`."""
 
 import shutil
-import tomllib
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
+
+import tomli
 
 from rocmlock import disk
 from rocmlock.errors import Error
@@ -64,7 +65,7 @@ def _holds(path: Path, expected: str) -> bool:
     text = disk.read_text(path, Error)
     if text == expected:
         return True
-    return path.name == PYLOCK and tomllib.loads(text) == tomllib.loads(expected)
+    return path.name == PYLOCK and tomli.loads(text) == tomli.loads(expected)
 
 
 def write_locks(locks: Path, changed: Iterable[Lock]) -> None:

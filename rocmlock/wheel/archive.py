@@ -16,6 +16,9 @@ from rocmlock.errors import Error
 from rocmlock.wheel.metadata import DEFAULT_BUILD_REQUIRES, headers_of
 
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, NotImplementedError)
+_METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
+_LIBRARY_PREFIX = re.compile(r"^[^/]+\.data/(?:purelib|platlib)/")
+_NOT_A_MODULE = re.compile(r"[^/]+\.(?:dist-info|data)/")
 
 
 class _BoundedReader(io.BufferedReader):
@@ -51,7 +54,7 @@ def open_zip(file: Path | io.RawIOBase, filename: str) -> Iterator[zipfile.ZipFi
 
 def wheel_headers(archive: zipfile.ZipFile, filename: str) -> str:
     """Return the headers of a wheel's METADATA."""
-    found = [m for m in archive.filelist if re.fullmatch(r"[^/]+\.dist-info/METADATA", m.filename)]
+    found = [m for m in archive.filelist if _METADATA.fullmatch(m.filename)]
     if len(found) != 1:
         raise _damaged(filename, f"it has {len(found)} METADATA files")
     limits.METADATA.check(found[0].file_size, f"the METADATA of {filename}")
@@ -64,8 +67,8 @@ def installed_files(archive: zipfile.ZipFile, filename: str) -> dict[str, int]:
     for member in archive.filelist:
         if member.filename.startswith("/") or ".." in member.filename.split("/"):
             raise _damaged(filename, f"{member.filename!r} would land outside its folder")
-        path = re.sub(r"^[^/]+\.data/(?:purelib|platlib)/", "", member.filename)
-        if not member.is_dir() and not re.match(r"[^/]+\.(?:dist-info|data)/", path):
+        path = _LIBRARY_PREFIX.sub("", member.filename)
+        if not member.is_dir() and not _NOT_A_MODULE.match(path):
             files[path] = member.CRC
     return files
 

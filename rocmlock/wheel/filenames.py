@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from packaging.tags import Tag
-from packaging.utils import BuildTag, parse_sdist_filename, parse_wheel_filename
+from packaging.utils import BuildTag, canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 # Text of these shapes is safe in a path, a requirements file, a page and a shell command.
@@ -48,8 +48,8 @@ def tags_in(tag_text: str) -> frozenset[Tag]:
 
 @lru_cache(maxsize=256)
 def _name_in(text: str) -> str | None:
-    parsed = _parse_whole_name(f"{text}-0-py3-none-any.whl")
-    return parsed.name if parsed else None
+    name = canonicalize_name(text)
+    return name if "__" not in text and _is_safe_name(name) else None
 
 
 @lru_cache(maxsize=4096)
