@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from rocmlock.environment.folders import fingerprint
 from rocmlock.environment.installer import Installer
@@ -19,8 +20,7 @@ from rocmlock.wheel.artifact import Artifact
 _SEED_PACKAGES = {"pip", "setuptools", "wheel"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class SyncPlan:
+class SyncPlan(msgspec.Struct, frozen=True, kw_only=True):
     """What to remove from an environment, and what to put in."""
 
     #: The environment is made anew first.

@@ -3,8 +3,9 @@
 import re
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+
+import msgspec
 
 from rocmlock.errors import UsageError
 
@@ -12,8 +13,7 @@ _AGE = re.compile(r"(\d{1,4}) *(h|hours?|d|days?|w|weeks?)|p(\d{1,4})([dw])|pt(\
 _UNITS = {"h": timedelta(hours=1), "d": timedelta(days=1), "w": timedelta(weeks=1)}
 
 
-@dataclass(frozen=True)
-class Cutoff:
+class Cutoff(msgspec.Struct, frozen=True):
     """The first moment whose uploads are left out."""
 
     moment: datetime

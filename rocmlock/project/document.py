@@ -3,10 +3,11 @@
 import re
 import tomllib
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from rocmlock import disk
 from rocmlock.errors import UsageError, suggest
@@ -33,8 +34,7 @@ def parse_toml(text: str, shown: str) -> dict[str, Any]:
         raise UsageError(f"{shown} is not valid TOML: {failure}", hint=hint) from None
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(msgspec.Struct, frozen=True):
     """One table of the settings file, whose values know their lines."""
 
     path: Path

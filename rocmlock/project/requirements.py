@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from rocmlock import disk, limits
 from rocmlock.errors import UsageError, suggest
 from rocmlock.project.lines import Line, parse_line
@@ -37,8 +39,7 @@ _WITHOUT_EFFECT = (
 )
 
 
-@dataclass(frozen=True)
-class IndexOption:
+class IndexOption(msgspec.Struct, frozen=True):
     option: str
     value: str
     place: str

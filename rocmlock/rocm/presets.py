@@ -1,13 +1,13 @@
 """The ROCm indexes that have a name."""
 
 import re
-from dataclasses import dataclass
+
+import msgspec
 
 from rocmlock.rocm import gpus
 
 
-@dataclass(frozen=True)
-class Preset:
+class Preset(msgspec.Struct, frozen=True):
     """An index's address, in which `{rocm}` and `{family}` stand for the target's."""
 
     url: str

@@ -5,10 +5,10 @@ PEP 440 cannot order these: it puts `+rocm10.0` below `+rocm7.14`.
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from datetime import date
 from functools import cache
 
+import msgspec
 from packaging.version import Version
 
 from rocmlock.rocm import packages
@@ -19,8 +19,7 @@ _OTHER_ACCELERATOR = re.compile(r"(?:^|\.)(?:cpu|xpu|cu\d+)")
 _NIGHT = re.compile(r"(?:\.dev|\.\d{1,3}(?:a|rc)|rocmsdk)(20\d{6})(?![0-9a-z])")
 
 
-@dataclass(frozen=True)
-class BuildStamp:
+class BuildStamp(msgspec.Struct, frozen=True):
     """What a version says about its build. Each part is empty where it does not say."""
 
     rocm: tuple[int, ...] = ()
