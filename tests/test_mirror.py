@@ -215,7 +215,7 @@ def test_a_flipped_byte_is_caught_never_installed_and_repaired(user, nightly):
     flip_byte(user.mirrored("torch-*"))
     nightly.delete("")
     assert "is damaged in the mirror" in user.fails("sync")
-    assert not list(user.root.glob(".rocmlock/**/torch"))
+    assert not list(user.root.glob(".rocmlock/**/site-packages/torch"))
     assert "damaged: files/" in user("mirror", "verify", status=1).stdout
     assert list(user.mirror.glob("damaged/files/*/torch-*")) and not nights_in(user.mirror)
     assert "missing, repaired" in user("mirror", "verify", "--from", "spare").stdout

@@ -101,10 +101,12 @@ class Installer:
             options.append("--relocatable")
         _check(self._uv("venv", *options, venv), "uv venv")
 
-    def warm_up(self, venv: Path) -> None:
-        """Have uv query an environment's Python now, which saves `install` that time."""
-        if self._tool == "uv" and self._unpacked and (cache := self._unpacked().folder_for(venv)):
-            self._uv("python", "find", "--cache-dir", cache, "--no-project", venv)
+    def would_read(self, wheels: Sequence[Artifact]) -> set[str]:
+        """Return the sha256 of each wheel that an install would read, having no unpacked copy."""
+        hashes = {wheel.sha256 for wheel in wheels}
+        return (
+            hashes - self._unpacked().hashes() if self._tool == "uv" and self._unpacked else hashes
+        )
 
     def uninstall(self, venv: Path, names: Collection[str]) -> None:
         if self._tool == "uv":
@@ -114,19 +116,33 @@ class Installer:
             _check(self._pip(venv, "uninstall", "--yes", *names), "pip uninstall")
 
     def install(
-        self, venv: Path, folder: Path, wheels: Sequence[Artifact], *, reuse: bool = True
+        self,
+        venv: Path,
+        folder: Path,
+        wheels: Sequence[Artifact],
+        *,
+        reuse: bool = True,
+        unchecked: Collection[str] = (),
     ) -> None:
-        """Install exactly these wheels from a folder, by hash. `reuse` allows unpacked ones."""
+        """Install exactly these wheels from a folder, by hash. `reuse` allows unpacked ones.
+
+        The files whose sha256 is in `unchecked` are always read, so success vouches for them.
+        """
+        reusable = {wheel.sha256 for wheel in wheels if reuse and wheel.sha256 not in unchecked}
         listing = folder.with_name("installing.txt")
         pins = (f"{wheel.name}=={wheel.version} --hash=sha256:{wheel.sha256}\n" for wheel in wheels)
         disk.write_atomically(listing, "".join(pins).encode(), durable=False)
         options = ["--require-hashes", "--no-index", "--no-deps", "-r", str(listing)]
         if self._tool == "uv":
-            with suppress(_UnreadableWheel), self._uv_cache(venv, folder, wheels, reuse) as cache:
+            with (
+                suppress(_UnreadableWheel),
+                self._uv_cache(venv, folder, wheels, reusable) as cache,
+            ):
                 own = "--cache-dir", cache.folder, "--find-links", cache.find_links.as_uri()
                 installer = self.holding(*cache.held)
                 done = installer._uv("pip", "install", "--python", venv, *own, *options)
-                if done.returncode and _UNREADABLE.search(done.stderr):
+                # uv cannot read a damaged wheel either, and pip would not help with that.
+                if done.returncode and not unchecked and _UNREADABLE.search(done.stderr):
                     raise _UnreadableWheel
                 _check(done, "uv pip install")
                 return
@@ -152,13 +168,13 @@ class Installer:
 
     @contextmanager
     def _uv_cache(
-        self, venv: Path, folder: Path, wheels: Sequence[Artifact], reuse: bool
+        self, venv: Path, folder: Path, wheels: Sequence[Artifact], reusable: Collection[str]
     ) -> Iterator[UvCache]:
         """Yield the machine's cache or, if that cannot serve, an empty one beside the wheels."""
         private = UvCache(folder.with_name("uv-cache"), folder)
         shutil.rmtree(private.folder, ignore_errors=True)
         if self._unpacked:
-            with self._unpacked().uv_cache(venv, folder, wheels, reuse=reuse) as shared:
+            with self._unpacked().uv_cache(venv, folder, wheels, reusable) as shared:
                 yield shared or private
         else:
             yield private

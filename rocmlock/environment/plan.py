@@ -96,13 +96,23 @@ def apply(
     tools: Mapping[str, WheelFolder],
     installer: Installer,
 ) -> None:
-    """Change the packages of an environment that exists, from files that are already fetched."""
+    """Change the packages of an environment that exists, from files that are already fetched.
+
+    Raises NotConfirmed if the install fails while some of the files are unchecked.
+    """
     hashes = {wheel.name: wheel.sha256 for wheel in plan.install}
     folders = {folder.name for folder in plan.install_folders}
     files = [wheels.path / wheel.filename for wheel in plan.install]
     environment.begin_change(plan.remove | hashes.keys() | folders, files, installer)
     if plan.install:
-        installer.install(environment.path, wheels.path, plan.install, reuse=not plan.reinstall)
+        with wheels.confirming():
+            installer.install(
+                environment.path,
+                wheels.path,
+                plan.install,
+                reuse=not plan.reinstall,
+                unchecked=wheels.unchecked.keys(),
+            )
     # A folder that does not build must not cost a second install of every wheel.
     environment.finish_change(hashes, remaining=folders)
     for folder in plan.install_folders:

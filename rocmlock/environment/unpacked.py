@@ -13,7 +13,7 @@ those of its own wheels whose files are as uv left them. One file lock covers al
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -59,11 +59,12 @@ class UnpackedWheels:
 
     @contextmanager
     def uv_cache(
-        self, venv: Path, folder: Path, wheels: Sequence[Artifact], *, reuse: bool
+        self, venv: Path, folder: Path, wheels: Sequence[Artifact], reusable: Collection[str]
     ) -> Iterator[UvCache | None]:
         """Yield a cache for installing wheels of `folder` by hash, or None if it cannot serve.
 
-        Unless the block raises, what uv has unpacked is kept.
+        An unpacked wheel is offered only if its sha256 is in `reusable`. Unless the block raises,
+        what uv has unpacked is kept.
         """
         with ExitStack() as stack:
             try:
@@ -71,7 +72,7 @@ class UnpackedWheels:
                 entries = self._read() if cache else {}
                 for wheel in wheels:
                     entry = entries.pop(wheel.sha256, None)
-                    if entry and reuse and self._offer(wheel, entry):
+                    if entry and wheel.sha256 in reusable and self._offer(wheel, entry):
                         entries[wheel.sha256] = entry
             except (OSError, Error):  # read-only, full, or without file locks
                 cache = None
@@ -87,9 +88,11 @@ class UnpackedWheels:
                 with suppress(OSError):
                     self._save_and_trim(entries)
 
-    def folder_for(self, venv: Path) -> Path | None:
-        """Return the cache that an install would get. Without the lock, uv may only ask Pythons."""
-        return self._uv if self._suits(venv) else None
+    def hashes(self) -> set[str]:
+        """Return the sha256 of each wheel that is here now. Another install may change that."""
+        with suppress(OSError):
+            return set(self._read())
+        return set()
 
     def _suits(self, venv: Path) -> bool:
         """Whether it is this user's own, and hard links from it can reach an environment."""

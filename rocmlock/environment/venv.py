@@ -36,6 +36,11 @@ class Environment:
         return (self.path / _OURS).exists()
 
     @property
+    def is_new(self) -> bool:
+        """Whether only its own folder is missing, so that deleting that undoes its creation."""
+        return not os.path.lexists(self.path) and self.path.parent.is_dir()
+
+    @property
     def unfinished(self) -> frozenset[str]:
         """The packages that an interrupted sync was changing."""
         return state.read_journal(self.path).names
@@ -62,27 +67,26 @@ class Environment:
     @contextmanager
     def creating(self, interpreter: str, installer: Installer) -> Iterator[None]:
         """Create it by the end of a block. If the block fails, the folder stays as it was."""
-        if os.path.lexists(self.path) or not self.path.parent.is_dir():
+        if not self.is_new:
             yield
             self.create(interpreter, installer)
             return
         from concurrent.futures import ThreadPoolExecutor  # slow, and often not needed
 
-        def prepare() -> None:
-            self.create(interpreter, installer)
-            installer.warm_up(self.path)
-
         # With nothing to lose, it need not wait for the block.
         with ThreadPoolExecutor(1) as pool:
-            created = pool.submit(prepare)
+            created = pool.submit(self.create, interpreter, installer)
             try:
                 yield
             except BaseException:
                 if not created.exception():
-                    self._empty()
-                    remove_path(self.path)
+                    self.delete()
                 raise
             created.result()
+
+    def delete(self) -> None:
+        self._empty()
+        remove_path(self.path)
 
     def installed(self) -> dict[str, str | None]:
         """Return each installed package, with the hash that we recorded if we put it there."""

@@ -3,8 +3,8 @@
 import filecmp
 import os
 import shutil
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +13,7 @@ import msgspec
 
 from rocmlock import disk
 from rocmlock.environment.removal import remove_path
+from rocmlock.errors import Error
 from rocmlock.project.project import LAYERS
 from rocmlock.wheel.artifact import Artifact
 
@@ -29,6 +30,10 @@ class _Origin(msgspec.Struct, frozen=True):
     link: bool
 
 
+class NotConfirmed(Exception):
+    """An install of unchecked wheels failed, perhaps because one of them is damaged."""
+
+
 class WheelFolder:
     """A flat folder of wheels for pip. Only `rehash` hashes an untouched file a second time."""
 
@@ -37,6 +42,9 @@ class WheelFolder:
         self._state, self._origins_file = parent / "wheels.json", parent / "origins.json"
         self._rehash = rehash
         self._added: dict[str, _Origin] = {}
+        self._fingerprints: dict[str, str] = {}
+        #: The wheels that were added without being read, by sha256.
+        self.unchecked: dict[str, Artifact] = {}
 
     def lacks(self, wheels: Sequence[Artifact]) -> list[Artifact]:
         """Return those of the wheels that are missing or have other bytes."""
@@ -58,6 +66,30 @@ class WheelFolder:
                 draft.replace(path)
         self._added[wheel.sha256] = origin
 
+    def put_unchecked(self, wheel: Artifact, copy: Path, *, link: bool) -> None:
+        """Add a wheel that nobody has hashed. No later run trusts it, unless it is confirmed."""
+        self.put(wheel, copy, link=link)
+        self.unchecked[wheel.sha256] = wheel
+
+    @contextmanager
+    def confirming(self) -> Iterator[None]:
+        """Trust the unchecked wheels after a block that hashes them.
+
+        If the block raises Error, they are removed, and NotConfirmed is raised in its place.
+        """
+        try:
+            yield
+        except Error:
+            if not self.unchecked:
+                raise
+            for wheel in self.unchecked.values():
+                for folder in (self.path, *self.path.glob(f"{LAYERS}/*")):
+                    (folder / wheel.filename).unlink(missing_ok=True)
+            raise NotConfirmed from None
+        if self.unchecked:
+            self.unchecked.clear()
+            self._save_notes()
+
     def put_back(self, wheel: Artifact) -> bool:
         """Add a wheel from where it came before. Return False if that file is not as it was."""
         if origin := self._origins.get(wheel.sha256):
@@ -68,16 +100,13 @@ class WheelFolder:
                     return True
         return False
 
-    def keep_only(self, wheels: Sequence[Artifact], *, checked: Sequence[Artifact]) -> None:
-        """Delete every file but `wheels`, and remember that `checked` have the right bytes."""
+    def keep_only(self, wheels: Sequence[Artifact], *, needed: Sequence[Artifact]) -> None:
+        """Delete every file but `wheels`, and remember which of `needed` have the right bytes."""
         _empty_but_for(self.path, {LAYERS, *(wheel.filename for wheel in wheels)})
-        state = msgspec.json.encode([_fingerprint(w, f"{self.path}/{w.filename}") for w in checked])
-        if not self._state.exists() or self._state.read_bytes() != state:
-            disk.write_atomically(self._state, state, durable=False)
-        if self._added:
-            earlier = [item for item in self._origins.items() if item[0] not in self._added]
-            origins = dict(earlier[-_MOST_REMEMBERED:]) | self._added
-            disk.write_atomically(self._origins_file, msgspec.json.encode(origins), durable=False)
+        self._fingerprints = {
+            w.sha256: _fingerprint(w, f"{self.path}/{w.filename}") for w in needed
+        }
+        self._save_notes()
 
     def arrange_layers(self, layers: Mapping[str, Sequence[Artifact]]) -> None:
         """Give each image layer a subfolder with links to its wheels, as far as they are here.
@@ -99,6 +128,21 @@ class WheelFolder:
             for wheel in wheels:
                 if wheel.filename in present:
                     _link(f"{self.path}/{wheel.filename}", f"{folder}/{wheel.filename}")
+
+    def _save_notes(self) -> None:
+        """Write down the fingerprints and origins of the checked wheels."""
+        checked = [
+            text for sha256, text in self._fingerprints.items() if sha256 not in self.unchecked
+        ]
+        state = msgspec.json.encode(checked)
+        if not self._state.exists() or self._state.read_bytes() != state:
+            disk.write_atomically(self._state, state, durable=False)
+        if added := {
+            sha256: o for sha256, o in self._added.items() if sha256 not in self.unchecked
+        }:
+            earlier = [item for item in self._origins.items() if item[0] not in added]
+            origins = dict(earlier[-_MOST_REMEMBERED:]) | added
+            disk.write_atomically(self._origins_file, msgspec.json.encode(origins), durable=False)
 
     @cached_property
     def _origins(self) -> dict[str, _Origin]:

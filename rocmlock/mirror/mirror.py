@@ -199,6 +199,11 @@ class Mirror:
             raise Damaged(file.filename, self.location)
         return None
 
+    def unchecked_copy(self, file: Artifact) -> Path | None:
+        """Return the path of a file in a folder mirror, if it is there at its full size."""
+        folder = self.backend.folder
+        return folder / self.place_of(file) if folder and self.has_file(file) else None
+
     def find_donors(self, filename: str, size: int) -> list[Path]:
         """Return the wheels on this machine that may share members with one, unchecked."""
         wanted = parse_filename(filename)
