@@ -155,11 +155,13 @@ def resolving(folder, upstream):
 
 
 def nights(folder, upstream):
-    seconds = []
+    users = []
     for count, rocm in ((6, "6.1"), (60, "6.2"), (600, "6.3")):
         builds.fat(upstream, days("2023-01-01", count), rocm, lag=count // 6, sidecars=True)
-        user = fresh(folder, upstream, TRIO, rocm=rocm)
-        seconds.append(median(timed(user, "rocmlock nights") for _ in range(3)).cpu)
+        users.append(fresh(folder / rocm, upstream, TRIO, rocm=rocm))
+    # The three take turns, so that a busy spell of the machine falls on all. Round one fills caches.
+    rounds = [[timed(user, "rocmlock nights") for user in users] for _ in range(8)]
+    seconds = [median(runs).cpu for runs in zip(*rounds[1:], strict=True)]
     # The six nights stand for start-up, which would hide the growth.
     growth = (seconds[2] - seconds[0]) / (seconds[1] - seconds[0])
     value = f"{seconds[1]:.2f} s and {seconds[2]:.2f} s of CPU, {growth:.1f} times net of start-up"
@@ -191,14 +193,16 @@ def idle(folder, upstream):
         )
 
     shutil.copytree(user.root / ".rocmlock" / TARGET / "wheels", user.root / "wheels")
-    bare, rounds = "uv pip install --cache-dir cache --python env --no-index --no-deps wheels/*", []
-    for _ in range(7):
-        user.sh(
-            "sh",
-            "-c",
-            f"rm -rf .rocmlock env cache ~/.cache/rocmlock/unpacked; uv venv --no-cache --python {sys.executable} env; sync",
-        )
-        rounds.append((timed(user, bare), user.sh("sync") and timed(user, "rocmlock sync")))
+    bare = "uv pip install --cache-dir cache --python env --no-index --no-deps wheels/*"
+
+    def from_scratch(script):
+        """Both start alike: a run that comes right after another is up to half again as slow."""
+        user.sh("sh", "-c", "rm -rf .rocmlock env cache ~/.cache/rocmlock/unpacked")
+        user.sh("uv", "venv", "--no-cache", "--python", sys.executable, "env")
+        os.sync()
+        return timed(user, script)
+
+    rounds = [(from_scratch(bare), from_scratch("rocmlock sync")) for _ in range(15)]
     theirs, ours = (median(runs).seconds for runs in zip(*rounds, strict=True))
     report("uv pip install of the same files, with an empty cache", f"{theirs:.2f} s")
     allowed = 1.25 * theirs + base
