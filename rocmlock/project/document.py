@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Collection, Iterator
 from datetime import date
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -45,8 +46,7 @@ class Table(msgspec.Struct, frozen=True):
 
     def place(self, key: str, value: str = "") -> str:
         """Return the file and line of a key, or of one value in its list."""
-        name = re.compile(rf"""(?:^|[{{,.\[])[ \t]*["']?({re.escape(key)})["']?\s*[=.\]]""", re.M)
-        if not (found := name.search(self.text, self.start)):
+        if not (found := _find_key(self.text, key, self.start)):
             return f"{self.path.name}, `{key}`"
         quoted = (self.text.find(f"{quote}{value}{quote}", found.end()) for quote in "\"'")
         at = min((at for at in quoted if value and at >= 0), default=found.start(1))
@@ -126,3 +126,9 @@ def find_settings(start: Path) -> Table:
         f"found no {OWN_FILE}, and no {PYPROJECT} with [tool.rocmlock], here or above",
         hint="run `rocmlock init`",
     )
+
+
+@cache  # each value of a long list asks for its key
+def _find_key(text: str, key: str, start: int) -> re.Match[str] | None:
+    name = re.compile(rf"""(?:^|[{{,.\[])[ \t]*["']?({re.escape(key)})["']?\s*[=.\]]""", re.M)
+    return name.search(text, start)
