@@ -8,12 +8,13 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from tests.benchmarks.environments import environments
+from tests.benchmarks.environments import environments, fresh_sync
 from tests.benchmarks.real import real
 from tests.benchmarks.reuse import reuse
 from tests.benchmarks.rig import (
     LINK,
     MB,
+    START_UP,
     median,
     report,
     throttle,
@@ -24,7 +25,7 @@ from tests.benchmarks.rig import (
 from tests.support import builds, tools
 from tests.support.builds import TRITON, days, tag
 from tests.support.upstream import Upstream
-from tests.support.user import TARGET, TRIO, User
+from tests.support.user import TRIO, User
 from tests.support.wheels import wheel
 
 LINKS = {"12.5 MB/s a connection": LINK / 8, "whole link a connection": LINK}
@@ -179,11 +180,10 @@ def idle(folder, upstream):
     )
     user = fresh(folder, upstream, ["torch", *names])
     user("lock"), user("sync")
-    start_up = 'python -c "import click, tomllib, packaging.pylock"'
-    scripts = [start_up, "rocmlock lock --check", "rocmlock fetch", "rocmlock sync"]
+    scripts = [START_UP, "rocmlock lock --check", "rocmlock fetch", "rocmlock sync"]
     rounds = [[timed(user, script) for script in scripts] for _ in range(15)]
     base, *ours = (median(runs).seconds for runs in zip(*rounds, strict=True))
-    report(start_up, f"{base:.3f} s")
+    report(START_UP, f"{base:.3f} s")
     for script, seconds in zip(scripts[1:], ours, strict=True):
         value = f"{seconds:.3f} s, {seconds / base:.2f} times that"
         report(
@@ -192,18 +192,7 @@ def idle(folder, upstream):
             seconds <= 2 * base and not upstream.log,
         )
 
-    shutil.copytree(user.root / ".rocmlock" / TARGET / "wheels", user.root / "wheels")
-    bare = "uv pip install --cache-dir cache --python env --no-index --no-deps wheels/*"
-
-    def from_scratch(script):
-        """Both start alike: a run that comes right after another is up to half again as slow."""
-        user.sh("sh", "-c", "rm -rf .rocmlock env cache ~/.cache/rocmlock/unpacked")
-        user.sh("uv", "venv", "--no-cache", "--python", sys.executable, "env")
-        os.sync()
-        return timed(user, script)
-
-    rounds = [(from_scratch(bare), from_scratch("rocmlock sync")) for _ in range(15)]
-    theirs, ours = (median(runs).seconds for runs in zip(*rounds, strict=True))
+    theirs, ours = fresh_sync(user, sys.executable, rounds=15)
     report("uv pip install of the same files, with an empty cache", f"{theirs:.2f} s")
     allowed = 1.25 * theirs + base
     report(

@@ -1,5 +1,7 @@
-"""Switching between locks, and the disk space of two projects, beside uv."""
+"""A fresh sync, switching between locks, and the disk space of two projects, beside uv."""
 
+import os
+import shutil
 import sys
 
 from tests.benchmarks.rig import MB, median, report, timed, torch_body, torch_on_disk
@@ -12,6 +14,27 @@ CUPY, VERSIONS = "cupy-rocm-7-0", ("14.1.1", "14.2.0")
 def environments(folder, upstream):
     switching(folder, upstream)
     sharing(folder, upstream)
+
+
+def fresh_sync(user, python, rounds):
+    """Return the seconds that bare uv and `sync` take to install the user's lock, with no cache."""
+    wheels = user.root / user("fetch").stdout.strip()
+    shutil.copytree(wheels, user.root / "bare", copy_function=os.link)
+    bare = "uv pip install --cache-dir cache --python env --no-index --no-deps bare/*.whl"
+
+    def from_scratch(script, venv):
+        """Both start alike: a run that comes right after another is up to half again as slow."""
+        user.sh("sh", "-c", "rm -rf .rocmlock env cache ~/.cache/rocmlock/unpacked")
+        user.sh("uv", "venv", "--no-cache", "--python", python, "env")
+        os.sync()
+        run = timed(user, script)
+        installed = user.root.glob(f"{venv}/lib/*/site-packages/*.dist-info")
+        assert len(list(installed)) == len(list(user.root.glob("bare/*.whl")))
+        return run
+
+    sides = (bare, "env"), ("rocmlock sync", ".rocmlock/*/venv")
+    pairs = [[from_scratch(*side) for side in sides] for _ in range(rounds)]
+    return [median(runs).seconds for runs in zip(*pairs, strict=True)]
 
 
 def switching(folder, upstream):

@@ -15,6 +15,7 @@ from tests.support.wheels import ARCHS, File, bundle, core_metadata, elf_ends
 MB = 10**6
 LINK = 100 * MB
 LATENCY = 0.030
+START_UP = 'python -c "import click, tomllib, packaging.pylock"'
 
 # A parent's memory counts towards its child's peak, so a small process does the starting.
 _LAUNCHER = """
