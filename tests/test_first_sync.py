@@ -1,11 +1,12 @@
 """A new environment leaves the hashing to its installer, and still never gets wrong bytes."""
 
+import fcntl
 import shutil
 import zipfile
 
 import pytest
 
-from tests.support.user import TARGET
+from tests.support.user import TARGET, finish, flip_byte, wait_for
 from tests.support.wheels import wheel
 
 WORK = f".rocmlock/{TARGET}"
@@ -61,5 +62,32 @@ def test_a_file_that_no_installer_has_seen_is_not_trusted_later(user, file):
     # uv needs a temporary folder, and its failure shows only once the wheels have been linked.
     assert "uv venv failed" in user.fails("sync", env={"TMPDIR": "/dev/null"})
     assert fetched(user) == {user.mirrored("a-*").read_bytes()} != {file.data}
+    user("fetch")
+    assert fetched(user) == {file.data}
+
+
+def test_a_mirror_restored_with_its_times_reaches_the_image_layers(user, file):
+    mirrored = user.mirrored("a-*")
+    backup = shutil.copy2(mirrored, user.home / "backup")
+    flip_byte(mirrored)
+    user.fails("sync", env={"TMPDIR": "/dev/null"})
+    backup.replace(mirrored)
+    user("fetch")
+    assert fetched(user) == {file.data}
+
+
+def test_an_install_does_not_vouch_for_a_file_that_was_replaced_before_it(user, file):
+    user("sync")
+    shutil.rmtree(user.root / ".rocmlock")
+    [entries] = user.home.rglob("unpacked/entries.json")
+    entries.unlink()
+    damage(user.mirrored("a-*"), "directory")
+    with open(entries.with_name("lock"), "w") as another_install:
+        fcntl.flock(another_install, fcntl.LOCK_EX)
+        wait_for(sync := user.start("sync"), "waiting for another install")
+        # As `fetch` does when the mirror is read-only.
+        user.write("good", file.data).replace(user.root / WORK / "wheels" / file.filename)
+    assert finish(sync) == 0
+    shutil.rmtree(user.root / WORK / "wheels")
     user("fetch")
     assert fetched(user) == {file.data}

@@ -60,6 +60,7 @@ class WheelFolder:
         """Add a wheel. With `link`, it is a hard link where that is possible."""
         origin = _Origin(bytes(checked_copy), _fingerprint(wheel, checked_copy), link)
         path = self.path / wheel.filename
+        self._remove_from_layers(wheel)
         if not (link and _link_if_absent(checked_copy, path)):
             with disk.draft_of(path) as draft:
                 (disk.link_or_copy if link else shutil.copyfile)(checked_copy, draft)
@@ -83,11 +84,16 @@ class WheelFolder:
             if not self.unchecked:
                 raise
             for wheel in self.unchecked.values():
-                for folder in (self.path, *self.path.glob(f"{LAYERS}/*")):
-                    (folder / wheel.filename).unlink(missing_ok=True)
+                self._remove_from_layers(wheel)
+                (self.path / wheel.filename).unlink(missing_ok=True)
             raise NotConfirmed from None
         if self.unchecked:
-            self.unchecked.clear()
+            # If a `fetch` has replaced a file meanwhile, the block may have read the new one.
+            self.unchecked = {
+                sha256: wheel
+                for sha256, wheel in self.unchecked.items()
+                if self._has_changed(wheel)
+            }
             self._save_notes()
 
     def put_back(self, wheel: Artifact) -> bool:
@@ -128,6 +134,18 @@ class WheelFolder:
             for wheel in wheels:
                 if wheel.filename in present:
                     _link(f"{self.path}/{wheel.filename}", f"{folder}/{wheel.filename}")
+
+    def _remove_from_layers(self, wheel: Artifact) -> None:
+        """Delete a wheel's links, which a size and a time cannot always tell from a new file."""
+        for layer in self.path.glob(f"{LAYERS}/*/"):
+            remove_path(layer / wheel.filename)
+
+    def _has_changed(self, wheel: Artifact) -> bool:
+        """Whether the file is no longer the one that `keep_only` saw."""
+        with suppress(OSError):
+            now = _fingerprint(wheel, f"{self.path}/{wheel.filename}")
+            return now != self._fingerprints[wheel.sha256]
+        return True
 
     def _save_notes(self) -> None:
         """Write down the fingerprints and origins of the checked wheels."""
