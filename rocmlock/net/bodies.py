@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 
 from urllib3 import BaseHTTPResponse
+from urllib3.exceptions import ProtocolError
 
 _SMALLEST_READ, _FIRST_READ, _LARGEST_READ = 1024, 16 * 1024, 512 * 1024
 _LONGEST_WAIT_SECONDS = 0.25
@@ -20,12 +21,15 @@ def chunks_of(response: BaseHTTPResponse, *, decode: bool) -> Iterator[bytes]:
     while True:
         started = time.monotonic()
         if not (chunk := response.read(size, decode_content=decode)):
-            return
+            break
         if time.monotonic() - started < _LONGEST_WAIT_SECONDS:
             size = min(size * 2, _LARGEST_READ)
         else:
             size = max(size // 4, _SMALLEST_READ)
         yield chunk
+    # `http.client` takes a reply that ends within its headers for one with an empty body.
+    if not response.chunked and not response.tell() and response.length_remaining is None:
+        raise ProtocolError("the connection closed early")
 
 
 def discard(response: BaseHTTPResponse) -> None:

@@ -18,7 +18,7 @@ from rocmlock.errors import Error
 from rocmlock.limits import Limit
 from rocmlock.net import bodies
 from rocmlock.net.connections import CONNECTIONS, Connections
-from rocmlock.net.routes import Routes
+from rocmlock.net.routes import Malformed, Routes
 from rocmlock.net.settings import NetworkSettings
 from rocmlock.net.stalls import MOST_TIMEOUTS, Stalls
 from rocmlock.threads import Once
@@ -237,13 +237,17 @@ class Client:
                         return
                     bodies.discard(response)
                     # Headers are read as Latin-1, and an address is UTF-8.
-                    url = self.routes.join(url, location.encode("latin-1").decode(errors="replace"))
+                    location = location.encode("latin-1").decode(errors="replace")
+                    try:
+                        url = self.routes.join(url, location)
+                    except ValueError:
+                        raise Malformed(location) from None
             raise Error(f"{urls.public(url)} redirects in a loop", hint="check the address")
 
     def _load_settings(self) -> NetworkSettings:
         settings = self._read_settings()
         for url in filter(urls.is_web, settings.index_urls):
-            with suppress(ValueError):  # a malformed address matters only once it is used
+            with suppress(Malformed):  # that matters only once it is used
                 self.routes.admit(url, replace=False)
         return settings
 
@@ -272,7 +276,7 @@ class Client:
         except HTTPError as failure:
             cause, cannot = _root_cause(failure), f"cannot fetch {urls.public(url)}"
             if isinstance(failure, LocationValueError):
-                raise Error(f"{cannot}: it is malformed", hint="check the address") from None
+                raise Malformed(url) from None
             if isinstance(cause, TimeoutError) or type(failure) is ConnectTimeoutError:
                 self._stalls.timed_out(urlsplit(url).netloc, settings.timeout)
                 raise _TimedOut("it timed out") from None
@@ -313,9 +317,10 @@ def _check_status(response: BaseHTTPResponse, url: str) -> None:
     """Raise Absent, Transient or Refused for a status that the caller cannot use."""
     status = response.status
     # A bad range (416) is not an error: it tells the caller that the file has changed.
-    if status < 300 or status in (304, 416):
+    if 200 <= status < 300 or status in (304, 416):
         return
-    bodies.discard(response)
+    if status >= 300:  # after an interim status, the connection still holds the real reply
+        bodies.discard(response)
     if status in (403, 404, 410):
         raise Absent(url, status)
     if status in (408, 429) or status >= 500:

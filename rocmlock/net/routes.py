@@ -8,10 +8,18 @@ from functools import cached_property
 from urllib.parse import unquote, urljoin, urlsplit
 
 from rocmlock import logins, urls
-from rocmlock.errors import UsageError
+from rocmlock.errors import Error, UsageError
 
 URL_MAP = "ROCMLOCK_URL_MAP"
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
+
+
+class Malformed(Error):
+    """An address that cannot be requested."""
+
+    def __init__(self, url: str) -> None:
+        cause = f"cannot fetch {urls.public(url)}: it is malformed"
+        super().__init__(cause, hint="check the address")
 
 
 def ca_files(environ: Mapping[str, str]) -> list[str]:
@@ -47,7 +55,11 @@ class Routes:
 
     def admit(self, url: str, *, replace: bool = True) -> str:
         """Return the address without its login, and remember the login for that origin."""
-        parts = urlsplit(url)
+        try:
+            parts = urlsplit(url)
+            _ = parts.port  # it is checked only when it is read
+        except ValueError:
+            raise Malformed(url) from None
         login, _, host = parts.netloc.rpartition("@")
         if not login:
             return url

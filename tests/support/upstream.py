@@ -60,6 +60,8 @@ class Request:
     #: Set by a hook to answer with this status, or to hang up after this many bytes.
     status: int | None = None
     cut_at: int | None = None
+    #: Set by a hook to send these bytes as the whole reply, and hang up.
+    raw: bytes | None = None
     reply_headers: dict = field(default_factory=dict)
 
 
@@ -221,6 +223,9 @@ class Handler(BaseHTTPRequestHandler):
         self.reply_headers = request.reply_headers
         upstream.log.append(request)
         upstream.hook(request)
+        if request.raw:
+            self.close_connection = True
+            return self.wfile.write(request.raw)
         if request.status:
             challenge = {"WWW-Authenticate": 'Basic realm="test"'} if request.status == 401 else {}
             return self.reply(request.status, 0, {"Retry-After": "0", **challenge})
