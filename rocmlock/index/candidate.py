@@ -42,6 +42,8 @@ class Candidate(Struct, frozen=True, kw_only=True, gc=False):
     size: int | None = None
     requires_python: str | None = None
     yanked: bool = False
+    #: Why it was yanked, if its index says (PEP 592).
+    yank_reason: str | None = None
     #: When it was uploaded, as its index wrote that (PEP 700).
     uploaded: str | None = None
     #: The index serves its METADATA as a file of its own (PEP 658).

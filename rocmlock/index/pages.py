@@ -26,6 +26,9 @@ ACCEPT = f"application/vnd.pypi.simple.v1+json, {ACCEPT_HTML}"
 _BASE = re.compile(r"""<base\s[^>]*href=["']([^"']+)""", re.I)
 # mousebender raises on a fragment that is not a hash, such as `#top`.
 _PLAIN_FRAGMENT = re.compile(r"""(href=["'][^"'#]*)#[^"'=]*(?=["'])""", re.I)
+# mousebender warns of each minor version that it has not seen, so it is not shown this tag.
+_VERSION_TAG = re.compile(r"""<meta\s[^>]*name=["']?pypi:repository-version[^>]*>""", re.I)
+_TAG_CONTENT = re.compile(r"""content=["']?([^"'\s>]+)""", re.I)
 _is_sha256 = re.compile(r"[0-9a-f]{64}").fullmatch
 
 #: Resolves a link against the address of its page, as `urljoin` does.
@@ -62,6 +65,10 @@ class _Outlines(msgspec.Struct):
     files: list[_Outline]
 
 
+class _Declared(msgspec.Struct):
+    meta: Any = None
+
+
 class _Unparsed(msgspec.Struct):
     files: list[msgspec.Raw]
 
@@ -79,14 +86,16 @@ class Page(msgspec.Struct, frozen=True):
     def parse(cls, body: bytes, content_type: str, url: str, join: Join) -> "Page":
         """Take an HTML or JSON page. `url` is its address after redirects."""
         if "json" in content_type:
-            return cls(url, zstandard.compress(body.removeprefix(codecs.BOM_UTF8), 1))
+            body = body.removeprefix(codecs.BOM_UTF8)
+            _check_json_version(body, url)
+            return cls(url, zstandard.compress(body, 1))
         from mousebender import simple  # slow to import, and many indexes answer in JSON
 
-        text = body.decode("utf-8-sig", "replace")
+        text = _without_version(body.decode("utf-8-sig", "replace"), urls.public(url))
         try:
             base = join(url, found[1]) if (found := _BASE.search(text)) else url
             listing = simple.from_project_details_html(_PLAIN_FRAGMENT.sub(r"\1", text), "")
-        except (ValueError, LookupError, TypeError, simple.UnsupportedAPIVersion) as why:
+        except (ValueError, LookupError, TypeError) as why:
             raise _unreadable(url, why) from None
         return cls(base, zstandard.compress(msgspec.json.encode(listing), 1))
 
@@ -130,6 +139,7 @@ class Page(msgspec.Struct, frozen=True):
                 size=entry.size if isinstance(entry.size, int) else None,
                 requires_python=sys.intern(python) if isinstance(python, str) else None,
                 yanked=bool(entry.yanked),
+                yank_reason=entry.yanked if isinstance(entry.yanked, str) else None,
                 uploaded=entry.upload_time if isinstance(entry.upload_time, str) else None,
                 has_sidecar=bool(sidecar),
                 sidecar_sha256=_sha256(sidecar) if sidecar else None,
@@ -170,6 +180,33 @@ def _sha256(hashes: object) -> str | None:
     return digest if _is_sha256(digest) else None
 
 
+def _check_version(version: object, page: str) -> None:
+    """Refuse a later major version of the API. A later minor one only adds fields (PEP 629)."""
+    major = str(version).partition(".")[0]
+    if major.isdecimal() and int(major) > 1:
+        raise Error(
+            f"{page} has repository version {version}, and rocmlock reads only 1.x",
+            hint="upgrade rocmlock, or use an index that serves version 1",
+        )
+
+
+def _check_json_version(body: bytes, url: str) -> None:
+    try:
+        meta = msgspec.json.decode(body, type=_Declared).meta
+    except (ValueError, msgspec.DecodeError) as why:
+        raise _unreadable(url, why) from None
+    if isinstance(meta, dict):
+        _check_version(meta.get("api-version"), urls.public(url))
+
+
+def _without_version(html: str, page: str) -> str:
+    """Check the version that an HTML page declares, and return the page without it."""
+    for tag in _VERSION_TAG.findall(html):
+        for version in _TAG_CONTENT.findall(tag):
+            _check_version(version, page)
+    return _VERSION_TAG.sub("", html)
+
+
 def _unreadable(url: str, why: Exception) -> Error:
     return Error(
         f"{urls.public(url)} is not a readable index page: {why}",
@@ -181,5 +218,6 @@ def parse_names(body: bytes) -> list[str]:
     """Parse an index's root page into the names that it lists."""
     from mousebender import simple
 
-    page = simple.from_project_index_html(body.decode("utf-8", "replace"))
+    text = _without_version(body.decode("utf-8", "replace"), "the index's root page")
+    page = simple.from_project_index_html(text)
     return [project["name"].strip().rstrip("/") for project in page["projects"]]
