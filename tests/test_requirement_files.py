@@ -72,3 +72,10 @@ def test_a_wheel_whose_name_lacks_its_local_label(user, new_user, upstream):
     assert (
         other.python("import attn; print(attn.__version__)", "--installer", "pip") == "2.8+gabc123"
     )
+
+
+def test_a_file_that_is_included_many_times_is_read_once(user, upstream):
+    publish(upstream, "a 1", "a 2")
+    user.write_all({f"{n}.txt": f"-r {n + 1}.txt\n" * 3 for n in range(18)})
+    user.write_all({"18.txt": "-c 19.txt\n-r 19.txt", "19.txt": "a<2"})
+    assert user.settings(["-r 0.txt"]).lock() == {"a": "1"}

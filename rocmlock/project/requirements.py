@@ -59,6 +59,7 @@ class Requirements:
     files: set[Path] = field(default_factory=set)
     _other_notices: list[str] = field(default_factory=list)
     _open_files: list[Path] = field(default_factory=list)
+    _taken: set[tuple[Path, bool]] = field(default_factory=set)
 
     @property
     def notices(self) -> list[str]:
@@ -88,11 +89,14 @@ class Requirements:
         if not path.is_file():
             raise invalid(place, f"there is no file {shown}", "paths start at the naming file")
         self.files.add(path)
+        if (path.resolve(), constraint) in self._taken:
+            return
         self._open_files.append(path)
         for number, text in logical_lines(disk.read_text(path, any_unicode=True)):
             text = self._expanded(text)
             self.add(text, f"{shown}, line {number}", path.parent, constraint=constraint)
         self._open_files.pop()
+        self._taken.add((path.resolve(), constraint))
 
     def _expanded(self, text: str) -> str:
         """Fill in `${NAME}`. As with pip, an unset one stays: a login may not be needed."""

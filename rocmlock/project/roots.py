@@ -67,9 +67,7 @@ def with_roots(target: Target, lists: Lists) -> tuple[Target, list[str]]:
     possible = [line for line in required if not line.is_required]
     required = [line for line in required if line.is_required]
 
-    provided = _provided(
-        target, lists.provided, {li.root.name for li in required if not li.root.group}
-    )
+    provided = _provided(target, lists.provided, required)
     required = [line for line in required if provided.get(line.root.name, "") is not None]
     target, notices = _with_sources(target, [*required, *constraints, *overrides], expansion.root)
     settled = {*target.sources, *target.builds, *provided}
@@ -93,8 +91,9 @@ def _distinct(lines: Sequence[Line]) -> tuple[RootRequirement, ...]:
 
 
 def _provided(
-    target: Target, lines: Sequence[Line], required: set[str]
+    target: Target, lines: Sequence[Line], required: Sequence[Line]
 ) -> dict[str, Version | None]:
+    """Return the image's packages that stay, each with its version if that is known."""
     provided = {}
     for line in lines:
         root = line.root
@@ -103,9 +102,30 @@ def _provided(
         if pin is None and any(s.operator != "===" for s in root.requirement.specifier):
             cause = f"`provided` takes names and exact pins, not `{root.requirement}`"
             raise invalid(root.place, cause, "use `pip list --format=freeze` in the image")
-        if root.name not in required and applies(target, line):
+        if applies(target, line):
             provided[root.name] = pin
+    for line in required:
+        if (name := line.root.name) in provided and _replaces(target, line, provided[name]):
+            del provided[name]
     return provided
+
+
+def _replaces(target: Target, line: Line, in_image: Version | None) -> bool:
+    """Whether a requirement asks for a package in place of the image's own.
+
+    One that stands in the settings always does. One from a file or project was written without the
+    image in mind, so it does only if the image's package will not do. Even then the stack stays,
+    because the rest of the image was built for it, and the conflict is an error.
+    """
+    root = line.root
+    if root.group:
+        return False
+    if root.is_own or (line.located and line.located.layout not in ("simple", "flat")):
+        return True
+    if target.stack.may_include(root.name):
+        return in_image is None and exact_pin(root.requirement) is not None
+    specifier = root.requirement.specifier
+    return not specifier.contains(in_image, prereleases=True) if in_image else bool(specifier)
 
 
 def _with_sources(target: Target, lines: Sequence[Line], root: Path) -> tuple[Target, list[str]]:

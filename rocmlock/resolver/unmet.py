@@ -163,8 +163,12 @@ def _ruled_out_by_settings(graph: Graph, dependency: Dependency) -> Error:
         hint = f"ask for another version of {dependency.parent_name}, or do without it"
         return Error(cause, f"the choices for {dependency.name} begin with {has}", hint=hint)
     cause = f"{dependency.text} conflicts with {'a constraint' if facts else 'what is fixed'}"
+    hint = "loosen one of these"
+    if not facts and finder.target.provided.get(dependency.name):
+        facts = [f"{candidates[0]} is listed under `provided`"]
+        hint = f"loosen it, or name {dependency.name} in `requirements` to replace the image's"
     facts = facts or [f"{fixed} is fixed" for fixed in candidates[:1]]
-    return Error(cause, str(dependency), *facts, hint="loosen one of these")
+    return Error(cause, str(dependency), *facts, hint=hint)
 
 
 def _only_other_rocm_versions(
