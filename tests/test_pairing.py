@@ -110,3 +110,80 @@ def test_jax_takes_the_version_of_its_plugin(user, upstream, has_jaxlib):
         "jax-rocm7-plugin": f"0.8.2+{stamp}",
         "jax-rocm7-pjrt": f"0.8.2+{stamp}",
     }
+
+
+def add_torches(index, label, *versions):
+    index.add(*(torch(f"{version}+{label}") for version in versions))
+
+
+def public(pins):
+    return {name: version.partition("+")[0] for name, version in pins.items()}
+
+
+@pytest.mark.parametrize(
+    "needs",
+    ["torch>=2.14.0", 'torch>=2.14.0; os_name == "posix"', "torch", "filelock; os_name=='nt'"],
+)
+def test_torchvision_with_the_stable_abi_goes_with_any_later_torch(user, upstream, needs):
+    index = upstream.pytorch("7.2", "")
+    add_torches(index, "rocm7.2", "2.13.0", "2.14.1", "2.15.0", "2.16.0")
+    index.add(wheel("torchvision", "0.29.2+rocm7.2", [needs]))
+    assert "warning" not in user.settings(**STABLE)("lock").stderr
+    assert public(user.pins()) == {"torch": "2.16.0", "torchvision": "0.29.2"}
+    pins = user.settings(["torch==2.15.0", "torchvision"], **STABLE).lock()
+    assert public(pins) == {"torch": "2.15.0", "torchvision": "0.29.2"}
+    assert "torchvision 0.29.2" in user.settings(["torch==2.13.0", "torchvision"], **STABLE).fails(
+        "lock"
+    )
+
+
+def test_amds_release_pair_and_the_lines_beside_it(new_user, upstream):
+    index, label = upstream.index(AMD_PATH, "bare"), "rocm7.10.0a20261201"
+    add_torches(index, label, "2.13.0", "2.14.1", "2.15.0", "2.16.0a0")
+    for version in ("0.28.0", "0.29.2", "0.30.0a0"):
+        index.add(native("torchvision", f"{version}+{label}", ["torch"]))
+
+    def pair(*requirements):
+        user = new_user().settings(["torch", "torchvision", *requirements], **AMD)
+        assert "warning" not in user("lock").stderr
+        return tuple(public(user.pins()).values())
+
+    assert pair() == ("2.16.0a0", "0.30.0a0")
+    assert pair("torch==2.15.0") == pair("torchvision==0.29.2") == ("2.15.0", "0.29.2")
+    assert pair("torch==2.14.1") == ("2.14.1", "0.29.2")
+    assert pair("torch==2.13.0") == ("2.13.0", "0.28.0")
+    assert pair("torch==2.16.0a0", "torchvision==0.29.2") == ("2.16.0a0", "0.29.2")
+
+
+@pytest.mark.parametrize(("core", "vision"), [("2.13.0", "0.29.2"), ("2.12.0", "0.28.0")])
+def test_what_is_left_of_a_broken_night_is_no_set(user, upstream, core, vision):
+    old, new = "rocm7.10.0a20261130", "rocm7.10.0a20261201"
+    upstream.index(AMD_PATH, "bare").add(
+        torch(f"2.13.0+{old}"),
+        native("torchvision", f"0.28.0+{old}", ["torch"]),
+        torch(f"{core}+{new}"),
+        native("torchvision", f"{vision}+{new}", ["torch"]),
+    )
+    assert user.settings(**AMD).lock() == {"torch": f"2.13.0+{old}", "torchvision": f"0.28.0+{old}"}
+
+
+@pytest.mark.parametrize("needs", ["torch==2.12.0", "torch>=2.9"])
+def test_a_wheels_own_bound_beats_the_table(user, upstream, needs):
+    upstream.pytorch("7.2", "").add(
+        torch("2.12.0+rocm7.2"), native("torchvision", "0.24.0+rocm7.2", [needs])
+    )
+    assert "warning" not in user.settings(**STABLE)("lock").stderr
+    assert public(user.pins()) == {"torch": "2.12.0", "torchvision": "0.24.0"}
+
+
+@pytest.mark.parametrize(
+    ("later", "needs"),
+    [("2.11.0", ["torch"]), ("2.11.0", ["torch>=2"]), ("2.11.0.dev20260301", [])],
+)
+def test_an_images_older_torch_gets_the_torchaudio_of_its_line(user, upstream, later, needs):
+    upstream.pytorch("7.2", "").add(
+        native("torchaudio", "2.9.1+rocm7.2", ["torch"]),
+        native("torchaudio", f"{later}+rocm7.2", needs),
+    )
+    user.settings(["torchaudio"], provided=["torch==2.9.1"], **STABLE)
+    assert user.lock() == {"torchaudio": "2.9.1+rocm7.2"}

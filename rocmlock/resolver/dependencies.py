@@ -1,7 +1,7 @@
 """What a package depends on for a target, once markers and the settings are applied."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
@@ -82,14 +82,22 @@ def declared_dependencies(
     ]
 
 
+def implied_dependencies(
+    target: Target, candidate: Candidate, metadata: Metadata
+) -> list[Dependency]:
+    """Return what a file needs although its metadata does not say so for this target."""
+    stated = tuple(one for one in metadata.requires if _applies(target, one, ""))
+    implied = target.stack.implied_requirements(candidate, replace(metadata, requires=stated))
+    return [Dependency(requirement, candidate) for requirement in implied]
+
+
 def dependencies_of(
     target: Target, candidate: Candidate, metadata: Metadata, extra: str
 ) -> list[Dependency]:
     """Return the declared and implied dependencies, after `exclude`, `provided` and `overrides`."""
     own = declared_dependencies(target, candidate, metadata, extra)
     if not extra and candidate.origin != "provided":
-        implied = target.stack.implied_requirements(candidate, metadata)
-        own += [Dependency(requirement, candidate) for requirement in implied]
+        own += implied_dependencies(target, candidate, metadata)
     dependencies = []
     for declared in own:
         if not is_left_out(target, declared.name):

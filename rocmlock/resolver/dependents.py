@@ -12,7 +12,7 @@ from rocmlock.index.candidate import Candidate
 from rocmlock.lockfile.lock import Lock
 from rocmlock.project.document import PYPROJECT
 from rocmlock.project.target import RootRequirement, Target
-from rocmlock.resolver.dependencies import Dependency, declared_dependencies
+from rocmlock.resolver.dependencies import Dependency, declared_dependencies, implied_dependencies
 from rocmlock.wheel.metadata import Metadata
 
 
@@ -93,8 +93,7 @@ class Dependents:
             file = Candidate.locked(package.file)
             yield from declared_dependencies(self._target, file, metadata, node.extra)
             if not node.extra:
-                for implied in self._target.stack.implied_requirements(file, metadata):
-                    yield Dependency(implied, file)
+                yield from implied_dependencies(self._target, file, metadata)
 
     def _add_by_name(self) -> None:
         """Add the edges that only the lock knows: of wheels without metadata, and of backends."""

@@ -86,16 +86,12 @@ class Graph:
         self._build_positions: dict[str, int] = {}
         self._tried: dict[str, set[Candidate]] = defaultdict(set)
         self._prefetched: set[object] = set()
+        #: Whether only the stack's likely partners count, and whether that has cost a candidate.
+        self._is_choosy, self._has_passed_over = True, False
 
     def solve(self) -> dict[str, Candidate]:
         """Return the chosen candidate for each identifier, or raise Conflict."""
-        try:
-            chosen = pubgrub.solve(
-                self,
-                self._masks(None, 0, root_dependencies(self._target, self._target.requirements)),
-            )
-        except pubgrub.Unsolvable as proof:
-            raise self._conflict(proof.edges) from None
+        chosen = self._choose_positions()
         solution = {
             node.identifier: self.finder.candidates(node.identifier)[position]
             for node, position in chosen.items()
@@ -146,6 +142,19 @@ class Graph:
         if turn is Turn.COMPANION:
             night = self.finder.night(best) or date.max
         return Priority(turn, night, self._first_seen[node.identifier], is_package)
+
+    def _choose_positions(self) -> dict[Node, int]:
+        """Solve with the stack's likely partners, and if they are in the way, with any that fit."""
+        roots = root_dependencies(self._target, self._target.requirements)
+        while True:
+            try:
+                return pubgrub.solve(self, self._masks(None, 0, roots))
+            except pubgrub.Unsolvable as proof:
+                if not (self._is_choosy and self._has_passed_over):
+                    raise self._conflict(proof.edges) from None
+            self._is_choosy = False
+            self._ranges.clear()
+            self.unmet.clear()
 
     def _metadata_rejection(self, node: Node, candidate: Candidate) -> str | None:
         """Read a candidate's metadata. Raise Blocker if the first version tried cannot be built.
@@ -257,10 +266,6 @@ class Graph:
         if len(candidates) > 1 and not self._stack.may_include(dependency.name):
             return _versions_mask(candidates, [dependency, *constraints])
 
-        belongs = None
-        if not isinstance(parent, str):
-            belongs = self._stack.partners(parent, dependency.requirement, self.finder.usable_files)
-
         def is_allowed(candidate: Candidate) -> bool:
             if not dependency.admits(candidate, self._stack):
                 return False
@@ -268,9 +273,19 @@ class Graph:
                 is_about_it = constraint.name in (candidate.name, identifier)
                 if is_about_it and not constraint.admits(candidate, self._stack):
                     return False
-            return belongs is None or belongs(candidate)
+            return True
 
-        return sum(1 << position for position, one in enumerate(candidates) if is_allowed(one))
+        allowed = sum(1 << position for position, one in enumerate(candidates) if is_allowed(one))
+        if isinstance(parent, str):
+            return allowed
+        question = parent, dependency.requirement, self.finder.usable_files
+        allowed = _narrowed(allowed, candidates, self._stack.partners(*question))
+        if not self._is_choosy:
+            return allowed
+        likely = _narrowed(allowed, candidates, self._stack.likely_partners(*question))
+        if likely != allowed:
+            self._has_passed_over = True
+        return likely
 
     def _conflict(self, edges: list[tuple[Node | None, int, Node]]) -> Conflict:
         involved = []
@@ -328,6 +343,11 @@ def _versions_mask(candidates: Sequence[Candidate], dependencies: Sequence[Depen
         specifier = dependency.requirement.specifier
         positions = specifier.filter(positions, prereleases=True, key=versions.__getitem__)
     return sum(1 << position for position in positions)
+
+
+def _narrowed(mask: int, candidates: Sequence[Candidate], test: Callable[[Candidate], bool]) -> int:
+    """Return those positions of a mask whose candidates pass a test."""
+    return sum(1 << position for position in _positions(mask) if test(candidates[position]))
 
 
 def _holds(mask: int, position: int) -> bool:

@@ -107,7 +107,10 @@ class StackPolicy(Protocol):
         """Whether a package of the stack is chosen before those that it is built against."""
 
     def implied_requirements(self, candidate: Candidate, metadata: Metadata) -> list[Requirement]:
-        """Return what a package needs although its metadata does not say so."""
+        """Return what a package needs although its metadata does not say so.
+
+        `metadata` holds only the requirements that apply to the target without an extra.
+        """
 
     def partners(
         self,
@@ -119,6 +122,14 @@ class StackPolicy(Protocol):
 
         `usable` returns a package's files for the target.
         """
+
+    def likely_partners(
+        self,
+        parent: Candidate,
+        requirement: Requirement,
+        usable: Callable[[str], Sequence[Candidate]],
+    ) -> Callable[[Candidate], bool]:
+        """Like `partners`, but only a preference: it is dropped if no set can meet it."""
 
     # Packages that install the same files under different names.
 

@@ -15,7 +15,7 @@ from rocmlock.rocm import packages, stamps
 from rocmlock.rocm.gpus import arch_order
 from rocmlock.rocm.own_builds import displaces, is_stamped, own_builds
 from rocmlock.rocm.packages import TORCH, TRITON, TRITONS
-from rocmlock.rocm.pairing import Pairing, follows_release_lines, on_same_line
+from rocmlock.rocm.pairing import Pairing, are_prereleases_of_one_build, lines_match
 from rocmlock.rocm.policy import Alias, Listing
 from rocmlock.rocm.stamps import stamp_of
 from rocmlock.wheel.artifact import BUILT
@@ -179,7 +179,7 @@ class RocmStack:
             # JAX ignores a plugin of any other version than its jaxlib's.
             return [Requirement(f"{packages.JAXLIB}=={candidate.version.base_version}.*")]
         if packages.follows_torch(name) and self.includes(name, candidate.source):
-            if not any(name_of(r) == TORCH and not r.marker for r in metadata.requires):
+            if not any(name_of(requirement) == TORCH for requirement in metadata.requires):
                 return [Requirement(TORCH)]
         return []
 
@@ -189,9 +189,19 @@ class RocmStack:
         requirement: Requirement,
         usable: Callable[[str], Sequence[Candidate]],
     ) -> Callable[[Candidate], bool]:
-        if name_of(requirement) != TORCH or exact_pin(requirement):
+        if name_of(requirement) != TORCH or requirement.specifier:
             return lambda _: True
         return Pairing(parent, usable).accepts
+
+    def likely_partners(
+        self,
+        parent: Candidate,
+        requirement: Requirement,
+        usable: Callable[[str], Sequence[Candidate]],
+    ) -> Callable[[Candidate], bool]:
+        if name_of(requirement) != TORCH or exact_pin(requirement):
+            return lambda _: True
+        return Pairing(parent, usable).prefers
 
     def identifier(self, name: str) -> str:
         return TRITON if name in TRITONS else name
@@ -247,9 +257,12 @@ class RocmStack:
                     f"the ROCm index has no {name}, and PyPI's may be for CUDA or unrelated; "
                     f'to accept it, set sources.{name} = "pypi"'
                 )
-            if torch and file.origin != "provided" and follows_release_lines(file):
-                if not on_same_line(name, file.version, torch.version):
-                    yield f"{file} is not of the release line that usually goes with {torch}"
+            if torch and file.origin != "provided" and are_prereleases_of_one_build(file, torch):
+                if lines_match(name, file.version, torch.version) is False:
+                    yield (
+                        f"{file} is not of the release line that usually goes with {torch}, "
+                        "but was built with it"
+                    )
 
     def counterpart(self, name: str) -> str | None:
         return packages.COUNTERPARTS.get(name)
