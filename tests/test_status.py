@@ -1,10 +1,13 @@
 """`status`: how a lock stands with the settings, the mirror and the index."""
 
+import re
+import shlex
 from datetime import UTC, datetime
 
 import pytest
 
 from tests.support.builds import fat, split
+from tests.support.wheels import wheel
 
 
 def on(day):
@@ -69,3 +72,29 @@ def test_a_failed_check_gives_each_cause_and_a_hint_that_mends_it(user, nightly,
     user("status", "--check", "--offline", env=on("2025-01-15"))
     user.settings(rocm="6.2.4")("lock")
     user("status", "--check", env=on("2025-01-15"))
+
+
+@pytest.mark.parametrize(
+    ("attribute", "reason"), [('data-yanked="wrong sums"', "wrong sums"), ("data-yanked", None)]
+)
+def test_a_yanked_file_is_named_with_its_reason(user, nightly, upstream, attribute, reason):
+    numpy = wheel("numpy", "2.2.0")
+    upstream.pypi.add(numpy)
+    user.env |= on("2024-11-23")
+    user.settings()("lock")
+    upstream.pypi.add(numpy, attributes=f" {attribute}")
+    told = f"{numpy.filename} is yanked ({reason or 'no reason is given'})"
+    table = user("status").stdout
+    assert table.splitlines()[1].endswith("yanked") and told in " ".join(table.split())
+    [yank] = user.json("status")["targets"][0]["yanked"]
+    assert (yank["filename"], yank["reason"]) == (numpy.filename, reason)
+
+    error = user.fails("status", "--check")
+    assert told in error
+    if reason:
+        user(*shlex.split(re.search(r"`rocmlock (.*?)`", error)[1]))
+        assert user.pins()["numpy"] == "2.1.3"
+        assert "yanked" not in user("status", "--check").stdout
+    else:
+        user.settings(constraints=[re.search(r"add (\S+) to `constraints`", error)[1]])("lock")
+        assert told in " ".join(user("status", "--check").stdout.split())

@@ -11,7 +11,7 @@ from rocmlock.cli.output import print_json, print_table, print_wrapped
 from rocmlock.errors import Error
 from rocmlock.lockfile.drift import drift
 from rocmlock.mirror.mirror import Mirror
-from rocmlock.operations.status import Status, status
+from rocmlock.operations.status import Status, Yank, status
 from rocmlock.progress import plural
 from rocmlock.rocm.presets import PRESETS
 
@@ -21,7 +21,9 @@ _RUN_LOCK = "run `rocmlock lock`"
 @click.command("status")
 @options.targets
 @click.option(
-    "--check", is_flag=True, help="Fail if a lock is stale or unmirrored, or its index has stopped."
+    "--check",
+    is_flag=True,
+    help="Fail if a lock is stale or unmirrored, a file is yanked, or the index has stopped.",
 )
 @options.offline
 @options.mirror
@@ -47,6 +49,9 @@ def command(
         for one in found:
             for problem in _problems(one):
                 print_wrapped(f"{one.target.name}: {problem.cause}; {problem.remark}")
+            for yank in one.yanked:
+                if yank.pinned:
+                    print_wrapped(f"{one.target.name}: {_yanked(yank)}; the settings pin it")
         for difference in differences:
             print_wrapped(str(difference))
     if check and not all(one.is_healthy for one in found):
@@ -57,7 +62,9 @@ def _row(found: Status) -> list[str]:
     if not found.lock:
         return [found.target.name, "-", "-", "none", "-", "-"]
     listed = "-"
-    if found.unlisted is not None:
+    if found.yanked:
+        listed = "yanked"
+    elif found.unlisted is not None:
         listed = "no" if found.unlisted else "yes"
     return [
         found.target.name,
@@ -89,6 +96,11 @@ def _problems(found: Status) -> Iterator[_Problem]:
             )
         cause = f"the mirror lacks {plural(len(missing), 'package')}"
         yield _Problem(cause, f"{_RUN_LOCK} soon", hint)
+    for yank in found.yanked:
+        if not yank.pinned:
+            move = f"run `rocmlock lock -P '{yank.name}!={yank.version}'`"
+            stay = f"to stay, add {yank.name}=={yank.version} to `constraints`"
+            yield _Problem(_yanked(yank), move, f"{move}, or,\n{stay} and {_RUN_LOCK}")
     if (index := found.index) and index.frozen:
         since = f"had no builds since {index.newest_night}" if index.newest_night else "no builds"
         remark, change = "no successor is listed", "choose another `index` or `rocm`"
@@ -101,6 +113,10 @@ def _problems(found: Status) -> Iterator[_Problem]:
             change = f'set {key} = "{newest.removeprefix("rocm")}"'
         hint = f"{change} and {_RUN_LOCK}, or, to stay, check with --offline"
         yield _Problem(f"the index has {since}", remark, hint)
+
+
+def _yanked(yank: Yank) -> str:
+    return f"{yank.filename} is yanked ({yank.reason or 'no reason is given'})"
 
 
 def _failed_check(found: list[Status], mirror: Mirror) -> Error:
@@ -133,6 +149,7 @@ def _as_json(found: Status) -> dict[str, object]:
         "unmirrored": found.unmirrored,
         "listed": None if found.unlisted is None else not found.unlisted,
         "unlisted": found.unlisted or (),
+        "yanked": list(map(asdict, found.yanked)),
         "frozen": index.frozen if index else None,
         "newest_night": index.newest_night if index else None,
         "successors": index.successors if index else [],

@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 
 from packaging.version import Version
 
+from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import Source
 from rocmlock.lockfile import folder
 from rocmlock.lockfile.lock import Lock
@@ -19,6 +20,7 @@ from rocmlock.rocm import packages, presets
 from rocmlock.rocm.stamps import release, stamp_of
 from rocmlock.threads import gather
 from rocmlock.wheel.artifact import Artifact
+from rocmlock.wheel.metadata import exact_pin
 
 #: A nightly index that has been silent for longer has stopped; a long weekend is not enough.
 FROZEN_AFTER = timedelta(days=7)
@@ -35,6 +37,18 @@ class IndexState:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Yank:
+    """A locked file that its publisher has withdrawn (PEP 592)."""
+
+    name: str
+    version: str
+    filename: str
+    reason: str | None
+    #: The settings ask for exactly this version, which is how one accepts a yanked file.
+    pinned: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class Status:
     """The state of one target."""
 
@@ -46,12 +60,15 @@ class Status:
     unmirrored: tuple[str, ...] = ()
     #: The packages that their index no longer lists. None if no index was asked.
     unlisted: tuple[str, ...] | None = None
+    yanked: tuple[Yank, ...] = ()
     index: IndexState | None = None
 
     @property
     def is_healthy(self) -> bool:
         """Whether all is well. Being unlisted is no fault: that is what the mirror is for."""
-        return not (self.stale or self.unmirrored or (self.index and self.index.frozen))
+        if self.stale or self.unmirrored or (self.index and self.index.frozen):
+            return False
+        return all(yank.pinned for yank in self.yanked)
 
 
 def status(
@@ -67,9 +84,12 @@ def status(
         return Status(target=target, stale=stale)
     today = datetime.fromtimestamp(time.time(), UTC).date()
     unlisted, index = None, None
+    yanked: tuple[Yank, ...] = ()
     if provider_for:
         provider = provider_for(target)
-        unlisted = _unlisted(provider, target, lock)
+        links = _links(provider, target, lock)
+        unlisted = tuple(name for name, link in links.items() if link is None)
+        yanked = tuple(_yank(target, link) for link in links.values() if link and link.yanked)
         if target.index and lock.night:
             index = _index_state(provider, target, target.index, lock, today)
     return Status(
@@ -79,23 +99,37 @@ def status(
         age_days=(today - lock.night).days if lock.night else None,
         unmirrored=tuple(sorted({file.name for file in mirror.lacks(lock.files)})),
         unlisted=unlisted,
+        yanked=yanked,
         index=index,
     )
 
 
-def _unlisted(provider: Provider, target: Target, lock: Lock) -> tuple[str, ...]:
-    def is_listed(file: Artifact) -> bool:
+def _links(provider: Provider, target: Target, lock: Lock) -> dict[str, Candidate | None]:
+    """Return each package's locked file as its index lists it today, or None if it does not."""
+
+    def find(file: Artifact) -> Candidate | None:
         source = target.source_labelled(file.source)
         if source is None or source.layout == "file":
-            return True  # it never was on an index that we could ask
+            return Candidate.locked(file)  # it never was on an index that we could ask
         listed = provider.listed(source, file.name)
         if not file.filename.endswith(".whl"):  # a wheel that came later hides its sdist
             same = next((f for f in listed if str(f.version) == file.version), None)
             listed = provider.files_like(same) if same else []
-        return any(f.filename == file.filename for f in listed)
+        return next((f for f in listed if f.filename == file.filename), None)
 
     files = [package.upstream_file for package in lock.packages]
-    return tuple(f.name for f, ok in zip(files, gather(is_listed, files), strict=True) if not ok)
+    return {file.name: link for file, link in zip(files, gather(find, files), strict=True)}
+
+
+def _yank(target: Target, file: Candidate) -> Yank:
+    own = [root.requirement for root in target.all_roots if root.name == file.name]
+    return Yank(
+        name=file.name,
+        version=str(file.version),
+        filename=file.filename,
+        reason=file.yank_reason,
+        pinned=any(map(exact_pin, own)) and target.admits(file.name, file.version),
+    )
 
 
 def _index_state(
