@@ -1,7 +1,8 @@
 """Reading and replacing `locks/TARGET/`."""
 
+import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -10,11 +11,16 @@ import tomli
 from rocmlock import disk
 from rocmlock.errors import Error
 from rocmlock.lockfile import formats
+from rocmlock.lockfile.formats import format_1
 from rocmlock.lockfile.lock import Lock
 
 PYLOCK = "pylock.toml"
 _PREFLIGHT = "preflight.py"
 _LAYER_FILES = "layer-*.txt"
+#: Notes, and what git, editors and Python leave behind. No build runs or reads these.
+_INERT = re.compile(
+    r"(?!layer-).*\.txt|.*\.(md|rst|orig|bak|swp)|.*~|[A-Z]+|\.git\w+|\.DS_Store|__pycache__"
+)
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -52,20 +58,63 @@ def contents(lock: Lock) -> dict[str, str]:
 
 
 def altered_files(folder: Path, lock: Lock) -> list[str]:
-    """Return the files that are missing or edited."""
-    return [name for name, text in contents(lock).items() if not _holds(folder / name, text)]
+    """Return the files that are missing, edited or left over, which writing the lock mends.
+
+    Raises Error for a foreign file, which that would not mend.
+    """
+    expected = contents(lock)
+    _refuse_foreign_files(folder, expected)
+    altered = [name for name, text in expected.items() if not _holds(folder / name, text)]
+    return altered + sorted(_old_layers(folder, expected))
+
+
+def require_writable(folder: Path, lock: Lock) -> None:
+    """Raise Error if a folder holds a file that would stop `write_locks`."""
+    _refuse_foreign_files(folder, contents(lock))
+
+
+def _refuse_foreign_files(folder: Path, own: Collection[str]) -> None:
+    """Raise Error for a file that rocmlock did not write, and that could steer a build.
+
+    The Dockerfile lines copy the whole folder, and run Python, pip and uv in it as root. A `re.py`
+    there would be imported, and a `uv.toml` obeyed.
+    """
+    known = {*own, *_old_layers(folder, own)}
+
+    def is_foreign(path: Path) -> bool:
+        if path.name in known:
+            return path.is_dir() and not path.is_symlink()
+        return path.is_symlink() or not _INERT.fullmatch(path.name)
+
+    if foreign := sorted(filter(is_foreign, folder.glob("*"))):
+        raise Error(
+            "a lock's folder holds foreign files, which a build could run or read",
+            *(f"{folder.parent.name}/{folder.name}/{path.name}" for path in foreign),
+            hint="move them out of that folder, or delete them",
+        )
+
+
+def _old_layers(folder: Path, own: Collection[str]) -> list[str]:
+    """Return the layer files that rocmlock wrote for another lock."""
+    header = format_1.export([])
+    others = (path for path in folder.glob(_LAYER_FILES) if path.name not in own)
+    return [path.name for path in others if (_text_of(path) or "").startswith(header)]
 
 
 def _holds(path: Path, expected: str) -> bool:
     """Whether a file says what it should. A formatter may have laid out the TOML anew."""
-    if not path.is_file():
-        return False
-    if path.name == _PREFLIGHT:  # any release's will do
-        return True
-    text = disk.read_text(path, Error)
-    if text == expected:
-        return True
-    return path.name == PYLOCK and tomli.loads(text) == tomli.loads(expected)
+    text = _text_of(path)
+    if text is None or text == expected or path.name != PYLOCK:
+        return text == expected
+    return tomli.loads(text) == tomli.loads(expected)
+
+
+def _text_of(path: Path) -> str | None:
+    """Return the text of a plain file. A link may lead elsewhere in a build, so it has none."""
+    with suppress(Error):
+        if path.is_file() and not path.is_symlink():
+            return disk.read_text(path, Error)
+    return None
 
 
 def write_locks(locks: Path, changed: Iterable[Lock]) -> None:
@@ -75,12 +124,16 @@ def write_locks(locks: Path, changed: Iterable[Lock]) -> None:
     with ExitStack() as drafts:
         swaps = []
         for lock in changed:
-            folder = locks / lock.target
+            folder, files = locks / lock.target, contents(lock)
+            _refuse_foreign_files(folder, files)
             draft = drafts.enter_context(disk.draft_of(folder))
             if folder.exists():
-                shutil.copytree(folder, draft, ignore=shutil.ignore_patterns(_LAYER_FILES))
-            for name, text in contents(lock).items():
+                replaced = shutil.ignore_patterns(*files, _LAYER_FILES)
+                shutil.copytree(folder, draft, symlinks=True, ignore=replaced)
+            for name, text in files.items():
                 disk.write_atomically(draft / name, text.encode())
+                if _text_of(folder / name) is not None:
+                    shutil.copymode(folder / name, draft / name)
             disk.flush(draft)
             swaps.append((draft, folder))
         for draft, folder in swaps:
@@ -98,5 +151,8 @@ def _swap_in(draft: Path, folder: Path) -> None:
         _AT_FDCWD, bytes(draft), _AT_FDCWD, bytes(folder), _RENAME_EXCHANGE
     ):
         # Without Linux's exchange, go file by file: `lock` repairs the rest from pylock.toml.
-        for file in sorted(filter(Path.is_file, draft.iterdir()), key=lambda f: f.name != PYLOCK):
+        files = sorted(filter(Path.is_file, draft.iterdir()), key=lambda f: f.name != PYLOCK)
+        for file in files:
             file.replace(folder / file.name)
+        for name in _old_layers(folder, [file.name for file in files]):
+            (folder / name).unlink()

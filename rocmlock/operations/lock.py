@@ -55,6 +55,7 @@ def lock(
         for target in targets:
             after = new[target.name]
             if after != start.old.get(target.name) or target.name in start.stale:
+                folder.require_writable(project.locks / target.name, after)
                 open_files(target, after).restore()
                 changed[target.name] = after
             else:

@@ -53,6 +53,7 @@ def rollback(
                 hint="undo it in the settings, or go past it with --to; see `rocmlock history`",
             )
         for target in chosen:
+            folder.require_writable(project.locks / target.name, new[target.name])
             open_files(target, new[target.name]).restore()
         for name, lock in new.items():
             mirror.transaction().publish(
