@@ -64,7 +64,7 @@ def test_a_change_rebuilds_only_its_layer_and_those_after(slim, with_cache):
     write_dockerfile(slim)
     last = check_rebuilds(slim, lambda: with_cache.layers(slim, slim.wheels_context()))
 
-    # The first fetch linked the mirror's files. This one copies them, under another umask.
+    # The same wheels, fetched under another umask.
     shutil.rmtree(slim.root / ".rocmlock")
     slim.mirror.chmod(0o2775)
     slim("fetch", umask=0o077)

@@ -5,8 +5,6 @@ import stat
 
 import pytest
 
-from tests.support.user import TARGET, flip_byte
-
 
 @pytest.mark.parametrize("command", ["fetch", "sync"])
 def test_a_named_mirror_that_is_not_there_is_not_created(user, new_user, nightly, command):
@@ -25,17 +23,6 @@ def test_a_named_mirror_that_is_not_there_is_not_created(user, new_user, nightly
     copied = user("mirror", "copy", user.mirror, starved.mirror)
     assert f"created a mirror at {starved.mirror}" in copied.stderr
     starved(command)
-
-
-@pytest.mark.parametrize("repair", [("mirror", "verify"), ("bundle", "create", "x.tar")])
-def test_a_wheel_folder_lets_go_of_a_rotten_file_that_it_links_to(user, nightly, repair):
-    user.settings()("lock"), user("fetch")
-    [fetched] = (user.root / ".rocmlock" / TARGET / "wheels").glob("torch-*")
-    good = fetched.read_bytes()
-    flip_byte(user.mirrored("torch-*"))
-    assert fetched.read_bytes() != good
-    user(*repair), user("fetch")
-    assert fetched.read_bytes() == good
 
 
 def test_a_damaged_marker_stops_only_gc_and_is_repaired(user, nightly):

@@ -67,11 +67,10 @@ def test_the_wheel_folder_holds_exactly_the_locked_wheels(user, nightly):
     names = {package["wheels"][0]["name"] for package in user.packages().values()}
     assert {path.name for path in (user.root / WHEELS).iterdir()} == names | {".layers"}
     [numpy] = (user.root / WHEELS).glob("numpy*")
-    assert numpy.samefile(user.mirrored("numpy*"))
     numpy.unlink()
     numpy.write_bytes(b"junk")
     user("fetch")
-    assert numpy.samefile(user.mirrored("numpy*"))
+    assert numpy.read_bytes() == user.mirrored("numpy*").read_bytes()
 
 
 def test_an_edit_reaches_no_other_environment_and_reinstall_undoes_it(user, nightly):

@@ -67,7 +67,7 @@ class Upgrade:
         self.user, self.venv = user, user.root / "env"
         self.command = "sync", "--venv", "env", "--installer", installer, "--prune"
         self.saved, self.locks, self.clean = user.home / "saved", {}, {}
-        self.folders = self.venv, user.root / ".rocmlock", user.home / ".cache"
+        self.folders = self.venv, user.root / ".rocmlock"
         self.following = itertools.cycle(["new", "old"])
         # The new `added` writes over a file of `steady`.
         added = wheel("added", "1", files={"added/a.py": "", "steady/__init__.py": "other"})
@@ -87,7 +87,7 @@ class Upgrade:
         return tree(self.venv)
 
     def save(self, saved):
-        """Copy the environment, the wheel folder and the unpacked wheels."""
+        """Copy the environment and the wheel folder."""
         shutil.rmtree(saved, ignore_errors=True)
         for folder in filter(os.path.exists, self.folders):
             shutil.copytree(folder, saved / folder.name, symlinks=True)

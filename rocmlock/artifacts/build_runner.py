@@ -204,7 +204,7 @@ class BuildRunner:
             self._installer.create_venv(self._interpreter(target, name, tools), venv)
         wheels.mkdir()
         for tool in tools:
-            disk.link_or_copy(local_copy(tool), wheels / tool.filename)
+            shutil.copyfile(local_copy(tool), wheels / tool.filename)
         if tools:
             self._installer.install(venv, wheels, tools)
 

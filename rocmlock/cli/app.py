@@ -223,15 +223,8 @@ class App:
 
     def installer(self, tool: "Tool" = "uv") -> "Installer":
         from rocmlock.environment.installer import Installer
-        from rocmlock.environment.unpacked import UnpackedWheels
 
-        limit = _parse_size(self.environ.get("ROCMLOCK_CACHE_SIZE") or _DEFAULT_CACHE_SIZE)
-        os.umask(umask := os.umask(0o077))  # it can be read only by setting it
-
-        def unpacked() -> UnpackedWheels:
-            return UnpackedWheels(_cache_folder() / "unpacked", limit, umask, self.reporter)
-
-        return Installer(self.environ, self.reporter, tool, unpacked)
+        return Installer(self.environ, self.reporter, tool)
 
     def locked_files(self, target: Target, lock: "Lock") -> "LockedFiles":
         from rocmlock.artifacts.locked_files import LockedFiles

@@ -21,6 +21,14 @@ class Distribution:
     def is_egg(self) -> bool:
         return self.info.suffix == ".egg-info"
 
+    @property
+    def is_hard_linked(self) -> bool:
+        """Whether its files have other names too. uv and `cp -l` link METADATA like the rest."""
+        try:
+            return os.stat(f"{self.info}/METADATA").st_nlink > 1
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
     @cached_property
     def record(self) -> bytes:
         """Its RECORD, or nothing if it has none."""

@@ -6,8 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +14,6 @@ from packaging.version import InvalidVersion, Version
 from uv import find_uv_bin
 
 from rocmlock import disk
-from rocmlock.environment.unpacked import UnpackedWheels, UvCache
 from rocmlock.errors import Error
 from rocmlock.progress import Reporter
 from rocmlock.wheel.artifact import Artifact
@@ -37,15 +35,8 @@ def python_fits(found: str, wanted: str) -> bool:
 class Installer:
     """Finds Pythons, creates environments, and installs wheels into them with uv or pip."""
 
-    def __init__(
-        self,
-        environ: Mapping[str, str],
-        reporter: Reporter,
-        tool: Tool = "uv",
-        unpacked: Callable[[], UnpackedWheels] | None = None,
-    ) -> None:
-        """Without `unpacked`, an environment shares no file with another."""
-        self._reporter, self._tool, self._unpacked = reporter, tool, unpacked
+    def __init__(self, environ: Mapping[str, str], reporter: Reporter, tool: Tool = "uv") -> None:
+        self._reporter, self._tool = reporter, tool
         # Before builds call uv from several threads: Python 3.11's `sysconfig` is not thread-safe.
         self._uv_program = find_uv_bin()
         self._environ = {
@@ -53,9 +44,6 @@ class Installer:
             for name, value in environ.items()
             if name == "UV_PYTHON_INSTALL_DIR" or not name.startswith(("PIP_", "UV_", "PYTHONPATH"))
         } | {"PIP_CONFIG_FILE": os.devnull}
-        # No other mode is passed on: a symbolic link would break when the cache is trimmed.
-        if environ.get("UV_LINK_MODE") == "copy":
-            self._environ["UV_LINK_MODE"] = "copy"
         self._held: tuple[int, ...] = ()
 
     def holding(self, *file_locks: int) -> "Installer":
@@ -101,13 +89,6 @@ class Installer:
             options.append("--relocatable")
         _check(self._uv("venv", *options, venv), "uv venv")
 
-    def would_read(self, wheels: Sequence[Artifact]) -> set[str]:
-        """Return the sha256 of each wheel that an install would read, having no unpacked copy."""
-        hashes = {wheel.sha256 for wheel in wheels}
-        return (
-            hashes - self._unpacked().hashes() if self._tool == "uv" and self._unpacked else hashes
-        )
-
     def uninstall(self, venv: Path, names: Collection[str]) -> None:
         if self._tool == "uv":
             done = self._uv("pip", "uninstall", "--no-cache", "--python", venv, *names)
@@ -115,40 +96,20 @@ class Installer:
         else:
             _check(self._pip(venv, "uninstall", "--yes", *names), "pip uninstall")
 
-    def install(
-        self,
-        venv: Path,
-        folder: Path,
-        wheels: Sequence[Artifact],
-        *,
-        reuse: bool = True,
-        unchecked: Collection[str] = (),
-    ) -> None:
-        """Install exactly these wheels from a folder, by hash. `reuse` allows unpacked ones.
-
-        The files whose sha256 is in `unchecked` are always read, so success vouches for them.
-        """
-        reusable = {wheel.sha256 for wheel in wheels if reuse and wheel.sha256 not in unchecked}
+    def install(self, venv: Path, folder: Path, wheels: Sequence[Artifact]) -> None:
+        """Install exactly these wheels from a folder, by hash."""
         listing = folder.with_name("installing.txt")
         pins = (f"{wheel.name}=={wheel.version} --hash=sha256:{wheel.sha256}\n" for wheel in wheels)
         disk.write_atomically(listing, "".join(pins).encode(), durable=False)
         options = ["--require-hashes", "--no-index", "--no-deps", "-r", str(listing)]
+        options += ["--find-links", folder.as_uri()]
         if self._tool == "uv":
-            with (
-                suppress(_UnreadableWheel),
-                self._uv_cache(venv, folder, wheels, reusable) as cache,
-            ):
-                own = "--cache-dir", cache.folder, "--find-links", cache.find_links.as_uri()
-                installer = self.holding(*cache.held)
-                done = installer._uv("pip", "install", "--python", venv, *own, *options)
-                # uv cannot read a damaged wheel either, and pip would not help with that.
-                if done.returncode and not unchecked and _UNREADABLE.search(done.stderr):
-                    raise _UnreadableWheel
+            done = self._install_with_uv(venv, folder.with_name("uv-cache"), options)
+            if not (done.returncode and _UNREADABLE.search(done.stderr)):
                 _check(done, "uv pip install")
                 return
             self._reporter.say("uv cannot read one of the wheels; installing with pip")
-        options += ["--ignore-installed", "--find-links", folder.as_uri()]
-        _check(self._pip(venv, "install", *options), "pip install")
+        _check(self._pip(venv, "install", "--ignore-installed", *options), "pip install")
 
     def install_folder(self, venv: Path, source: Path, tools: Path, *, editable: bool) -> None:
         """Build and install a project, with only the wheels in the folder `tools` to build with."""
@@ -166,18 +127,18 @@ class Installer:
             log = done.stderr.strip().splitlines()[-20:]
             raise Error(f"installing {os.path.normpath(source)} failed", *log, hint=hint)
 
-    @contextmanager
-    def _uv_cache(
-        self, venv: Path, folder: Path, wheels: Sequence[Artifact], reusable: Collection[str]
-    ) -> Iterator[UvCache]:
-        """Yield the machine's cache or, if that cannot serve, an empty one beside the wheels."""
-        private = UvCache(folder.with_name("uv-cache"), folder)
-        shutil.rmtree(private.folder, ignore_errors=True)
-        if self._unpacked:
-            with self._unpacked().uv_cache(venv, folder, wheels, reusable) as shared:
-                yield shared or private
-        else:
-            yield private
+    def _install_with_uv(
+        self, venv: Path, cache: Path, options: Sequence[str]
+    ) -> subprocess.CompletedProcess[str]:
+        """Install through a cache that is deleted afterwards, since uv hard-links to its files.
+
+        `--no-cache` would unpack gigabytes into the temporary folder, which is often small.
+        """
+        shutil.rmtree(cache, ignore_errors=True)  # that of an install which was killed
+        try:
+            return self._uv("pip", "install", "--python", venv, "--cache-dir", cache, *options)
+        finally:
+            shutil.rmtree(cache, ignore_errors=True)
 
     def _uv(self, *arguments: str | Path) -> subprocess.CompletedProcess[str]:
         options = "--no-config", "--offline", "--no-python-downloads"
@@ -198,13 +159,9 @@ class Installer:
         )
 
 
-class _UnreadableWheel(Exception):
-    """uv refuses a wheel that pip may accept."""
-
-
 def _check(done: subprocess.CompletedProcess[str], what: str) -> None:
     if done.returncode:
-        hint = "check that this machine can run the target's platform; --reinstall starts afresh"
+        hint = "check that this machine can run the target's platform"
         if _DISK_FULL.search(done.stderr):
             hint = "free some space for the environment and .rocmlock/, and run this again"
         raise Error(f"{what} failed", *done.stderr.strip().splitlines()[-10:], hint=hint)

@@ -25,8 +25,6 @@ class SyncPlan(msgspec.Struct, frozen=True, kw_only=True):
 
     #: The environment is made anew first.
     create: bool
-    #: No file that was checked or unpacked earlier is trusted.
-    reinstall: bool
     #: Packages that go for good.
     remove: set[str]
     #: Those of `remove` that rocmlock did not install, and that do not fight the lock.
@@ -71,6 +69,8 @@ def plan_sync(
     remove = _unlocked(environment, present, lock, True if create else prune)
     hashes = _hashes(lock, root)
     stale = {name for name in hashes if create or reinstall or present.get(name) != hashes[name]}
+    if environment.is_writable:
+        stale |= environment.hard_linked() & hashes.keys()
     # A file that two packages share may hold the bytes of the one that goes.
     if not (stale | remove | unfinished).isdisjoint(TRITONS):
         stale.update(TRITONS)
@@ -79,7 +79,6 @@ def plan_sync(
         stale |= environment.sharing_files_with(outgoing)
     return SyncPlan(
         create=create,
-        reinstall=reinstall,
         remove=remove,
         added_by_user={name for name in remove - set(lock.remove) if present[name] is None},
         unfinished=unfinished,
@@ -96,23 +95,13 @@ def apply(
     tools: Mapping[str, WheelFolder],
     installer: Installer,
 ) -> None:
-    """Change the packages of an environment that exists, from files that are already fetched.
-
-    Raises NotConfirmed if the install fails while some of the files are unchecked.
-    """
+    """Change the packages of an environment that exists, from files that are already fetched."""
     hashes = {wheel.name: wheel.sha256 for wheel in plan.install}
     folders = {folder.name for folder in plan.install_folders}
     files = [wheels.path / wheel.filename for wheel in plan.install]
     environment.begin_change(plan.remove | hashes.keys() | folders, files, installer)
     if plan.install:
-        with wheels.confirming():
-            installer.install(
-                environment.path,
-                wheels.path,
-                plan.install,
-                reuse=not plan.reinstall,
-                unchecked=wheels.unchecked.keys(),
-            )
+        installer.install(environment.path, wheels.path, plan.install)
     # A folder that does not build must not cost a second install of every wheel.
     environment.finish_change(hashes, remaining=folders)
     for folder in plan.install_folders:

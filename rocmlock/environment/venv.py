@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from rocmlock import disk
@@ -36,9 +35,8 @@ class Environment:
         return (self.path / _OURS).exists()
 
     @property
-    def is_new(self) -> bool:
-        """Whether only its own folder is missing, so that deleting that undoes its creation."""
-        return not os.path.lexists(self.path) and self.path.parent.is_dir()
+    def is_writable(self) -> bool:
+        return os.access(self.path, os.W_OK)
 
     @property
     def unfinished(self) -> frozenset[str]:
@@ -64,30 +62,6 @@ class Environment:
         self._empty()
         installer.create_venv(interpreter, self.path, relocatable=True)
 
-    @contextmanager
-    def creating(self, interpreter: str, installer: Installer) -> Iterator[None]:
-        """Create it by the end of a block. If the block fails, the folder stays as it was."""
-        if not self.is_new:
-            yield
-            self.create(interpreter, installer)
-            return
-        from concurrent.futures import ThreadPoolExecutor  # slow, and often not needed
-
-        # With nothing to lose, it need not wait for the block.
-        with ThreadPoolExecutor(1) as pool:
-            created = pool.submit(self.create, interpreter, installer)
-            try:
-                yield
-            except BaseException:
-                if not created.exception():
-                    self.delete()
-                raise
-            created.result()
-
-    def delete(self) -> None:
-        self._empty()
-        remove_path(self.path)
-
     def installed(self) -> dict[str, str | None]:
         """Return each installed package, with the hash that we recorded if we put it there."""
         receipts, unfinished = state.read_receipts(self.path), self.unfinished
@@ -100,6 +74,10 @@ class Environment:
             else:
                 hashes[found.name] = None
         return {name: hash for name, hash in hashes.items() if name not in unfinished}
+
+    def hard_linked(self) -> set[str]:
+        """Return the packages whose files are also another environment's, or a cache's."""
+        return {found.name for found in self._distributions() if found.is_hard_linked}
 
     def sharing_files_with(self, names: Collection[str]) -> set[str]:
         """Return the packages that have a file in common with these or with unfinished ones."""
@@ -147,7 +125,7 @@ class Environment:
 
     def equip(self, lock: Lock) -> None:
         """Give it working scripts, a pip and the lock's constraints, unless it is read-only."""
-        if not os.access(self.path, os.W_OK):
+        if not self.is_writable:
             return
         site = self._site()
         for folder in (self.path, self.path / "bin", self.path / activation.SUPPORT, site):

@@ -1,37 +1,19 @@
-"""`.rocmlock/TARGET/wheels/`: exactly the locked wheels."""
+"""`.rocmlock/TARGET/wheels/`: exactly the locked wheels, in files of its own."""
 
 import filecmp
 import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from rocmlock import disk
 from rocmlock.environment.removal import remove_path
-from rocmlock.errors import Error
 from rocmlock.project.project import LAYERS
 from rocmlock.wheel.artifact import Artifact
-
-Notes = TypeVar("Notes")
-#: How many wheels that have left the folder it remembers.
-_MOST_REMEMBERED = 1000
-
-
-class _Origin(msgspec.Struct, frozen=True):
-    """The file that a wheel was taken from, as it was when its hash was checked."""
-
-    path: bytes
-    fingerprint: str
-    link: bool
-
-
-class NotConfirmed(Exception):
-    """An install of unchecked wheels failed, perhaps because one of them is damaged."""
 
 
 class WheelFolder:
@@ -39,16 +21,12 @@ class WheelFolder:
 
     def __init__(self, parent: Path, *, rehash: bool = False) -> None:
         self.path = parent / "wheels"
-        self._state, self._origins_file = parent / "wheels.json", parent / "origins.json"
+        self._state = parent / "wheels.json"
         self._rehash = rehash
-        self._added: dict[str, _Origin] = {}
-        self._fingerprints: dict[str, str] = {}
-        #: The wheels that were added without being read, by sha256.
-        self.unchecked: dict[str, Artifact] = {}
 
     def lacks(self, wheels: Sequence[Artifact]) -> list[Artifact]:
         """Return those of the wheels that are missing or have other bytes."""
-        known = self._recall(self._state, set[str])
+        known = self._known_fingerprints()
         return [wheel for wheel in wheels if not self._holds(wheel, known)]
 
     def find(self, wheel: Artifact) -> Path | None:
@@ -56,63 +34,27 @@ class WheelFolder:
         path = self.path / wheel.filename
         return path if path.is_file() else None
 
-    def put(self, wheel: Artifact, checked_copy: Path, *, link: bool) -> None:
-        """Add a wheel. With `link`, it is a hard link where that is possible."""
-        origin = _Origin(bytes(checked_copy), _fingerprint(wheel, checked_copy), link)
-        path = self.path / wheel.filename
-        self._remove_from_layers(wheel)
-        if not (link and _link_if_absent(checked_copy, path)):
-            with disk.draft_of(path) as draft:
-                (disk.link_or_copy if link else shutil.copyfile)(checked_copy, draft)
-                draft.replace(path)
-        self._added[wheel.sha256] = origin
+    def put(self, wheel: Artifact, checked_copy: Path) -> None:
+        """Add a copy of a wheel."""
+        self._copy_in(checked_copy, wheel.filename)
 
-    def put_unchecked(self, wheel: Artifact, copy: Path, *, link: bool) -> None:
-        """Add a wheel that nobody has hashed. No later run trusts it, unless it is confirmed."""
-        self.put(wheel, copy, link=link)
-        self.unchecked[wheel.sha256] = wheel
+    def unshare(self) -> None:
+        """Replace each wheel that has a hard link outside this folder with a copy.
 
-    @contextmanager
-    def confirming(self) -> Iterator[None]:
-        """Trust the unchecked wheels after a block that hashes them.
-
-        If the block raises Error, they are removed, and NotConfirmed is raised in its place.
+        Release 0.1 linked them to the mirror, so that a write to one destroyed the other.
         """
-        try:
-            yield
-        except Error:
-            if not self.unchecked:
-                raise
-            for wheel in self.unchecked.values():
-                self._remove_from_layers(wheel)
-                (self.path / wheel.filename).unlink(missing_ok=True)
-            raise NotConfirmed from None
-        if self.unchecked:
-            # If a `fetch` has replaced a file meanwhile, the block may have read the new one.
-            self.unchecked = {
-                sha256: wheel
-                for sha256, wheel in self.unchecked.items()
-                if self._has_changed(wheel)
-            }
-            self._save_notes()
-
-    def put_back(self, wheel: Artifact) -> bool:
-        """Add a wheel from where it came before. Return False if that file is not as it was."""
-        if origin := self._origins.get(wheel.sha256):
-            path = Path(os.fsdecode(origin.path))
-            with suppress(OSError):
-                if _fingerprint(wheel, path) == origin.fingerprint:
-                    self.put(wheel, path, link=origin.link)
-                    return True
-        return False
+        wheels = {path: path.stat() for path in self.path.glob("*.whl") if path.is_file()}
+        in_layers = Counter(path.lstat().st_ino for path in self.path.glob(f"{LAYERS}/*/*"))
+        for path, found in wheels.items():
+            if found.st_nlink > 1 + in_layers[found.st_ino]:
+                self._copy_in(path, path.name)
 
     def keep_only(self, wheels: Sequence[Artifact], *, needed: Sequence[Artifact]) -> None:
-        """Delete every file but `wheels`, and remember which of `needed` have the right bytes."""
+        """Delete every file but `wheels`, and remember that `needed` have the right bytes."""
         _empty_but_for(self.path, {LAYERS, *(wheel.filename for wheel in wheels)})
-        self._fingerprints = {
-            w.sha256: _fingerprint(w, f"{self.path}/{w.filename}") for w in needed
-        }
-        self._save_notes()
+        state = msgspec.json.encode([_fingerprint(w, f"{self.path}/{w.filename}") for w in needed])
+        if not self._state.exists() or self._state.read_bytes() != state:
+            disk.write_atomically(self._state, state, durable=False)
 
     def arrange_layers(self, layers: Mapping[str, Sequence[Artifact]]) -> None:
         """Give each image layer a subfolder with links to its wheels, as far as they are here.
@@ -135,43 +77,20 @@ class WheelFolder:
                 if wheel.filename in present:
                     _link(f"{self.path}/{wheel.filename}", f"{folder}/{wheel.filename}")
 
-    def _remove_from_layers(self, wheel: Artifact) -> None:
-        """Delete a wheel's links, which a size and a time cannot always tell from a new file."""
-        for layer in self.path.glob(f"{LAYERS}/*/"):
-            remove_path(layer / wheel.filename)
+    def _copy_in(self, source: Path, filename: str) -> None:
+        with disk.draft_in(self.path) as draft:
+            shutil.copyfile(source, draft)
+            # A size and a time cannot always tell the old file's links from the new file.
+            for layer in self.path.glob(f"{LAYERS}/*/"):
+                remove_path(layer / filename)
+            draft.replace(self.path / filename)
 
-    def _has_changed(self, wheel: Artifact) -> bool:
-        """Whether the file is no longer the one that `keep_only` saw."""
-        with suppress(OSError):
-            now = _fingerprint(wheel, f"{self.path}/{wheel.filename}")
-            return now != self._fingerprints[wheel.sha256]
-        return True
-
-    def _save_notes(self) -> None:
-        """Write down the fingerprints and origins of the checked wheels."""
-        checked = [
-            text for sha256, text in self._fingerprints.items() if sha256 not in self.unchecked
-        ]
-        state = msgspec.json.encode(checked)
-        if not self._state.exists() or self._state.read_bytes() != state:
-            disk.write_atomically(self._state, state, durable=False)
-        if added := {
-            sha256: o for sha256, o in self._added.items() if sha256 not in self.unchecked
-        }:
-            earlier = [item for item in self._origins.items() if item[0] not in added]
-            origins = dict(earlier[-_MOST_REMEMBERED:]) | added
-            disk.write_atomically(self._origins_file, msgspec.json.encode(origins), durable=False)
-
-    @cached_property
-    def _origins(self) -> dict[str, _Origin]:
-        return self._recall(self._origins_file, dict[str, _Origin])
-
-    def _recall(self, path: Path, kind: type[Notes]) -> Notes:
-        """Return what an earlier run noted, or nothing if that cannot be trusted."""
+    def _known_fingerprints(self) -> set[str]:
+        """Return the fingerprints of the files whose hash an earlier run has checked."""
         with suppress(OSError, msgspec.DecodeError):
             if not self._rehash:
-                return msgspec.json.decode(path.read_bytes(), type=kind)
-        return kind()
+                return msgspec.json.decode(self._state.read_bytes(), type=set[str])
+        return set()
 
     def _holds(self, wheel: Artifact, known: set[str]) -> bool:
         path = f"{self.path}/{wheel.filename}"
@@ -192,23 +111,24 @@ def _empty_but_for(folder: Path, names: Collection[str]) -> None:
         remove_path(folder / stray)
 
 
-def _link_if_absent(source: str | Path, link: str | Path) -> bool:
-    """Try to make a hard link under a name that is free, which needs no draft."""
-    with suppress(OSError):
-        os.link(source, link)
-        return True
-    return False
-
-
 def _link(wheel: str, link: str) -> None:
-    is_there = filecmp.cmp(wheel, link) if os.path.isfile(link) else _link_if_absent(wheel, link)
-    if not is_there:
+    """Give a wheel a second name or, on a file system without hard links, a copy."""
+    if not _stands_for(link, wheel):
         with disk.draft_of(Path(link)) as draft:
             disk.link_or_copy(Path(wheel), draft)
             if not draft.samefile(wheel):
                 shutil.copystat(wheel, draft)  # so that `filecmp` need not read it
             draft.replace(link)
     _set_mode(link, 0o444)
+
+
+def _stands_for(link: str, wheel: str) -> bool:
+    """Whether a file is a link to the wheel, or a copy of it that is linked to nothing else."""
+    if not os.path.isfile(link):
+        return False
+    return os.path.samefile(link, wheel) or (
+        os.stat(link).st_nlink == 1 and filecmp.cmp(link, wheel)
+    )
 
 
 def _set_mode(path: str | Path, mode: int) -> None:

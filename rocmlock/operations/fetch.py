@@ -1,6 +1,6 @@
 """`fetch`: fill a wheel folder with checked files."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,8 @@ from rocmlock.wheel.artifact import Artifact
 if TYPE_CHECKING:
     from rocmlock.artifacts.locked_files import LockedFiles
 
+_TOOLS = "tools"
+
 
 def fetch(
     target: Target,
@@ -29,18 +31,18 @@ def fetch(
     only: Sequence[Artifact] | None = None,
     project: Callable[[], str] | None = None,
     rehash: bool = False,
-    hashed_later: Collection[str] = (),
 ) -> WheelFolder:
     """Make the wheel folder in `work` hold the locked wheels, or `only` some, and no others.
 
     If that needs the mirror, and the mirror does not know the lock, it is claimed for the
     project whose name `project` returns. `rehash` also hashes the files that seem untouched.
-    The caller will check the wheels whose sha256 is in `hashed_later`, so these may come unchecked.
     """
     folder = WheelFolder(work, rehash=rehash)
     with disk.taking_turns(work / "fetching", reporter):
+        for each in (folder, *map(WheelFolder, work.glob(f"{_TOOLS}/*/"))):
+            each.unshare()
         needed = lock.wheels if only is None else only
-        files = _fill(folder, needed, lambda: open_files(target, lock), hashed_later)
+        files = _fill(folder, needed, lambda: open_files(target, lock))
         folder.keep_only(lock.wheels, needed=needed)
         folder.arrange_layers(formats.layers(lock))
         if files and not files.mirror.exists and files.mirror.was_absent:
@@ -60,17 +62,14 @@ def fetch_tools(
     rehash: bool,
 ) -> WheelFolder:
     """Return a wheel folder that holds exactly the build tools of a folder."""
-    folder = WheelFolder(work / "tools" / package.name, rehash=rehash)
+    folder = WheelFolder(work / _TOOLS / package.name, rehash=rehash)
     _fill(folder, package.tools, lambda: open_files(target, lock))
     folder.keep_only(package.tools, needed=package.tools)
     return folder
 
 
 def _fill(
-    folder: WheelFolder,
-    wheels: Sequence[Artifact],
-    open_files: Callable[[], "LockedFiles"],
-    hashed_later: Collection[str] = (),
+    folder: WheelFolder, wheels: Sequence[Artifact], open_files: Callable[[], "LockedFiles"]
 ) -> "LockedFiles | None":
     """Add the wheels that a folder lacks. Return the lock's files if they had to be opened."""
     lacking = folder.lacks(wheels)
@@ -79,13 +78,7 @@ def _fill(
     files = open_files()
 
     def put(wheel: Artifact) -> None:
-        if folder.put_back(wheel):
-            return
-        mirror = files.mirror
-        if wheel.sha256 in hashed_later and (path := mirror.unchecked_copy(wheel)):
-            folder.put_unchecked(wheel, path, link=mirror.may_link_files)
-        else:
-            folder.put(wheel, files.local_copy(wheel), link=mirror.may_link_files)
+        folder.put(wheel, files.local_copy(wheel))
 
     # The largest wheel takes longest to hash, so it starts first.
     gather(put, sorted(lacking, key=lambda wheel: -wheel.size))

@@ -2,14 +2,12 @@
 
 import os
 from collections.abc import Callable, Collection
-from contextlib import ExitStack
 from pathlib import Path
 
 from rocmlock import disk
 from rocmlock.environment.installer import Installer
 from rocmlock.environment.plan import SyncPlan, apply, plan_sync, require_glibc
 from rocmlock.environment.venv import Environment
-from rocmlock.environment.wheel_folder import NotConfirmed
 from rocmlock.lockfile.lock import Lock
 from rocmlock.lockfile.staleness import predates_editables
 from rocmlock.operations.factories import OpenFiles
@@ -50,42 +48,30 @@ def sync(
         if plan.is_empty:
             return plan
 
-    def carry_out(plan: SyncPlan, installer: Installer, hashed_later: Collection[str] = ()) -> None:
-        with ExitStack() as stack:
-            if plan.create:
-                interpreter = installer.require_python(target.python)
-                stack.enter_context(environment.creating(interpreter, installer))
-            wheels = fetch(
-                target,
-                lock,
-                work,
-                open_files,
-                reporter,
-                only=selected.wheels,
-                project=project,
-                rehash=reinstall,
-                hashed_later=hashed_later,
-            )
-            tools = {
-                folder.name: fetch_tools(target, lock, folder, work, open_files, rehash=reinstall)
-                for folder in plan.install_folders
-            }
-            if plan.installs:
-                reporter.say(f"installing {plural(plan.installs, 'package')}")
-        if not plan.is_empty:
-            apply(plan, environment, root, wheels, tools, installer)
-
     with disk.taking_turns(work / "syncing", reporter) as file_lock:
         installer = installer.holding(file_lock)
         plan = plan_sync(environment, selected, root, reinstall=reinstall, prune=prune)
-        # The installer checks each file that it reads. A new environment has nothing to lose, so
-        # there it gets the first look, and only a failure costs a second pass over the gigabytes.
-        hashed_later = installer.would_read(plan.install) if environment.is_new else set()
-        try:
-            carry_out(plan, installer, hashed_later)
-        except NotConfirmed:
-            environment.delete()
-            carry_out(plan, installer)
+        interpreter = installer.require_python(target.python) if plan.create else None
+        wheels = fetch(
+            target,
+            lock,
+            work,
+            open_files,
+            reporter,
+            only=selected.wheels,
+            project=project,
+            rehash=reinstall,
+        )
+        tools = {
+            folder.name: fetch_tools(target, lock, folder, work, open_files, rehash=reinstall)
+            for folder in plan.install_folders
+        }
+        if plan.installs:
+            reporter.say(f"installing {plural(plan.installs, 'package')}")
+        if interpreter:
+            environment.create(interpreter, installer)
+        if not plan.is_empty:
+            apply(plan, environment, root, wheels, tools, installer)
         environment.equip(lock)
         if plan.install and lock.inputs.provided:
             if absent := sorted(lock.inputs.provided.keys() - environment.installed().keys()):
