@@ -66,6 +66,7 @@ def read_pip_config(environ: Mapping[str, str], cache: Path | None = None) -> Pi
     text = json.dumps({**answer, "digests": _digests(answer["files"])})
     if "@" not in text and "?" not in text:  # an address may hold a login or a token
         with suppress(OSError):
+            cache.mkdir(0o700, parents=True, exist_ok=True)  # some tokens are part of a path
             disk.write_atomically(path, text.encode(), durable=False)
     return _config_of(answer["options"])
 
@@ -94,6 +95,9 @@ def _config_of(options: Mapping[str, Any]) -> PipConfig:
             client_cert=options.get("client_cert"),
             trusted_hosts=tuple(options.get("trusted_hosts", ())),
             timeout=options.get("timeout") or NetworkSettings.timeout,
+            retries=options.get("retries", NetworkSettings.retries),
+            keyring_provider=options.get("keyring_provider", NetworkSettings.keyring_provider),
+            no_input=bool(options.get("no_input")),
             index_urls=(*indexes, *find_links),
         ),
     )

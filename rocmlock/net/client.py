@@ -4,8 +4,9 @@ import re
 import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from http.client import IncompleteRead
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -18,6 +19,7 @@ from rocmlock.errors import Error
 from rocmlock.limits import Limit
 from rocmlock.net import bodies
 from rocmlock.net.connections import CONNECTIONS, Connections
+from rocmlock.net.keyring import Keyring, KeyringUnusable
 from rocmlock.net.routes import Malformed, Routes
 from rocmlock.net.settings import NetworkSettings
 from rocmlock.net.stalls import MOST_TIMEOUTS, Stalls
@@ -120,7 +122,7 @@ class Client:
     def __init__(
         self, environ: Mapping[str, str], settings: Callable[[], NetworkSettings] = NetworkSettings
     ) -> None:
-        self.routes = Routes(environ)
+        self.routes, self._keyring = Routes(environ), Keyring(environ)
         self._read_settings = settings
         self._known_settings: Once[NetworkSettings] = Once()
         self._connections, self._stalls = Connections(environ), Stalls()
@@ -145,7 +147,6 @@ class Client:
         The retries start afresh whenever `progress()` has grown, so a long download survives any
         number of interruptions as long as it advances. What is `optional` gets only one retry.
         """
-        pauses = _PAUSES[:1] if optional else _PAUSES
         failures, timeouts, reached = 0, 0, progress()
         while True:
             try:
@@ -158,6 +159,7 @@ class Client:
                     timeouts += 1
                 if timeouts == MOST_TIMEOUTS:
                     raise _stalled(self.routes.actual(url)) from None
+                pauses = _PAUSES[:1] if optional else self._pauses()
                 if failures > len(pauses):
                     kind = Refused if isinstance(fault, _Busy) else Error
                     raise kind(
@@ -217,16 +219,20 @@ class Client:
 
         Redirects are followed here, not by urllib3, so that each hop gets its own route and login.
         """
-        settings = self._known_settings.get(None, self._load_settings)
+        settings = self._settings()
         with self._slots:
             for _ in range(_MOST_REDIRECTS):
-                url = self.routes.admit(url)
+                url = self.routes.take_login(url)
                 actual = self._prepare(url)
-                sent = {**(headers or {}), **self.routes.authorization(actual)}
+                login = self.routes.authorization(actual)
+                sent = {**(headers or {}), **login}
                 with (
                     self._translate_errors(actual, settings),
                     self._connections.send(method, actual, sent, settings) as response,
                 ):
+                    if response.status == 401 and self._next_login(actual, settings) != login:
+                        bodies.discard(response)
+                        continue
                     if not (location := response.get_redirect_location()):
                         _check_status(response, actual)
                         # Decode only if compression was asked for. Some servers label a .tar.gz
@@ -244,12 +250,29 @@ class Client:
                         raise Malformed(location) from None
             raise Error(f"{urls.public(url)} redirects in a loop", hint="check the address")
 
-    def _load_settings(self) -> NetworkSettings:
-        settings = self._read_settings()
-        for url in filter(urls.is_web, settings.index_urls):
-            with suppress(Malformed):  # that matters only once it is used
-                self.routes.admit(url, replace=False)
-        return settings
+    def _settings(self) -> NetworkSettings:
+        def load() -> NetworkSettings:
+            settings = self._read_settings()
+            self.routes.admit_all(settings.index_urls)
+            return settings
+
+        return self._known_settings.get(None, load)
+
+    def _pauses(self) -> tuple[float, ...]:
+        """Return the pause before each retry. Raising pip's `retries` adds as many here."""
+        return _PAUSES + _PAUSES[-1:] * (self._settings().retries - NetworkSettings.retries)
+
+    def _next_login(self, url: str, settings: NetworkSettings) -> dict[str, str]:
+        """Return the Authorization header to send after a 401, which may be the same again."""
+        try:
+            self.routes.look_up_login(url, partial(self._keyring.login, settings=settings))
+        except KeyringUnusable as failure:
+            raise Refused(
+                f"{urls.public(url)} answered 401 Unauthorized",
+                str(failure),
+                hint="put keyring 25.2.1 or later on PATH, or the login in ~/.netrc",
+            ) from None
+        return self.routes.authorization(url)
 
     def _prepare(self, url: str) -> str:
         """Return the address to send, unless the client is closed or has given up on its host."""

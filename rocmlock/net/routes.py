@@ -3,9 +3,11 @@
 import base64
 import netrc
 import os
-from collections.abc import Mapping
+import posixpath
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import SplitResult, unquote, urljoin, urlsplit
 
 from rocmlock import logins, urls
 from rocmlock.errors import Error, UsageError
@@ -38,7 +40,12 @@ class Routes:
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._netrc_path = os.path.expanduser(environ.get("NETRC", "~/.netrc"))
-        self._logins: dict[tuple[str, str], str] = {}
+        #: The addresses that the user gave, without their logins.
+        self._given: set[SplitResult] = set()
+        #: For each address that came with one, `user:password` or a user name alone.
+        self._logins: dict[SplitResult, str] = {}
+        #: The logins that were looked up after a 401, by `_scope`.
+        self._looked_up: dict[SplitResult, str] = {}
         self._map: list[tuple[str, str]] = []
         for number, pair in enumerate(environ.get(URL_MAP, "").split(), 1):
             prefix, _, replacement = pair.partition("=")
@@ -53,8 +60,24 @@ class Routes:
             self._map.append((prefix.rstrip("/"), self.admit(replacement).rstrip("/")))
         self._prefixes = tuple(prefix for prefix, _ in self._map)
 
-    def admit(self, url: str, *, replace: bool = True) -> str:
-        """Return the address without its login, and remember the login for that origin."""
+    def admit(self, url: str) -> str:
+        """Take note of an address that the user gave, and return it without its login."""
+        url = self.take_login(url)
+        self._given.add(urlsplit(url))
+        return url
+
+    def admit_all(self, addresses: Iterable[str | None]) -> None:
+        """Take note of addresses before they are used, since a locked `url` holds no login.
+
+        An address that is known already keeps its login.
+        """
+        for url in addresses:
+            if url and urls.is_web(url):
+                with suppress(Malformed):  # that matters only once it is used
+                    self._given.add(urlsplit(self.take_login(url, replace=False)))
+
+    def take_login(self, url: str, *, replace: bool = True) -> str:
+        """Return any address without its login, and remember the login for that origin."""
         try:
             parts = urlsplit(url)
             _ = parts.port  # it is checked only when it is read
@@ -63,11 +86,10 @@ class Routes:
         login, _, host = parts.netloc.rpartition("@")
         if not login:
             return url
-        user, _, password = login.partition(":")
-        origin = parts.scheme, host.lower()
-        if replace or origin not in self._logins:
-            self._logins[origin] = f"{unquote(user)}:{unquote(password)}"
-        return parts._replace(netloc=host).geturl()
+        address = parts._replace(netloc=host)
+        if ":" not in self._logins.get(address, "") or (replace and ":" in login):
+            self._logins[address] = login
+        return address.geturl()
 
     def actual(self, url: str) -> str:
         """Return the address that is really requested, after ROCMLOCK_URL_MAP."""
@@ -88,15 +110,44 @@ class Routes:
         return urljoin(base, reference)
 
     def authorization(self, actual: str) -> dict[str, str]:
-        """Return the Authorization header for an address, from a remembered login or netrc."""
+        """Return the Authorization header for an address, if a login is known for it."""
         parts = urlsplit(actual)
-        login = self._logins.get((parts.scheme, parts.netloc.lower()))
-        # netrc's `default` entry is left out: it would go to every host that a page links to.
-        if login is None and (entry := self._netrc.get(parts.hostname or "")):
-            login = f"{entry[0]}:{entry[2]}"
-        if login is None:
-            return {}
-        return {"Authorization": basic_auth(login)}
+        nearest = _nearest(parts, self._logins)
+        written = self._logins[nearest] if nearest else ""
+        login = self._looked_up.get(self._scope(parts))
+        if not login and ":" not in written:  # as in pip, netrc wins over a user name alone
+            login = self._netrc_login(parts.hostname or "")
+        if not login and written:
+            user, _, password = written.partition(":")
+            login = f"{unquote(user)}:{unquote(password)}"
+        return {"Authorization": basic_auth(login)} if login else {}
+
+    def look_up_login(self, actual: str, keyring: Callable[[str, str | None], str | None]) -> None:
+        """Look further for a login, because an address has answered 401.
+
+        As in pip, `keyring` is asked about the index and then about the host. netrc's `default`
+        entry serves only a host that the user gave, since a page can link to any other.
+        """
+        parts = urlsplit(actual)
+        scope = self._scope(parts)
+        user = unquote(self._logins.get(scope, "").partition(":")[0]) or None
+        if scope in self._given:
+            index = urls.public(scope.geturl())
+            login = keyring(index, user) or keyring(parts.netloc, user)
+            if not login and parts.hostname not in self._netrc:
+                login = self._netrc_login("default")
+        else:
+            login = keyring(parts.netloc, user)
+        if login:
+            self._looked_up[scope] = login
+
+    def _scope(self, parts: SplitResult) -> SplitResult:
+        """Return the given address that another belongs to, or else its bare origin."""
+        return _nearest(parts, self._given) or SplitResult(parts.scheme, parts.netloc, "", "", "")
+
+    def _netrc_login(self, machine: str) -> str | None:
+        entry = self._netrc.get(machine)
+        return f"{entry[0]}:{entry[2]}" if entry else None
 
     @cached_property
     def _netrc(self) -> dict[str, tuple[str, str, str]]:
@@ -110,6 +161,19 @@ class Routes:
             raise UsageError(
                 cause, hint="write `machine HOST login USER password SECRET`"
             ) from None
+
+
+def _nearest(parts: SplitResult, known: Iterable[SplitResult]) -> SplitResult | None:
+    """Return the known address of the same origin that shares most of its path, as pip does."""
+
+    def nearness(other: SplitResult) -> tuple[int, int, SplitResult]:
+        shared = posixpath.commonpath([other.path or "/", parts.path or "/"])
+        return len(shared), -len(other.path), other
+
+    origin = parts.scheme, parts.netloc.lower()
+    # Copied, because other threads add to it.
+    same = [other for other in list(known) if (other.scheme, other.netloc.lower()) == origin]
+    return max(same, key=nearness, default=None)
 
 
 def _swap_prefix(url: str, pairs: list[tuple[str, str]]) -> str:

@@ -15,5 +15,8 @@ class NetworkSettings:
     trusted_hosts: tuple[str, ...] = ()
     #: Seconds without a byte after which a request is tried again.
     timeout: float = 15
+    retries: int = 5
+    keyring_provider: str = "auto"
+    no_input: bool = False
     #: The addresses of pip's indexes, for the logins in them.
     index_urls: tuple[str, ...] = ()
