@@ -1,6 +1,7 @@
 """`init`: write the settings, and keep the working folder out of git and Docker."""
 
 import re
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,9 +13,16 @@ from rocmlock.logins import without_logins
 from rocmlock.progress import Reporter
 from rocmlock.project.document import OWN_FILE, PYPROJECT, Table, parse_toml, settings_in
 from rocmlock.project.project import WORK, Project
-from rocmlock.project.toml_file import TomlFile
+from rocmlock.project.toml_file import TomlFile, TomlTable
 
 Values = Mapping[str, str | list[str]]
+
+_PLACEHOLDER = "to be set by rocmlock init"
+#: A new key that parts a comment from the table's header below it.
+_BELOW_A_COMMENT = re.compile(
+    rf"""(?P<comment>(?:^\n)*(?:^[ \t]*#.*\n)+\n*)(?P<key>.*"{_PLACEHOLDER}"\n)\n*(?=[ \t]*\[)""",
+    re.M,
+)
 
 
 def existing_keys(folder: Path) -> set[str]:
@@ -49,25 +57,63 @@ def settings_file(folder: Path, name: str | None) -> Path:
 def init(path: Path, values: Values, environ: Mapping[str, str]) -> Project:
     """Set these keys and leave the rest of the file as it was. Nothing invalid is written."""
     file = TomlFile(path)
-    table: dict[str, object] = file.document
+    items = {key: _item(value) for key, value in values.items()}
     if path.name == PYPROJECT:
-        tools = file.document.setdefault("tool", tomlkit.table(True))
-        table = tools.setdefault("rocmlock", tomlkit.table())
+        # At the end, the table comes between no comment and the table that this is about.
+        before = disk.read_text(path) if path.exists() else ""
+        added = _gap_after(before) + tomlkit.dumps({"tool": {"rocmlock": items}})
+        if _is_toml(before + added):
+            project = _project_in(path, before + added, environ)
+            _append(path, added)
+            return project
     for key, rival in (("index", "find-links"), ("find-links", "index")):
         if key in values:
-            table.pop(rival, None)
-    for key, value in values.items():
-        is_long = isinstance(value, list) and len(str(value)) > 60
-        table[key] = (
-            tomlkit.item(value).multiline(True) if isinstance(value, list) and is_long else value
-        )
-    text = tomlkit.dumps(file.document)
-    data = parse_toml(text, path.name)
-    project = Project.of(
-        Table(path, text, data["tool"]["rocmlock"] if path.name == PYPROJECT else data), environ
-    )
+            _settings_table(file).pop(rival, None)
+    for key, item in items.items():
+        if key not in _settings_table(file):
+            _make_room(file, key)
+        _settings_table(file)[key] = item
+    project = _project_in(path, tomlkit.dumps(file.document), environ)
     file.save()
     return project
+
+
+def _item(value: str | list[str]) -> object:
+    is_long = isinstance(value, list) and len(str(value)) > 60
+    return tomlkit.item(value).multiline(True) if isinstance(value, list) and is_long else value
+
+
+def _gap_after(text: str) -> str:
+    """Return the blank line that is still needed between a text and a new table."""
+    return "\n" if text.strip() and not text.endswith("\n\n") else ""
+
+
+def _is_toml(text: str) -> bool:
+    try:
+        tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        return False
+    return True
+
+
+def _project_in(path: Path, text: str, environ: Mapping[str, str]) -> Project:
+    data = parse_toml(text, path.name)
+    settings = data["tool"]["rocmlock"] if path.name == PYPROJECT else data
+    return Project.of(Table(path, text, settings), environ)
+
+
+def _settings_table(file: TomlFile) -> TomlTable:
+    table: TomlTable = file.document
+    if file.path.name == PYPROJECT:
+        table = table["tool"].setdefault("rocmlock", {})
+    return table
+
+
+def _make_room(file: TomlFile, key: str) -> None:
+    """Add a key above the comment on the next table. tomlkit would put it below."""
+    _settings_table(file)[key] = _PLACEHOLDER
+    text = _BELOW_A_COMMENT.sub(r"\g<key>\g<comment>", tomlkit.dumps(file.document))
+    file.document = tomlkit.parse(text)
 
 
 def ignore_work_folder(root: Path, *, may_edit: bool) -> None:
@@ -82,6 +128,12 @@ def ignore_work_folder(root: Path, *, may_edit: bool) -> None:
 def _add_work_folder_to(path: Path) -> None:
     old = path.read_bytes() if path.exists() else b""
     if not re.search(rb"^(\xef\xbb\xbf)?/?%b/?\s*$" % re.escape(WORK.encode()), old, re.M):
-        newline = b"\r\n" if b"\r\n" in old else b"\n"
-        gap = newline if old and not old.endswith(b"\n") else b""
-        disk.write_atomically(path, old + gap + WORK.encode() + newline)
+        _append(path, f"{WORK}\n")
+
+
+def _append(path: Path, lines: str) -> None:
+    """Add lines to a file, with the line ends that it has."""
+    old = path.read_bytes() if path.exists() else b""
+    newline = b"\r\n" if b"\r\n" in old else b"\n"
+    gap = newline if old and not old.endswith(b"\n") else b""
+    disk.write_atomically(path, old + gap + lines.encode().replace(b"\n", newline))
