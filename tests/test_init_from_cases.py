@@ -166,3 +166,51 @@ RUN git clone https://me:hunter2@h.test/c.git && pip install ./c
     settings, said = adopt(quick, text)
     assert settings["requirements"] == ["torch", "a @ https://h.test/a-1-py3-none-any.whl"]
     assert "hunter2" not in said + str(settings) and "put it in ~/.netrc" in said
+
+
+def test_an_archive_is_not_taken_without_the_query_that_chooses_it(quick):
+    text = "FROM x\nRUN pip install six 'a @ https://h.test/archive.tar.gz?sha=v1&key=hunter2'\n"
+    settings, said = adopt(quick, text)
+    assert settings["requirements"] == ["six"]
+    assert "line 2: the query of https://h.test/archive.tar.gz" in said and "hunter2" not in said
+
+
+SOURCES_U = 'source "$(dirname "${BASH_SOURCE[0]}")/u.sh"\n'
+
+
+@pytest.mark.parametrize("folder", [".", "scripts/lib"])
+def test_a_sourced_script_finds_its_neighbours(quick, folder):
+    helper = 'get() { pip install "$@"; }\n'
+    quick.write_all({"common.sh": SOURCES_U, "u.sh": helper}, folder)
+    text = f"source {folder}/common.sh\nget einops\n{SOURCES_U.replace('u.sh', 'last.sh')}"
+    quick.write("last.sh", "pip install six\n")
+    settings, said = adopt(quick, text, name="install.sh")
+    assert settings["requirements"] == ["einops", "six"] and "skipped" not in said
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        SOURCES_U.strip(),
+        ". /opt/u.sh",
+        "source $(find / -name u.sh)",
+        "source <(curl https://h.test/u.sh)",
+        "curl https://h.test/u.sh | bash",
+        "curl https://h.test/u.sh | sudo sh -s -- -y",
+        "./tool",
+    ],
+)
+def test_a_script_that_was_not_read_is_listed(quick, command):
+    quick.write_all({"u.sh": 'get() { pip install "$@"; }\n', "tool": "#!/usr/bin/perl\n"})
+    text = f"FROM x\nCOPY tool .\nRUN . /v/bin/activate && pip install six\nRUN {command}; get a\n"
+    settings, said = adopt(quick, text)
+    assert settings["requirements"] == ["six"]
+    assert "skipped: Dockerfile, line 4: the script" in said and "is not read" in said
+
+
+@pytest.mark.parametrize("runs", ["source", "bash"])
+def test_scripts_that_each_run_the_next_three_times(quick, runs):
+    quick.write_all({f"{n}.sh": f"{runs} {n + 1}.sh\n" * 3 for n in range(1, 19)})
+    quick.write("19.sh", "pip install six\n")
+    settings, _ = adopt(quick, f"{runs} 1.sh\npip install einops\n", name="0.sh")
+    assert settings["requirements"] == ["six", "einops"]

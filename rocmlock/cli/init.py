@@ -1,6 +1,7 @@
 """The `rocmlock init` command."""
 
 import os
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,7 +29,7 @@ from rocmlock.rocm import gpus, host, packages, presets
 if TYPE_CHECKING:
     from rocmlock.docker.importer.importer import ImportedSettings
 
-_EXAMPLES = {"rocm": "7.2", "arch": "gfx942", "python": "3.12", "index": "pytorch-nightly"}
+_EXAMPLES = {"rocm": "7.2", "arch": "gfx942", "python": "3.12"}
 _LISTS = ("requirements", "constraints", "provided", "exclude", "groups")
 
 
@@ -79,7 +80,7 @@ def command(
     values = {
         key: texts for key, texts in {"requirements": [*requirements], **given}.items() if texts
     }
-    needed = ["rocm", "arch", "python"]
+    needed, examples = ["rocm", "arch", "python"], dict(_EXAMPLES)
     path, existing = settings_file(folder, settings_name), existing_keys(folder)
     is_for_this_folder = True
     if source:
@@ -87,11 +88,12 @@ def command(
         found = _shown_values(imported, values, reporter)
         is_for_this_folder = imported.is_project
         if imported.is_project and not requirements:
-            found = _from_project(folder, reporter) | found
+            _mention_uv_lock(folder, reporter)
         values = found | values
         if {"index", "find-links"}.isdisjoint(existing | values.keys()):
             if imported.needs_index:
                 needed.append("index")
+                examples["index"] = next(iter(imported.index_candidates), presets.DEFAULT)
             elif imported.uses_default_index:
                 reporter.say(f"using the default index, {presets.DEFAULT}; --index overrides it")
     known = existing | values.keys()
@@ -103,7 +105,7 @@ def command(
     if "requirements" not in known:
         values = _from_project(folder, reporter) | values
     missing = [key for key in needed if key not in known]
-    values |= _ask(missing, reporter, use_host=is_for_this_folder)
+    values |= _ask({key: examples[key] for key in missing}, reporter, use_host=is_for_this_folder)
     values = {k: [storable(text, reporter) for text in v] for k, v in values.items()}
     settings = {k: v if k in _LISTS or len(v) > 1 else v[0] for k, v in values.items()}
     project = init(path, settings, os.environ)
@@ -127,10 +129,14 @@ def _from_project(folder: Path, reporter: Reporter) -> dict[str, list[str]]:
     if not (own := project.own_requirement):
         return {"requirements": list(packages.FRAMEWORKS)}
     reporter.say(f'requiring "{own}", the project in this folder')
-    if (folder / uv.LOCK).is_file():
-        reporter.say(f"the first lock will keep the versions in {uv.LOCK}, where they fit")
+    _mention_uv_lock(folder, reporter)
     groups = {"groups": project.group_names} if project.group_names else {}
     return {"requirements": [own], **groups}
+
+
+def _mention_uv_lock(folder: Path, reporter: Reporter) -> None:
+    if (folder / uv.LOCK).is_file():
+        reporter.say(f"the first lock will keep the versions in {uv.LOCK}, where they fit")
 
 
 def _tidy(key: str, text: str) -> str:
@@ -152,7 +158,8 @@ def _adopt(
     arguments = {
         k: v if equals else os.environ[k] for k, equals, v in pairs if equals or k in os.environ
     }
-    return adopt(source, Path.cwd(), arguments, stage, next(iter(given.get("rocm", ())), None))
+    rocm = next(iter(given.get("rocm", ())), None)
+    return adopt(source, Path.cwd(), arguments, stage, rocm, given.get("requirements", ()))
 
 
 def _shown_values(
@@ -165,6 +172,8 @@ def _shown_values(
             overridden.add(dependent)
     found = {key: facts for key, facts in imported.found.items() if key not in overridden}
     for key, facts in found.items():
+        if key == "groups":  # all of them, but for those that are listed as skipped
+            continue
         click.echo(f"{key}:")
         for fact in facts:
             print_wrapped(f"{fact.value}  ({fact.place})", "  ")
@@ -179,7 +188,8 @@ def _shown_values(
     return {key: [fact.value for fact in facts] for key, facts in found.items()}
 
 
-def _ask(keys: list[str], reporter: Reporter, *, use_host: bool) -> dict[str, list[str]]:
+def _ask(keys: dict[str, str], reporter: Reporter, *, use_host: bool) -> dict[str, list[str]]:
+    """Find a value for each key, from the user or this machine. `keys` holds an example of each."""
     offers = {
         "rocm": host.host_rocm(),
         "arch": "+".join(host.host_archs()),
@@ -187,12 +197,12 @@ def _ask(keys: list[str], reporter: Reporter, *, use_host: bool) -> dict[str, li
     }
     offers = {key: offer for key, offer in offers.items() if offer and use_host}
     if sys.stdin.isatty() and sys.stderr.isatty():
-        return {key: [_prompt(key, offers.get(key))] for key in keys}
+        return {key: [_prompt(key, keys[key], offers.get(key))] for key in keys}
     if unknown := [key for key in keys if key not in offers]:
         raise UsageError(
             f"cannot tell what to use for {' and '.join(unknown)}",
             hint="add "
-            + " ".join(f"--{key} {_EXAMPLES[key]}" for key in unknown)
+            + " ".join(f"--{key} {shlex.quote(keys[key])}" for key in unknown)
             + ", or your own",
         )
     for key in keys:
@@ -200,9 +210,9 @@ def _ask(keys: list[str], reporter: Reporter, *, use_host: bool) -> dict[str, li
     return {key: [offers[key] or ""] for key in keys}
 
 
-def _prompt(key: str, offer: str | None) -> str:
+def _prompt(key: str, example: str, offer: str | None) -> str:
     while True:
         try:
-            return _tidy(key, click.prompt(f"--{key} (like {_EXAMPLES[key]})", offer, err=True))
+            return _tidy(key, click.prompt(f"--{key} (like {example})", offer, err=True))
         except UsageError as mistake:
             show_error(mistake, mistake.exit_code)

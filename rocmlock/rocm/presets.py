@@ -36,6 +36,8 @@ PRESETS = {
 }
 
 _CPU_RELEASES = "https://download.pytorch.org/whl/cpu/"
+#: AMD's index redirects each project to a part such as `core` or `pytorch`. None is whole alone.
+_PART_OF_AMDS = re.compile(r"(?<=\.repo\.amd\.com/rocm/)\w+/(?=whl-next/?$)")
 _VERSIONED_FOLDER = re.compile(r"/rocm(?:-rel-)?(\d+(?:\.\d+){1,2})(?=/|$)")
 
 
@@ -64,12 +66,18 @@ def family_in(url: str) -> str | None:
     return match[1] if match else None
 
 
+def whole_index(url: str) -> str:
+    """Return the index that an address is known to be a part of, or else the address."""
+    whole = _PART_OF_AMDS.sub("", url)
+    return whole if any(p.url == whole.rstrip("/") + "/" for p in PRESETS.values()) else url
+
+
 def preset_of(url: str) -> str | None:
-    """Return the name of the preset that expands to exactly this address, for some target.
+    """Return the name of the preset that expands to this address, or holds it as a part.
 
     No preset leads to a family's former name, such as `gfx110X-dgpu`.
     """
-    named = family_in(url) or ""
+    url, named = whole_index(url), family_in(url) or ""
     family = gpus.family_of(next(iter(gpus.archs_of_family(named)), named.partition("-")[0]))
     for name, preset in PRESETS.items():
         if expand(preset.url, version_in(url) or "{rocm}", family) == url.rstrip("/") + "/":

@@ -5,6 +5,7 @@ with a reason.
 """
 
 import re
+from collections import Counter
 
 from rocmlock import disk, limits
 from rocmlock.docker.importer import hints
@@ -22,6 +23,12 @@ from rocmlock.errors import UsageError
 _SHELL = r"(sudo( -\w+)* )?(\S*/)?(ba|da|z)?sh"
 _INLINE_SCRIPT = re.compile(rf"({_SHELL}|(su|runuser))( [\w-]+)*? -\w*c ")
 _NEW_ENVIRONMENT = re.compile(r"\S+ -m (venv|virtualenv) |\S*(uv venv|virtualenv|conda create)\b")
+#: Scripts that are sourced everywhere, and neither install anything nor define a way to.
+_ONLY_SETS_VARIABLES = re.compile(r""".*/(bin/activate|etc/os-release)["']?""")
+_OWN_PATH = ("BASH_SOURCE", "BASH_SOURCE[0]")
+#: A script is followed each time that it runs, because its arguments and variables may differ.
+#: This bounds the work where scripts each run the next several times.
+_MOST_READINGS = 100
 #: Commands that are of no use once the installs beside them are gone.
 _INCIDENTAL = (".", ":", "[", "cd", "echo", "rm", "set", "source", "test", "true")
 #: Other ways to install packages, and what to say about each.
@@ -51,12 +58,13 @@ class CommandReader:
         self._step = Step("")
         self._scripts: list[Script] = []
         self._open_scripts: list[Script] = []
+        self._readings: Counter[str] = Counter()
         self._environments: list[str] = []
 
     def read_step(self, step: Step, script: Script, variables: Variables) -> None:
         """Read the script of one step, with the scripts that it runs."""
         self._result.steps.append(step)
-        self._step, self._scripts = step, [script]
+        self._step, self._scripts, self._readings = step, [script], Counter()
         try:
             Shell(self, variables, self.rocm).read(script)
         except RecursionError:
@@ -129,40 +137,58 @@ class CommandReader:
     def _read_script_file(self, command: Command, shell: Shell) -> bool:
         """Follow `source FILE`, `sh FILE` or `./FILE.sh`. Return False for any other command."""
         texts, is_sourced = command.texts, command.texts[0] in ("source", ".")
-        if is_sourced or re.match(f"{_SHELL} ", " ".join(texts)):
+        if is_sourced or re.match(f"{_SHELL}( |$)", " ".join(texts)):
             launcher = f"-.*|pipefail|source|\\.|sudo|{_SHELL}"
             while texts and re.fullmatch(launcher, texts[0]):
                 texts = texts[1:]
         elif not texts[0].strip("\"'").endswith(".sh"):
+            if "/" in texts[0] and self.is_file(absolute(texts[0], command.variables)):
+                self._list_unread(f"{texts[0]} is not known to be a shell script", command)
             return False
         if not texts:
+            if "--version" not in command.texts:
+                self._list_unread("comes from a pipe or a redirection", command)
             return False
         path = absolute(texts[0], command.variables)
         if file := self._files.find(path):
             script = Script.of_file(disk.read_text(file), self._result.shown(file))
-            variables = {"BASH_SOURCE[0]": path, "BASH_SOURCE": path, "0": path}
-            variables |= positional_variables(texts[1:])
-            self._follow(script, command, shell, None if is_sourced else variables)
-        elif not is_sourced and (not command.unreached or command.unreached.may_run):
-            why = f"the script {texts[0]} {self._files.why_missing(path)}, so it is not read"
-            self._result.skip(why, command.place)
+            variables = dict.fromkeys(_OWN_PATH, path)
+            if is_sourced:
+                outer = {name: shell.variables.get(name) for name in _OWN_PATH}
+                shell.variables |= variables
+                self._follow(script, command, shell, None)
+                shell.variables |= outer
+            else:
+                variables |= {"0": path, **positional_variables(texts[1:])}
+                self._follow(script, command, shell, variables)
+        elif not _ONLY_SETS_VARIABLES.fullmatch(texts[0]):
+            self._list_unread(f"{texts[0]} {self._files.why_missing(path)}", command)
         return not PIP_INSTALL.search(" ".join(command.texts))
+
+    def _list_unread(self, why: str, command: Command) -> None:
+        if not command.unreached or command.unreached.may_run:
+            self._result.skip(f"the script {why}, so it is not read", command.place)
 
     def _follow(
         self, script: Script, command: Command, shell: Shell, variables: Variables | None
     ) -> None:
         """Follow a nested script, in a new shell with these `variables`, or else in this one."""
-        is_recursive = script.text in (outer.text for outer in self._open_scripts)
-        if is_recursive or len(self._open_scripts) >= limits.INCLUDE_DEPTH.most:
+        self._readings[script.text] += 1
+        if script.text in (outer.text for outer in self._open_scripts):
             self._leave_out("this script runs itself, which is not followed", command.place)
-            return
-        self._scripts.append(script)
-        self._open_scripts.append(script)
-        if variables is None:
-            shell.read(script)
+        elif len(self._open_scripts) >= limits.INCLUDE_DEPTH.most:
+            self._leave_out("this script is nested too deeply to be followed", command.place)
+        elif self._readings[script.text] > _MOST_READINGS:
+            why = f"only the first {_MOST_READINGS} runs of this script were followed"
+            self._leave_out(why, command.place)
         else:
-            shell.read_in_child(script, command.variables | variables)
-        self._open_scripts.pop()
+            self._scripts.append(script)
+            self._open_scripts.append(script)
+            if variables is None:
+                shell.read(script)
+            else:
+                shell.read_in_child(script, command.variables | variables)
+            self._open_scripts.pop()
 
     def _read_other(self, command: Command, text: str) -> None:
         """Report a command that may install packages in a way that is not understood."""

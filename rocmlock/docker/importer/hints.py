@@ -6,7 +6,7 @@ from contextlib import suppress
 from packaging.version import Version
 
 from rocmlock import urls
-from rocmlock.docker.importer.result import Confidence, ImportResult
+from rocmlock.docker.importer.result import Confidence, Fact, ImportResult
 from rocmlock.index.candidate import Candidate
 from rocmlock.project.lines import Line
 from rocmlock.rocm import gpus, packages
@@ -15,6 +15,8 @@ from rocmlock.wheel.metadata import exact_pin
 
 _ROCM = r"(\d+(?:\.\d+){1,2})"
 _PYTHON = r"(3\.(?:[89]|[1-9]\d))(?!\d)"
+#: AMD's images whose torch is a release that repo.radeon.com has, with its companions.
+_MADE_OF_RADEONS_WHEELS = re.compile(r"\brocm/pytorch:rocm(6\.4|7\.[0-2])[._].*_release_")
 #: Commands that choose the Python which pip installs into. Merely installing one does not.
 _CHOOSES_PYTHON = re.compile(
     rf"\S*(?:conda|mamba) .*python=+{_PYTHON}"
@@ -33,8 +35,11 @@ def read_image(result: ImportResult, image: str, place: str) -> None:
     if python := re.search(rf"(?:python:|py(?:thon)?_?){_PYTHON}", image):
         result.add_fact("python", python[1], place, Confidence.LIKELY)
     if re.search("pytorch|vllm", image) and not re.search("cuda|nvidia|nvcr", image):
-        for name in (packages.TORCH, "torchvision"):
-            result.add_fact("provided", name, place)
+        version = re.search(r"torch[-_]?(?:release[-_])?(\d+\.\d+\.\d+)(?=[-_@]|$)", image)
+        result.add_fact("provided", f"torch=={version[1]}" if version else "torch", place)
+        result.add_fact("provided", "torchvision", place)
+    if _MADE_OF_RADEONS_WHEELS.search(image):
+        result.index_of_image = Fact("radeon", place)
 
 
 def read_variable(result: ImportResult, name: str, value: str, place: str, is_used: bool) -> None:
@@ -82,6 +87,12 @@ def version_of(line: Line) -> Version | None:
     """Return the one version that a requirement allows, be it by a pin or a wheel's name."""
     wheel = _wheel_of(line)
     return wheel.version if wheel else exact_pin(line.root.requirement)
+
+
+def is_rocm_build(line: Line) -> bool:
+    """Return whether a requirement pins a version that only a ROCm index can have."""
+    name, version = line.root.name, version_of(line)
+    return bool(version and packages.is_rocm_only(name) and stamp_of(name, version).rocm)
 
 
 def _wheel_of(line: Line) -> Candidate | None:

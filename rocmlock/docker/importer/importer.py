@@ -1,7 +1,7 @@
 """`init --from`: settings from a Dockerfile, shell script, requirements file or project."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +26,7 @@ from rocmlock.rocm import packages
 class ImportedSettings:
     """The settings found in a file, and what to tell the user about them."""
 
-    #: The file stands for the project in this folder, which the caller has to require.
+    #: The file stands for the project in this folder.
     is_project: bool
     #: The values for each settings key.
     found: dict[str, list[Fact]]
@@ -35,6 +35,8 @@ class ImportedSettings:
     advice: list[str]
     #: The file means some ROCm index, but not one that could be told.
     needs_index: bool
+    #: The indexes that it may mean then.
+    index_candidates: tuple[str, ...]
     #: ROCm packages are required, and the file names no index for them.
     uses_default_index: bool
 
@@ -45,10 +47,12 @@ def adopt(
     arguments: Mapping[str, str],
     stage: str | None,
     rocm: str | None,
+    requirements: Sequence[str] = (),
 ) -> ImportedSettings:
     """Read settings from an install file. Nothing is run, and nothing is downloaded.
 
     `arguments`, `stage` and `rocm` are the values of --build-arg, --stage and --rocm.
+    `requirements` are those that `init` was given, which may name a project's extra.
     """
     shown, path = str(path), Path(os.path.normpath(project_root / path))
     kind = kind_of(path, shown)
@@ -60,7 +64,7 @@ def adopt(
     elif kind is FileKind.SCRIPT:
         result = _analyze_script(path, project_root, arguments, rocm)
     elif kind is FileKind.PROJECT:
-        result = analyze_project(path, project_root)
+        result = analyze_project(path, project_root, rocm, requirements)
     else:
         result = _analyze_requirements(path, project_root)
     return _settings_from(result, kind, rocm)
@@ -112,20 +116,26 @@ def _settings_from(result: ImportResult, kind: FileKind, rocm: str | None) -> Im
         hints.read_requirement(result, line)
     index = choose_index(result, rocm)
     selection.drop_from_other_indexes(result, index.url)
-    if not index.is_for_torch:
-        selection.drop_provided(result)
+    provided = selection.drop_provided(result, has_own_index=index.is_for_torch)
+    selection.drop_without_their_query(result)
     found = settings_lines(result)
+    if kind is FileKind.PROJECT:
+        found |= {key: result.facts.get(key, []) for key in ("requirements", "groups")}
     for key in ("index", "find-links", "rocm", "arch", "python"):
         found[key] = [best] if (best := result.best(key)) else []
     names = {entry.name for entry in result.entries if not entry.is_constraint}
     names |= {line.root.name for line in result.declared}
-    provided = [] if packages.TORCH in names else result.facts.get("provided", [])
-    found["provided"] = list({f.value: f for f in provided if f.value not in names}.values())
+    names -= {fact.value.partition("==")[0] for fact in provided}
+    lacks_index = any(map(packages.is_rocm_only, names)) and not (
+        found["index"] or found["find-links"]
+    )
+    if lacks_index and provided and result.index_of_image and not index.is_in_doubt:
+        found["index"], lacks_index = [result.index_of_image], False
+    found["provided"] = provided
     found["exclude"] = list({e.name: Fact(e.name, e.place) for e in excluded}.values())
     notes = list(advice.about_runs(result)) if kind is FileKind.DOCKERFILE else []
     if kind is not FileKind.PROJECT:
         notes += advice.about_torch(result, found["provided"])
-    has_index = bool(found["index"] or found["find-links"])
     return ImportedSettings(
         is_project=kind is FileKind.PROJECT,
         found={key: facts for key, facts in found.items() if facts},
@@ -133,5 +143,6 @@ def _settings_from(result: ImportResult, kind: FileKind, rocm: str | None) -> Im
         warnings=advice.rocm_conflicts(result),
         advice=list(dict.fromkeys([*notes, *result.notes])),
         needs_index=index.is_in_doubt,
-        uses_default_index=any(map(packages.is_rocm_only, names)) and not has_index,
+        index_candidates=index.candidates,
+        uses_default_index=lacks_index,
     )

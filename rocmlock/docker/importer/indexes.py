@@ -1,13 +1,13 @@
 """Choosing the one ROCm index among the addresses that a file names."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from packaging.version import Version
 
 from rocmlock import urls
-from rocmlock.docker.importer.hints import version_of
+from rocmlock.docker.importer.hints import is_rocm_build, version_of
 from rocmlock.docker.importer.result import Confidence, ImportResult, Install
 from rocmlock.project.requirements import IndexOption
 from rocmlock.rocm import gpus, packages, presets
@@ -33,13 +33,15 @@ class IndexChoice:
     url: str | None = None
     #: The file means some index, so the default would be a guess.
     is_in_doubt: bool = False
+    #: What the file may mean in that case, as values for --index.
+    candidates: tuple[str, ...] = ()
     #: The install that asks for torch names a ROCm index, so the base image's torch is not meant.
     is_for_torch: bool = False
 
 
 def address_of(option: IndexOption) -> str:
     """Return an option's address in the form that is compared and stored."""
-    return urls.public(option.value).rstrip("/")
+    return presets.whole_index(urls.public(option.value)).rstrip("/")
 
 
 def is_rocm_index(option: IndexOption) -> bool:
@@ -59,7 +61,8 @@ def choose_index(result: ImportResult, rocm: str | None) -> IndexChoice:
     """
     pins = list(_pins(result))
     options = [option for install in result.installs for option in install.index_options]
-    named = [option for option in options if is_rocm_index(option)] or [*_wheel_folders(result)]
+    named = [option for option in options if is_rocm_index(option)]
+    named = named or [*_wheel_folders(result)] or _indexes_of_rocm_builds(result)
     torch_install = _torch_install(result)
     candidates = [o for o in named if all(_may_serve(address_of(o), p) for p in pins)] or named
     if torch_install:
@@ -69,14 +72,16 @@ def choose_index(result: ImportResult, rocm: str | None) -> IndexChoice:
     addresses = set(map(address_of, candidates))
     url = addresses.pop() if len(addresses) == 1 else None
     for option in options:
-        _report(result, option, url)
+        _report(result, option, url, is_rocm=option in named)
     if url:
         _record(result, candidates[-1], pins)
     if named:
         is_for_torch = torch_install is not None and any(
             option in torch_install.index_options for option in named
         )
-        return IndexChoice(url=url, is_in_doubt=not url, is_for_torch=is_for_torch)
+        return IndexChoice(
+            url=url, is_in_doubt=not url, candidates=_offers(candidates), is_for_torch=is_for_torch
+        )
     if _record_index_of_pins(result, pins):
         return IndexChoice()
     is_elsewhere = torch_install is not None and (
@@ -85,7 +90,31 @@ def choose_index(result: ImportResult, rocm: str | None) -> IndexChoice:
     )
     # A stamp that is not PyTorch's belongs to one of several AMD indexes.
     is_stamped = any(stamp_of(pin.name, pin.version).rocm for pin in pins)
-    return IndexChoice(is_in_doubt=is_elsewhere or is_stamped)
+    others = filter(_is_third_party, torch_install.index_options if torch_install else ())
+    return IndexChoice(is_in_doubt=is_elsewhere or is_stamped, candidates=_offers(others))
+
+
+def _offers(options: Iterable[IndexOption]) -> tuple[str, ...]:
+    """Return these addresses as --index takes them."""
+    addresses = [urls.public(o.value) for o in options if o.option != "--find-links"]
+    return tuple(dict.fromkeys(presets.preset_of(url) or url for url in addresses))
+
+
+def _is_third_party(option: IndexOption) -> bool:
+    """Return whether an address is on a host that is neither PyTorch's nor named for PyPI."""
+    host = re.match(r"https?://([^/]+)", address_of(option), re.I)
+    return host is not None and not re.search(r"pypi|mirror|\.pytorch\.org$", host[1], re.I)
+
+
+def _indexes_of_rocm_builds(result: ImportResult) -> list[IndexOption]:
+    """Return the addresses, whatever they look like, that a pinned ROCm build is asked of."""
+    options = [
+        option
+        for entry in result.entries
+        if not entry.line.located and is_rocm_build(entry.line)
+        for option in filter(_is_third_party, entry.install.index_options)
+    ]
+    return [option for option in options if not is_general_index(option)] or options
 
 
 def _pins(result: ImportResult) -> Iterator[Pin]:
@@ -98,8 +127,8 @@ def _wheel_folders(result: ImportResult) -> Iterator[IndexOption]:
     """Yield the known indexes that wheels are taken from by address."""
     for entry in result.entries:
         folder = entry.line.located.where.rpartition("/")[0] if entry.line.located else ""
-        if presets.preset_of(folder):
-            yield IndexOption("--index-url", folder, entry.place)
+        for index in filter(presets.preset_of, (folder, folder.rpartition("/")[0])):
+            yield IndexOption("--index-url", index, entry.place)
 
 
 def _torch_install(result: ImportResult) -> Install | None:
@@ -129,9 +158,11 @@ def _may_serve(url: str, pin: Pin) -> bool:
     return ("nightl" in url) == bool(stamp.night)
 
 
-def _report(result: ImportResult, option: IndexOption, chosen: str | None) -> None:
+def _report(
+    result: ImportResult, option: IndexOption, chosen: str | None, *, is_rocm: bool
+) -> None:
     url = urls.public(option.value)
-    if not is_rocm_index(option):
+    if not is_rocm:
         why = f"{url} is not a ROCm index; see the `pypi` and `sources` keys"
     elif not chosen:
         why = f"{url} is one of several ROCm indexes, and no pin tells which is meant"

@@ -104,6 +104,8 @@ class ImportResult:
     declared: list[Line] = field(default_factory=list)
     #: For each settings key, every value that the file suggests.
     facts: dict[str, list[Fact]] = field(default_factory=dict)
+    #: The index that has the companions of the base image's torch, if that is known.
+    index_of_image: Fact | None = None
     skipped: list[Fact] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 

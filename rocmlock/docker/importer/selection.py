@@ -2,7 +2,8 @@
 
 from rocmlock.docker.importer import indexes
 from rocmlock.docker.importer.hints import version_of
-from rocmlock.docker.importer.result import Entry, ImportResult
+from rocmlock.docker.importer.result import Entry, Fact, ImportResult
+from rocmlock.project.lines import Line
 from rocmlock.rocm import packages
 from rocmlock.rocm.stamps import is_for_other_accelerator
 
@@ -85,10 +86,46 @@ def drop_from_other_indexes(result: ImportResult, rocm_index: str | None) -> Non
             entry.install.step.installs_more = True
 
 
-def drop_provided(result: ImportResult) -> None:
-    """Drop what pip would not install because the base image has it, as for a bare `torch`."""
-    provided = {fact.value for fact in result.facts.get("provided", [])}
-    for entry in list(result.entries):
-        is_loose = not (entry.line.located or version_of(entry.line) or entry.is_constraint)
-        if is_loose and entry.name in provided:
+def drop_provided(result: ImportResult, *, has_own_index: bool) -> list[Fact]:
+    """Return the base image's packages that stay, and drop the entries that they satisfy.
+
+    With `has_own_index`, torch is asked of a ROCm index, so the image's is not meant.
+    """
+    provided = {fact.value.partition("==")[0]: fact for fact in result.facts.get("provided", [])}
+    entries = [entry for entry in result.entries if not entry.is_constraint]
+    # Only `lock` can tell whether a project's marker holds, and it checks such a line itself.
+    declared = [line for line in result.declared if not line.root.requirement.marker]
+    for line in [*(entry.line for entry in entries), *declared]:
+        fact = provided.get(line.root.name)
+        if fact and not _is_satisfied(line, fact.value.partition("==")[2]):
+            del provided[line.root.name]
+    for entry in entries if has_own_index else ():
+        provided.pop(entry.name, None)
+    if packages.TORCH not in provided:
+        return []
+    for entry in entries:
+        if entry.name in provided:
             result.drop(entry, f"{entry.name} is in the base image already")
+    return list(provided.values())
+
+
+def _is_satisfied(line: Line, installed: str) -> bool:
+    """Return whether pip would keep an installed version, which is empty if it is unknown."""
+    if line.located and line.located.layout not in ("simple", "flat"):
+        return False
+    if not installed:
+        return not version_of(line)
+    return line.root.requirement.specifier.contains(installed)
+
+
+def drop_without_their_query(result: ImportResult) -> None:
+    """Drop the archives whose address has a query, which may be a token or may choose the file.
+
+    A wheel's name says what it is, so it only loses the query.
+    """
+    for entry in list(result.entries):
+        located, is_copied = entry.line.located, not entry.file or entry.file.why_copied
+        if located and located.layout != "file" and is_copied and "?" in located.where:
+            why = "may hold a token, so the line is not copied; add it yourself"
+            result.drop(entry, f"the query of {located.where} {why}")
+            entry.install.step.installs_more = True
