@@ -17,6 +17,7 @@ from rocmlock.artifacts.checkout import Checkout, check_out
 from rocmlock.artifacts.frontend import Backend
 from rocmlock.environment.installer import Installer
 from rocmlock.errors import Blocker
+from rocmlock.git import without_repository
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import Source
 from rocmlock.lockfile.lock import BuildInputs
@@ -66,7 +67,7 @@ class BuildRunner:
         *,
         offline: bool,
     ) -> None:
-        self._root, self._scratch, self._environ = root, scratch, environ
+        self._root, self._scratch, self._environ = root, scratch, without_repository(environ)
         self._reporter, self._offline = reporter, offline
         self._installer = Installer(environ, reporter)
         self._checkouts: Once[Checkout] = Once()

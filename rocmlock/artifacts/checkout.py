@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rocmlock import urls
 from rocmlock.errors import Blocker
-from rocmlock.git import GitError, git
+from rocmlock.git import GitError, git, without_repository
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def check_out(
 ) -> Checkout:
     """Clone a repository into `tree`. The path of a local one starts at `root`."""
     shown = urls.public(repository) if urls.is_web(repository) else repository
-    run = partial(git, environ={**environ, "GIT_TERMINAL_PROMPT": "0"})
+    run = partial(git, environ={**without_repository(environ), "GIT_TERMINAL_PROMPT": "0"})
     options = ["-c", "core.autocrlf=false"]
     if urls.local_path(repository) or (root / repository).exists():
         options += ["-c", "protocol.file.allow=always"]

@@ -15,6 +15,7 @@ from uv import find_uv_bin
 
 from rocmlock import disk
 from rocmlock.errors import Error
+from rocmlock.git import without_repository
 from rocmlock.progress import Reporter
 from rocmlock.wheel.artifact import Artifact
 
@@ -41,7 +42,7 @@ class Installer:
         self._uv_program = find_uv_bin()
         self._environ = {
             name: value
-            for name, value in environ.items()
+            for name, value in without_repository(environ).items()
             if name == "UV_PYTHON_INSTALL_DIR" or not name.startswith(("PIP_", "UV_", "PYTHONPATH"))
         } | {"PIP_CONFIG_FILE": os.devnull}
         self._held: tuple[int, ...] = ()
