@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import IO
 
 from rocmlock import limits
 from rocmlock.errors import Error, UsageError
@@ -80,6 +81,52 @@ def draft_in(folder: Path) -> Iterator[Path]:
             shutil.rmtree(draft)
         else:
             draft.unlink(missing_ok=True)
+
+
+def drafts_in(folder: Path) -> list[Path]:
+    """Return the drafts in a folder, such as those of a command that was killed."""
+    return list(folder.glob(TEMPORARY + "[0-9a-f]" * 16))
+
+
+@contextmanager
+def backup(path: Path, folder: Path | None = None) -> Iterator[Callable[[], object]]:
+    """Yield a function that makes a file what it is now, or absent, and needs no free space.
+
+    The file must be replaced meanwhile, and not written in place. It is kept under a second name in
+    `folder`, which must be on its file system, or else beside it.
+    """
+    path = path.resolve()
+    if not path.exists():
+        yield lambda: path.unlink(missing_ok=True)
+        return
+    with draft_in(folder or path.parent) as kept:
+        link_or_copy(path, kept)
+        if not kept.samefile(path):
+            shutil.copymode(path, kept)
+        yield lambda: kept.replace(path)
+
+
+@contextmanager
+def output_file(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file that the user named, as `tar -f` would, but replace a regular one in one step.
+
+    It follows a symbolic link, keeps the mode, writes into a pipe or device, and makes no folder.
+    """
+    real = Path(os.path.realpath(path))
+    is_descriptor = path.parent.resolve().is_relative_to("/proc")
+    is_regular = os.access(path, os.W_OK) and path.is_file()
+    is_new = not path.exists() and not real.is_symlink()
+    if is_descriptor or not (is_regular or is_new) or not os.access(real.parent, os.W_OK):
+        with path.open("wb") as stream:
+            yield stream
+        return
+    with draft_of(real) as draft:
+        with draft.open("wb") as stream:
+            if is_regular:
+                shutil.copymode(real, draft)
+            yield stream
+        flush(draft)
+        draft.replace(real)
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True) -> None:

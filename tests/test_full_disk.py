@@ -86,3 +86,38 @@ def test_a_tree_copy_names_its_destination(tmp_path):
     why = str(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
     error = explain_os_error(shutil.Error([("/source/file", str(tmp_path / "gone/file"), why)]))
     assert error.cause == f"No space left on device: {tmp_path}"
+
+
+def try_on_a_filling_disk(user, command, free_kb):
+    """Run a command in a copy of the project, on a disk where another job takes all that is freed.
+
+    The output is its exit status, and how the project then differs.
+    """
+    (small := user.home / "small").mkdir(exist_ok=True)
+    script = f"""
+        mount -t tmpfs -o size=1m tmpfs {small} && cp -a . {small}/project && cd {small}/project
+        head -c {free_kb}k /dev/zero > ../spare; cat /dev/zero > ../filler 2> /dev/null; rm ../spare
+        mkfifo {user.home}/go {user.home}/said
+        TEST_HOLD_AT="$1" rocmlock {command} < {user.home}/go 2> {user.home}/said &
+        exec 3> {user.home}/go
+        while read -r line; do
+            if [ "$line" = held ]; then cat /dev/zero >> ../filler 2> /dev/null; echo >&3; fi
+            echo "$line" >&2
+        done < {user.home}/said
+        wait $!; echo "status $?"; rm {user.home}/go {user.home}/said
+        diff -r -x .rocmlock . {user.root}
+    """
+    # Each command writes to the mirror after its edit, and before it writes the locks.
+    return user.sh("unshare", "-m", "sh", "-c", script, "sh", str(user.mirror), status=None)
+
+
+@pytest.mark.parametrize("free_kb", [0, 4, 8])
+@pytest.mark.parametrize("command", ["add b", "remove c", "bundle import ../../b.tar --overwrite"])
+def test_an_edit_is_undone_with_no_free_space(user, upstream, command, free_kb):
+    upstream.pypi.add(*(wheel(name, "1") for name in "abc"))
+    if command.startswith("bundle"):
+        user.settings(["b"], index="none")("lock")
+        user("bundle", "create", user.home / "b.tar")
+    user.settings(["a", "c"], index="none")("lock")
+    done = try_on_a_filling_disk(user, command, free_kb)
+    assert FULL in done.stderr and done.stdout == "status 1\n", done.stdout + done.stderr

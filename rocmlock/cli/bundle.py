@@ -1,5 +1,5 @@
+import os
 import sys
-import tarfile
 from pathlib import Path
 from typing import IO
 
@@ -37,19 +37,23 @@ def create(
     def write(stream: IO[bytes]) -> None:
         bundle.create(app.project(), selected, stream, app.locked_files, app.reporter, since=since)
 
-    if str(file) == "-":
+    if _is_stdout(file):
         if sys.stdout.isatty():
             raise click.UsageError("stdout is a terminal; name a file, or redirect it")
         write(sys.stdout.buffer)
         return
-    if file.is_file() and file.stat().st_size and not tarfile.is_tarfile(file):
-        raise click.UsageError(f"{file} exists and is not a bundle; name another file")
-    with disk.draft_of(file.absolute()) as draft:
-        with draft.open("wb") as stream:
-            write(stream)
-        disk.flush(draft)
-        draft.replace(file)
-    click.echo(f"wrote {file} ({format_size(file.stat().st_size)})")
+    bundle.require_replaceable(file)
+    with disk.output_file(file) as stream:
+        write(stream)
+    if file.is_file():
+        click.echo(f"wrote {file} ({format_size(file.stat().st_size)})")
+
+
+def _is_stdout(file: Path) -> bool:
+    """Whether a path means stdout, as `-` and /dev/stdout do."""
+    return str(file) == "-" or (
+        file.exists() and os.path.samestat(file.stat(), os.fstat(sys.stdout.fileno()))
+    )
 
 
 @command.command("import")

@@ -1,16 +1,31 @@
 """`bundle create`."""
 
+import tarfile
+from contextlib import suppress
+from pathlib import Path
 from typing import IO
 
+from rocmlock.errors import UsageError
 from rocmlock.lockfile.history import locks_at
 from rocmlock.lockfile.staleness import current_lock
 from rocmlock.mirror.bundle import Contents, write_bundle
+from rocmlock.mirror.bundle_format import MANIFEST
 from rocmlock.mirror.records import FileId
 from rocmlock.operations.factories import OpenFiles
 from rocmlock.progress import Reporter
 from rocmlock.project import portable
 from rocmlock.project.project import Project
 from rocmlock.project.target import Target
+
+
+def require_replaceable(path: Path) -> None:
+    """Raise UsageError if writing a bundle there would destroy anything but another bundle."""
+    if not path.is_file() or not path.stat().st_size:
+        return
+    with suppress(tarfile.TarError, EOFError), tarfile.open(path) as tar:
+        if (first := tar.next()) and first.name == MANIFEST:
+            return
+    raise UsageError(f"{path} exists and is not a bundle", hint="name another file, or delete it")
 
 
 def create(

@@ -1,4 +1,4 @@
-"""`bundle import`. Every reason to refuse a bundle is found before anything is changed."""
+"""`bundle import`. A bundle that is refused leaves the project as it was."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -68,7 +68,9 @@ def import_(
         with disk.taking_turns(site.root / LOCKS_GUARD, reporter):
             plan = checked_plan()  # reading a large bundle takes long enough for things to change
             bundle.add_to_mirror()
-            return _update_project(bundle, plan, site, mirror, reporter)
+            return _update_project(
+                bundle, plan, site, mirror, reporter, must_fit=overwrite is not False
+            )
 
 
 def _require_newer(
@@ -113,8 +115,7 @@ def _plan_settings(
         if found.different or not unpacking.is_vacant(site.root, settings, mirror.location):
             return _SettingsPlan()
     if not overwrite and project and found.different:
-        names = {target.name for target in project.targets}
-        if _stale(project, bundle.locks) or names.isdisjoint(k.target for k in bundle.locks):
+        if not _fits(project, bundle.locks):
             raise Error(
                 "the bundle's locks do not fit the settings here, and these files differ",
                 *found.different,
@@ -126,7 +127,13 @@ def _plan_settings(
 
 
 def _update_project(
-    bundle: IncomingBundle, plan: _SettingsPlan, site: Site, mirror: Mirror, reporter: Reporter
+    bundle: IncomingBundle,
+    plan: _SettingsPlan,
+    site: Site,
+    mirror: Mirror,
+    reporter: Reporter,
+    *,
+    must_fit: bool,
 ) -> list[Diff]:
     """Write the settings and the locks, and say what still keeps `sync` from using them."""
     project = site.project
@@ -136,6 +143,9 @@ def _update_project(
             problems = _problems(project, bundle)
         except UsageError as failure:  # they need something that no bundle carries
             problems = [f"the settings do not work yet: {failure.cause}"]
+        else:
+            if must_fit:
+                _require_fit(project, bundle, problems)
         name = project.name if project else bundle.project
         diffs = _publish(bundle, mirror, name, _present_locks(site.root / LOCKS))
         folder.write_locks(site.root / LOCKS, bundle.locks)
@@ -174,10 +184,35 @@ def _stale(project: Project, locks: Sequence[Lock]) -> list[str]:
     ]
 
 
+def _fits(project: Project, locks: Sequence[Lock]) -> bool:
+    """Whether some of the locks are for the project's targets, and all of those are current."""
+    names = {target.name for target in project.targets}
+    return any(lock.target in names for lock in locks) and not _stale(project, locks)
+
+
+def _require_fit(project: Project, bundle: IncomingBundle, problems: Sequence[str]) -> None:
+    """Raise Error unless `sync` would use the locks, or only lacks what no bundle carries."""
+    if _fits(project, bundle.locks):
+        return
+    if _files_of_its_own(project, bundle):
+        hint = "delete the files that are not in the bundle, and run this again"
+    elif bundle.settings and bundle.settings.not_carried:
+        return
+    else:
+        hint = "make the settings match, or give --keep-settings to write the locks anyway"
+    raise Error("the bundle's locks do not fit the settings here", *problems, hint=hint)
+
+
+def _files_of_its_own(project: Project, bundle: IncomingBundle) -> list[str]:
+    """Return the files that the settings read and the bundle lacks, such as a glob's old match."""
+    if not bundle.settings:
+        return []
+    return [name for name in portable.files_read(project) if name not in bundle.settings.files]
+
+
 def _problems(project: Project, bundle: IncomingBundle) -> list[str]:
-    problems = _stale(project, bundle.locks)
-    if problems and bundle.settings:  # a glob may match a file that has since been deleted outside
-        extra = [name for name in portable.files_read(project) if name not in bundle.settings.files]
+    if problems := _stale(project, bundle.locks):
+        extra = _files_of_its_own(project, bundle)
         problems += [f"the settings here read {name}, which is not in the bundle" for name in extra]
     names = {target.name for target in project.targets}
     unowned = [lock.target for lock in bundle.locks if lock.target not in names]

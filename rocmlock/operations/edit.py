@@ -1,8 +1,7 @@
 """`add` and `remove`: edit the requirements, and keep the edit only if it can be locked."""
 
-import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from rocmlock import disk
@@ -30,24 +29,38 @@ def entry_reader(root: Path) -> EntryReader:
 def saved_unless_failed(
     editor: Editor, root: Path, read_project: Callable[[], Project], reporter: Reporter
 ) -> Iterator[None]:
-    """Save the edit. On any exception, give the edited files and `locks/` their old bytes."""
-    old_locks = {path: path.read_bytes() for path in _files_in(root / LOCKS)}
-    project = None
-    try:
-        for file in editor.files.values():
-            file.save()
-        project = read_project()
-        yield
-    except BaseException:
-        for file in editor.files.values():
-            if not file.restore():
-                reporter.warn(f"{file.path.name} was edited meanwhile, so it is left as it is")
-        if project:
-            _restore_locks(project, old_locks)
-        raise
+    """Save the edit. On any exception, give the edited files and `locks/` their old bytes.
+
+    The exception may be a full disk, so undoing only renames and deletes.
+    """
+    with ExitStack() as backups:
+        old_files = {
+            file: backups.enter_context(disk.backup(path)) for path, file in editor.files.items()
+        }
+        # Not in `locks/`, whose folders are replaced as a whole.
+        aside = backups.enter_context(disk.draft_of((root / LOCKS).resolve()))
+        old_locks = {
+            path: backups.enter_context(disk.backup(path, aside))
+            for path in _lock_files(root / LOCKS)
+        }
+        project = None
+        try:
+            for file in old_files:
+                file.save()
+            project = read_project()
+            yield
+        except BaseException:
+            for file, restore in old_files.items():
+                if file.holds_edit:
+                    restore()
+                elif file.was_edited_by_others:
+                    reporter.warn(f"{file.path.name} was edited meanwhile, so it is left as it is")
+            if project:
+                _restore_locks(project, old_locks)
+            raise
 
 
-def _restore_locks(project: Project, old: Mapping[Path, bytes]) -> None:
+def _restore_locks(project: Project, old: Mapping[Path, Callable[[], object]]) -> None:
     """Undo the locks of an edited project. An interruption may come after some are written."""
     for target in project.targets:
         place = project.locks / target.name
@@ -55,14 +68,13 @@ def _restore_locks(project: Project, old: Mapping[Path, bytes]) -> None:
             lock = folder.read_lock(place)
             if not lock or lock.inputs != LockInputs.of(target):
                 continue  # it was not made from this edit
-            kept = {path: data for path, data in old.items() if path.is_relative_to(place)}
-            for path in set(_files_in(place)) - kept.keys():
-                path.unlink()
-            for path, data in kept.items():
-                if not path.exists() or path.read_bytes() != data:
-                    disk.write_atomically(path, data)
-            if not kept:
-                shutil.rmtree(place)
+            kept = {path for path in old if path.is_relative_to(place)}
+            for path in {place / name for name in folder.contents(lock)} - kept:
+                path.unlink(missing_ok=True)
+            for path in kept:
+                old[path]()
+            if not any(place.iterdir()):
+                place.rmdir()
 
 
 def check_added(project: Project, entries: Sequence[Entry], reporter: Reporter) -> None:
@@ -121,8 +133,10 @@ def origins_of(project: Project, name: str) -> list[str]:
     return list(dict.fromkeys(origins))
 
 
-def _files_in(place: Path) -> list[Path]:
-    return [path for path in place.rglob("*") if path.is_file()]
+def _lock_files(place: Path) -> list[Path]:
+    """Return the files in a folder, less links and the drafts of a `lock` that is running."""
+    found = (path for path in place.rglob("*") if path.is_file() and not path.is_symlink())
+    return [path for path in found if disk.TEMPORARY not in str(path.relative_to(place))]
 
 
 def _readable_locks(root: Path) -> Iterator[Lock]:

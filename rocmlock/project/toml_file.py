@@ -42,17 +42,15 @@ class TomlFile:
             self._saved = bom + _with_line_ends(text.encode(), original.removeprefix(bom))
             disk.write_atomically(self.path, self._saved)
 
-    def restore(self) -> bool:
-        """Undo `save`. Return False, and do nothing, if someone has edited the file since."""
-        if self._saved is None or self._on_disk() == self._original:
-            return True
-        if self._on_disk() != self._saved:
-            return False
-        if self._original is None:
-            self.path.unlink()
-        else:
-            disk.write_atomically(self.path, self._original)
-        return True
+    @property
+    def was_edited_by_others(self) -> bool:
+        """Whether it has been saved, and someone else has changed it since."""
+        return self._saved is not None and self._on_disk() not in (self._original, self._saved)
+
+    @property
+    def holds_edit(self) -> bool:
+        """Whether the file is as `save` wrote it."""
+        return self._saved is not None and self._on_disk() == self._saved
 
     def _on_disk(self) -> bytes | None:
         return self.path.read_bytes() if self.path.exists() else None

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -96,13 +96,19 @@ def _check_path(root: Path, name: str) -> None:
 
 @contextmanager
 def written(contents: Mapping[Path, bytes]) -> Iterator[None]:
-    """Write the files, and put back what was there if that or the block fails."""
-    with ExitStack() as undo:
+    """Write the files. If that or the block fails, put back what was there, even on a full disk."""
+    with ExitStack() as backups, ExitStack() as undo:
         for path, data in contents.items():
-            if path.exists():
-                undo.callback(disk.write_atomically, path, path.read_bytes())
-            else:
-                undo.callback(path.unlink, missing_ok=True)
+            for folder in reversed(path.parents):
+                if not folder.exists():
+                    folder.mkdir()
+                    undo.callback(_remove_if_empty, folder)
+            undo.callback(backups.enter_context(disk.backup(path)))
             disk.write_atomically(path, data)
         yield
         undo.pop_all()
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
