@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.support import first_release, projects, tools
 from tests.support.builds import torch
 from tests.support.user import TARGET
 from tests.support.wheels import wheel
@@ -108,8 +109,13 @@ def test_another_torch_on_pythonpath(user, nightly):
     user.write_all({"src/torch/notes.txt": "", "theirs/torch/__init__.py": ""})
     harmless = f"{user.env['PYTHONPATH']}:src:{SITE}"
     assert "warning" not in shell(user, "true", env={"PYTHONPATH": harmless}).stderr
-    said = shell(user, "true", env={"PYTHONPATH": f"theirs:{harmless}"}).stderr
-    assert "warning: PYTHONPATH hides the locked torch" in said and "project/theirs" in said
+    hiding = {"PYTHONPATH": f"theirs:{harmless}"}
+    assert "warning: PYTHONPATH hides the locked torch" in user("sync", env=hiding).stderr
+    error = user.fails("run", "--", "touch", "ran", env=hiding)
+    assert "PYTHONPATH hides the locked torch" in error and "project/theirs" in error
+    assert "`env PYTHONPATH=FOLDER`" in error and not (user.root / "ran").exists()
+    show = "python", "-c", "import torch; print(torch.__file__)"
+    assert "project/theirs" in user("run", "--", "env", "PYTHONPATH=theirs", *show).stdout
 
 
 @pytest.mark.parametrize(
@@ -154,3 +160,72 @@ def test_a_run_inside_a_run_has_only_its_own_constraints(user, nightly):
     found = dict(line.split("=", 1) for line in names if "_CONSTRAINT=" in line)
     assert found.keys() == {"PIP_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT"}
     assert all("/inner/" in value and " " not in value for value in found.values())
+
+
+@pytest.mark.parametrize("venv", [VENV, "env"])
+@pytest.mark.parametrize("event", ["--reinstall", "another Python", "no Python", "killed creation"])
+def test_only_packages_are_replaced(user, upstream, venv, event):
+    upstream.pypi.add(with_script("torchrun"), with_script("gone"))
+    user.settings(["torchrun", "gone"], index="none", name=TARGET)("lock")
+    user("sync", "--venv", venv)
+    site = "lib/python3.11/site-packages"
+    names = "src/lib/.git/HEAD", "pip.conf", ".tmp-notes", f"{site}/mine.pth", f"{site}/.tmpbackup"
+    mine = dict.fromkeys(names, "# mine\n") | {"bin/launch": "#!/opt/far/bin/python\n"}
+    user.write_all(mine, venv)
+    python = "3.11"
+    if event == "another Python":
+        tools.python(python := "3.12")
+    elif event == "no Python":
+        (user.root / venv / "bin/python").unlink()
+    elif event == "killed creation":
+        user.write(f"{venv}/rocmlock-incomplete", "")
+    user.settings(["torchrun"], index="none", name=TARGET, python=python)("lock")
+    flags = ["--reinstall"] * (event == "--reinstall")
+    done = shell(user, "torchrun; python -V; ! command -v gone", "--venv", venv, *flags)
+    assert done.stdout.startswith(f"{user.root / venv}\nPython {python}.")
+    assert {name: user.read(f"{venv}/{name}") for name in mine} == mine
+    [info] = (user.root / venv).rglob("*.dist-info")
+    assert info.match(f"python{python}/site-packages/torchrun-1.dist-info")
+    assert user("sync", "--venv", venv).stderr == ""
+
+
+def test_a_change_of_python_leaves_nothing_of_the_former(user, upstream):
+    tools.python("3.12")
+    upstream.pypi.add(with_script("torchrun"))
+    for python in ("3.11", "3.12"):
+        user.settings(["torchrun"], index="none", name=TARGET, python=python)("lock")
+        shell(user, "torchrun")
+    assert not list((user.root / VENV).rglob("*3.11*"))
+
+
+def test_a_damaged_journal(user, upstream):
+    upstream.pypi.add(wheel("a", "1"))
+    user.settings(["a"], index="none")("lock")
+    user("sync")
+    journal = user.write(f"{VENV}/rocmlock-journal.json", "{")
+    assert "delete that file, and run `rocmlock sync --reinstall`" in user.fails("sync")
+    journal.unlink()
+    assert user.installed("--reinstall") == {"a"}
+
+
+def test_a_provided_package_must_have_its_stated_version(user, upstream):
+    upstream.pypi.add(wheel("a", "1", ["base"]), wheel("base", "1+x"), wheel("base", "2"))
+    user.settings(["a"], index="none", provided=["base==1"])("lock")
+    assert "base is `provided` by the image, and is not in" in user("sync").stderr
+    install = "uv", "pip", "install", "--python", VENV
+    user.sh(*install, "base==2")
+    assert "hint: install that version" in user.fails("run", "--", "true")
+    user.sh(*install, "base==1")
+    assert user.python("import base; print(base.__version__)") == "1+x"
+
+
+def test_a_lock_that_cannot_install_the_project_itself_is_refused(user, upstream):
+    projects.publish(upstream, "six 1.17")
+    user.write_all(projects.project("app", ["six"]))
+    with first_release.used_by(user.settings(["-e ."])):
+        user("lock")
+    user("fetch")
+    error = user.fails("sync")
+    assert "too old to install app itself" in error and "run `rocmlock lock`" in error
+    projects.publish(upstream, "six 1.18")
+    assert user.lock() == {"six": "1.17"} and user.installed() == {"app", "six"}

@@ -122,14 +122,7 @@ class Upgrade:
         locks = locks or (["new", "old"] if WHOLE else [next(self.following)])
         for lock in locks:
             self.restore(broken)
-            assert comparable(self.sync(lock)) == comparable(self.clean[lock]), lock
-
-
-def comparable(entries):
-    """Without the file that two locked packages share, for which either's bytes are right."""
-    if any(name.endswith("/added") for name in entries):
-        return {k: v for k, v in entries.items() if not k.endswith("steady/__init__.py")}
-    return entries
+            assert self.sync(lock) == self.clean[lock], lock
 
 
 def share(points, installer, owner):
@@ -179,11 +172,11 @@ class TestSweep:
 @pytest.mark.timeout(1200)
 def test_killed_while_the_environment_is_made_anew(user):
     upgrade = Upgrade(user, "uv", "rocmlock")
+    (upgrade.saved / "env/bin/python").unlink()
     for path in (
         "bin/python",
         "bin/activate",
         "pyvenv.cfg",
-        "lib/python3.11/site-packages",
         "lib64",
         "bin/script2",
     ):

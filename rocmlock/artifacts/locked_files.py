@@ -49,19 +49,23 @@ class LockedFiles:
         record = self.mirror.record(file.source, file.name, FileId.of(file))
         return record or examine(self.local_copy(file), file)
 
-    def restore(self) -> None:
-        """Put into the mirror every file and record that it lacks."""
+    def restore(self, at_hand: Callable[[Artifact], Path | None] = lambda _: None) -> None:
+        """Put into the mirror every file and record that it lacks.
+
+        `at_hand` returns a checked copy that needs no download, if there is one.
+        """
         mirror = self.mirror
         mirror.transaction()  # only now is it certain that gc will not take what is there
-        lacking = mirror.lacks(self._lock.files)
-        gather(self._restore, [file for file in lacking if file.source != BUILT])
-        for file in mirror.lacks(lacking):
-            self._restore(file)
 
-    def _restore(self, file: Artifact) -> None:
-        path = self.local_copy(file)
-        if self.mirror.lacks([file]):
-            self._store.add_copy(path, file)
+        def restore_one(file: Artifact) -> None:
+            path = at_hand(file) or self.local_copy(file)
+            if mirror.lacks([file]):
+                self._store.add_copy(path, file)
+
+        lacking = mirror.lacks(self._lock.files)
+        gather(restore_one, [file for file in lacking if file.source != BUILT])
+        for file in mirror.lacks(lacking):
+            restore_one(file)
 
     def _rebuild(self, file: Artifact) -> Path:
         mirror = self.mirror

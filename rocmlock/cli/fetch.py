@@ -3,7 +3,7 @@ import click
 from rocmlock.cli import options
 from rocmlock.cli.output import shown
 from rocmlock.lockfile.staleness import current_lock
-from rocmlock.operations.fetch import fetch
+from rocmlock.operations.fetch import fetch, renew_claim
 
 
 @click.command("fetch")
@@ -19,12 +19,7 @@ def command(targets: tuple[str, ...], offline: bool, mirror: str | None) -> None
     project = app.project()
     for target in project.select(targets):
         lock = current_lock(project, target)
-        wheels = fetch(
-            target,
-            lock,
-            project.work_folder(target),
-            app.locked_files,
-            app.reporter,
-            project=lambda: project.name,
-        )
+        work = project.work_folder(target)
+        wheels = fetch(target, lock, work, app.locked_files, app.reporter)
+        renew_claim(target, lock, work, app.locked_files, app.reporter, project.name)
         click.echo(shown(wheels.path))

@@ -19,7 +19,8 @@ def command(
 ) -> None:
     """Sync, then run a command in the environment."""
     app = options.open_app(mirror, offline)
-    environment = synced(app, target, **flags)
+    environment, lock = synced(app, target, always_claim=False, **flags)
+    environment.require_visible(lock, app.environ)
     app.close()
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would pass that on
     try:

@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from rocmlock.environment.installer import Tool
 from rocmlock.environment.venv import Environment
 from rocmlock.lockfile.lock import Lock
 from rocmlock.lockfile.staleness import current_lock
+from rocmlock.operations.fetch import renew_claim
 from rocmlock.operations.sync import sync
 from rocmlock.progress import plural
 from rocmlock.project.target import Target
@@ -26,21 +26,29 @@ def command(target: str | None, offline: bool, mirror: str | None, **flags: Any)
 
     Prints the environment's folder.
     """
-    click.echo(shown(synced(options.open_app(mirror, offline), target, **flags).path))
+    app = options.open_app(mirror, offline)
+    environment, lock = synced(app, target, always_claim=True, **flags)
+    for problem in environment.hidden_packages(lock, app.environ):
+        app.reporter.warn(problem)
+    click.echo(shown(environment.path))
 
 
 def synced(
     app: App,
     word: str | None,
     *,
+    always_claim: bool,
     venv: Path | None,
     installer: Tool,
     reinstall: bool,
     prune: bool | None,
     groups: tuple[str, ...],
     no_groups: bool,
-) -> Environment:
-    """Sync the environment of the target that `word` names, and return it."""
+) -> tuple[Environment, Lock]:
+    """Sync the environment of the target that `word` names, and return it with its lock.
+
+    Without `always_claim`, the mirror is not opened when there is nothing to do.
+    """
     project = app.project()
     target = app.target(word)
     work = project.work_folder(target)
@@ -52,7 +60,6 @@ def synced(
         environment,
         project.root,
         work,
-        project=lambda: project.name,
         groups=_selected_groups(target, groups, no_groups),
         reinstall=reinstall,
         prune=prune,
@@ -66,16 +73,9 @@ def synced(
         app.reporter.say("to keep what pip or uv adds, set `prune = false`")
     if plan.installs:
         app.reporter.say(f"installed {plural(plan.installs, 'package')}")
-    _warn_of_shadows(app, environment, lock)
-    return environment
-
-
-def _warn_of_shadows(app: App, environment: Environment, lock: Lock) -> None:
-    """Warn if PYTHONPATH hides a package that is locked for the GPU."""
-    if search_path := app.environ.get("PYTHONPATH"):
-        folders = [app.cwd / entry for entry in search_path.split(os.pathsep)]
-        for name, folder in environment.shadowed(lock.pinned, folders).items():
-            app.reporter.warn(f"PYTHONPATH hides the locked {name} behind the one in {folder}")
+    if always_claim or not plan.is_empty:
+        renew_claim(target, lock, work, app.locked_files, app.reporter, project.name)
+    return environment, lock
 
 
 def _selected_groups(

@@ -29,6 +29,7 @@ _AIM_ELSEWHERE = {
     "UV_SYSTEM_PYTHON",
     "UV_TORCH_BACKEND",
 }
+_PIP_PTH = "rocmlock-pip.pth"
 _PIP_SCRIPT = b"""import runpy
 runpy.run_module("pip", run_name="__main__", alter_sys=True)
 """
@@ -81,14 +82,26 @@ def offer_pip(venv: Path, site: Path) -> None:
     if not link.is_symlink() or link.readlink() != package:
         link.unlink(missing_ok=True)
         link.symlink_to(package)
-    _write(site / "rocmlock-pip.pth", f"../../../{SUPPORT}\n".encode())
-    for name in ("pip", "pip3", site.parent.name.replace("python", "pip").removesuffix("t")):
+    _write(site / _PIP_PTH, f"../../../{SUPPORT}\n".encode())
+    for name in ("pip", "pip3", _versioned_pip(site)):
         script = venv / "bin" / name
         if not script.exists():
             with disk.draft_of(script) as draft:
                 draft.write_bytes(RELOCATABLE_HEADER + _PIP_SCRIPT)
                 draft.chmod(0o755)
                 draft.replace(script)
+
+
+def withdraw_pip(venv: Path, site: Path) -> None:
+    """Undo `offer_pip` for a site-packages that is no longer in use."""
+    (site / _PIP_PTH).unlink(missing_ok=True)
+    script = venv / "bin" / _versioned_pip(site)
+    if script.is_file() and script.read_bytes() == RELOCATABLE_HEADER + _PIP_SCRIPT:
+        script.unlink()
+
+
+def _versioned_pip(site: Path) -> str:
+    return site.parent.name.replace("python", "pip").removesuffix("t")
 
 
 def _write(path: Path, data: bytes) -> None:

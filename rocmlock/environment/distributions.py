@@ -18,6 +18,11 @@ class Distribution:
     info: Path
 
     @property
+    def version(self) -> str:
+        """The version in its name. An egg may have none."""
+        return self.info.stem.partition("-")[2].partition("-")[0]
+
+    @property
     def is_egg(self) -> bool:
         return self.info.suffix == ".egg-info"
 

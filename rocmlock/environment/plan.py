@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
+from packaging.specifiers import SpecifierSet
 
 from rocmlock.environment.folders import fingerprint
 from rocmlock.environment.installer import Installer
+from rocmlock.environment.order import batches
 from rocmlock.environment.venv import Environment
 from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.errors import Error
@@ -23,7 +25,7 @@ _SEED_PACKAGES = {"pip", "setuptools", "wheel"}
 class SyncPlan(msgspec.Struct, frozen=True, kw_only=True):
     """What to remove from an environment, and what to put in."""
 
-    #: The environment is made anew first.
+    #: The environment gets its Python first.
     create: bool
     #: Packages that go for good.
     remove: set[str]
@@ -31,6 +33,8 @@ class SyncPlan(msgspec.Struct, frozen=True, kw_only=True):
     added_by_user: set[str]
     #: Packages that an interrupted sync left in an unknown state.
     unfinished: frozenset[str]
+    #: All the wheels that the environment is to hold, in the order of installation.
+    order: Sequence[Artifact]
     install: list[Artifact]
     install_folders: list[FolderPackage]
 
@@ -54,8 +58,25 @@ def require_glibc(lock: Lock) -> None:
         )
 
 
+def require_provided(environment: Environment, lock: Lock) -> None:
+    """Raise Error if the environment has a `provided` package at another version than stated."""
+    pins = lock.inputs.provided_pins
+    for name, version in environment.versions(pins).items():
+        if not SpecifierSet(f"=={pins[name]}").contains(version, prereleases=True):
+            raise Error(
+                f"{name} {pins[name]} is `provided`, but {environment.path} has {version}",
+                hint="install that version, or correct `provided` and run `rocmlock lock`",
+            )
+
+
 def plan_sync(
-    environment: Environment, lock: Lock, root: Path, *, reinstall: bool, prune: bool | None
+    environment: Environment,
+    lock: Lock,
+    order: Sequence[Artifact],
+    root: Path,
+    *,
+    reinstall: bool,
+    prune: bool | None,
 ) -> SyncPlan:
     """Compare an environment with a lock, and change nothing.
 
@@ -63,14 +84,14 @@ def plan_sync(
     and are an error in any other.
     """
     create = environment.needs_creating(lock.inputs.python)
-    if reinstall and environment.is_ours and prune is not False:
-        create = True
     present, unfinished = environment.installed(), environment.unfinished
     remove = _unlocked(environment, present, lock, True if create else prune)
     hashes = _hashes(lock, root)
     stale = {name for name in hashes if create or reinstall or present.get(name) != hashes[name]}
     if environment.is_writable:
         stale |= environment.hard_linked() & hashes.keys()
+    if not create and environment.is_out_of_order([wheel.name for wheel in order]):
+        stale |= environment.overlapping() & hashes.keys()
     # A file that two packages share may hold the bytes of the one that goes.
     if not (stale | remove | unfinished).isdisjoint(TRITONS):
         stale.update(TRITONS)
@@ -82,7 +103,28 @@ def plan_sync(
         remove=remove,
         added_by_user={name for name in remove - set(lock.remove) if present[name] is None},
         unfinished=unfinished,
-        install=[wheel for wheel in lock.wheels if wheel.name in stale],
+        order=order,
+        install=[wheel for wheel in order if wheel.name in stale],
+        install_folders=[folder for folder in lock.folders if folder.name in stale],
+    )
+
+
+def with_overwritten(
+    plan: SyncPlan, environment: Environment, lock: Lock, wheels: WheelFolder
+) -> SyncPlan:
+    """Add to a plan the installed packages that would lose a file to a wheel before them."""
+    if plan.create or not plan.install:
+        return plan
+    stale = {package.name for package in plan.install} | {f.name for f in plan.install_folders}
+    installed, written = environment.files(), set[str]()
+    for wheel in plan.order:
+        if wheel.name in stale or not written.isdisjoint(installed.get(wheel.name, ())):
+            stale.add(wheel.name)
+            written |= environment.files_of(wheels.path / wheel.filename)
+    stale |= {f.name for f in lock.folders if not written.isdisjoint(installed.get(f.name, ()))}
+    return msgspec.structs.replace(
+        plan,
+        install=[wheel for wheel in plan.order if wheel.name in stale],
         install_folders=[folder for folder in lock.folders if folder.name in stale],
     )
 
@@ -96,12 +138,18 @@ def apply(
     installer: Installer,
 ) -> None:
     """Change the packages of an environment that exists, from files that are already fetched."""
+    order = [wheel.name for wheel in plan.order]
+    if plan.is_empty:
+        environment.note_order(order)
+        return
     hashes = {wheel.name: wheel.sha256 for wheel in plan.install}
     folders = {folder.name for folder in plan.install_folders}
-    files = [wheels.path / wheel.filename for wheel in plan.install]
-    environment.begin_change(plan.remove | hashes.keys() | folders, files, installer)
-    if plan.install:
-        installer.install(environment.path, wheels.path, plan.install)
+    paths = {wheel: environment.files_of(wheels.path / wheel.filename) for wheel in plan.install}
+    incoming = {path for each in paths.values() for path in each}
+    environment.begin_change(plan.remove | hashes.keys() | folders, incoming, installer)
+    environment.note_order(order)
+    for batch in batches(paths):
+        installer.install(environment.path, wheels.path, batch)
     # A folder that does not build must not cost a second install of every wheel.
     environment.finish_change(hashes, remaining=folders)
     for folder in plan.install_folders:

@@ -15,9 +15,10 @@ from pathlib import Path
 _UV_DRAFT = re.compile(r"\.tmp[A-Za-z0-9]{6}")
 
 
-def remove_files(site: Path, files: Iterable[str]) -> None:
-    """Delete files with their bytecode, uv's drafts beside them, and the folders that this empties.
+def remove_files(site: Path, files: Iterable[str], *, with_drafts: bool) -> None:
+    """Delete files with their bytecode, and the folders that this empties.
 
+    `with_drafts` also deletes what a uv that was killed has left beside them.
     `files` are relative to site-packages. Nothing outside the environment is deleted, whether a
     path or a symbolic link leads there.
     """
@@ -41,7 +42,7 @@ def remove_files(site: Path, files: Iterable[str]) -> None:
     for parent in sorted(names_in, reverse=True):  # a folder's subfolders come before it
         folder = resolve(parent)
         if f"{folder}/".startswith(inside):
-            _remove_from(folder, names_in[parent], roots)
+            _remove_from(folder, names_in[parent], roots, with_drafts)
             while folder not in roots and _remove_if_empty(folder):
                 folder = os.path.dirname(folder)
 
@@ -54,7 +55,7 @@ def remove_path(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _remove_from(folder: str, names: set[str], roots: list[str]) -> None:
+def _remove_from(folder: str, names: set[str], roots: list[str], with_drafts: bool) -> None:
     entries = _entries(folder)
     for name in entries:
         path = f"{folder}/{name}"
@@ -64,7 +65,7 @@ def _remove_from(folder: str, names: set[str], roots: list[str]) -> None:
             except IsADirectoryError:
                 if path not in roots:
                     _remove_if_empty(path)
-        elif _UV_DRAFT.fullmatch(name):
+        elif with_drafts and _UV_DRAFT.fullmatch(name):
             remove_path(Path(path))
     if "__pycache__" in entries:
         bytecode = f"{folder}/__pycache__"

@@ -19,13 +19,16 @@ _ABSOLUTE_HEADER = re.compile(
 )
 
 
-def relocate_scripts(venv: Path, is_former_place: Callable[[Path], bool]) -> None:
-    """Mend the scripts that name the Python of a place that `venv` was moved or copied from."""
+def relocate_scripts(venv: Path, needs_mending: Callable[[Path, Path], bool]) -> None:
+    """Mend the scripts that name the Python of a place that `venv` was moved or copied from.
+
+    `needs_mending` is given each script that names an environment, and that environment.
+    """
     for script in (venv / "bin").iterdir():
         if script.is_symlink() or not script.is_file() or not os.access(script, os.R_OK):
             continue
         with script.open("rb") as file:
             header = _ABSOLUTE_HEADER.match(file.read(4096))
-        if header and is_former_place(Path(os.fsdecode(header[1] or header[2]))):
+        if header and needs_mending(script, Path(os.fsdecode(header[1] or header[2]))):
             body = script.read_bytes()[header.end() :]
             disk.write_atomically(script, RELOCATABLE_HEADER + body, durable=False)

@@ -11,6 +11,7 @@ from rocmlock.errors import Error
 
 RECEIPTS = "rocmlock-installed.json"
 _JOURNAL = "rocmlock-journal.json"
+_ORDER = "rocmlock-order.json"
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -51,13 +52,25 @@ def write_receipts(venv: Path, receipts: dict[str, Receipt]) -> None:
     disk.write_atomically(venv / RECEIPTS, data, durable=False)
 
 
+def read_order(venv: Path) -> list[str] | None:
+    """Return the names of the wheels in the order that decided their shared files, if known."""
+    try:
+        return msgspec.json.decode((venv / _ORDER).read_bytes(), type=list[str])
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def write_order(venv: Path, names: list[str]) -> None:
+    disk.write_atomically(venv / _ORDER, msgspec.json.encode(names), durable=False)
+
+
 def read_journal(venv: Path) -> Journal:
     try:
         return msgspec.json.decode((venv / _JOURNAL).read_bytes(), type=Journal)
     except FileNotFoundError:
         return Journal()
     except msgspec.DecodeError:
-        hint = f"delete {venv}, and run this again"
+        hint = "delete that file, and run `rocmlock sync --reinstall`"
         raise Error(f"{venv / _JOURNAL} is damaged", hint=hint) from None
 
 

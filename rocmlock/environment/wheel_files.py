@@ -12,7 +12,10 @@ from rocmlock.wheel.archive import open_zip
 
 
 def files_of_wheel(wheel: Path, site: Path) -> set[str]:
-    """Return the paths that installing a wheel creates, relative to site-packages."""
+    """Return the paths that installing a wheel creates, relative to site-packages.
+
+    Those of folders, which only some wheels list, end in a slash.
+    """
     project = wheel.name.partition("-")[0]
     headers = f"../../../include/site/{site.parent.name}"
     # Installers differ in how they spell the project's folder of headers.
@@ -34,7 +37,7 @@ def files_of_wheel(wheel: Path, site: Path) -> set[str]:
                 paths += [f"{folder}/{data[2]}" for folder in schemes.get(data[1], ())]
             elif re.fullmatch(r"[^/]+\.dist-info/entry_points\.txt", member):
                 paths += [f"../../../bin/{name}" for name in _scripts(archive, member)]
-    return set(map(os.path.normpath, paths))
+    return {os.path.normpath(path) + ("/" if path.endswith("/") else "") for path in paths}
 
 
 def _scripts(archive: ZipFile, member: str) -> Iterator[str]:

@@ -30,9 +30,8 @@ class WheelFolder:
         return [wheel for wheel in wheels if not self._holds(wheel, known)]
 
     def find(self, wheel: Artifact) -> Path | None:
-        """Return the file that has this wheel's name, unchecked."""
-        path = self.path / wheel.filename
-        return path if path.is_file() else None
+        """Return a wheel's file, if it is here with the right bytes."""
+        return None if self.lacks([wheel]) else self.path / wheel.filename
 
     def put(self, wheel: Artifact, checked_copy: Path) -> None:
         """Add a copy of a wheel."""

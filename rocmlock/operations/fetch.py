@@ -1,5 +1,6 @@
-"""`fetch`: fill a wheel folder with checked files."""
+"""`fetch`: fill a wheel folder with checked files, and keep the lock safe from gc."""
 
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from rocmlock.artifacts.locked_files import LockedFiles
 
 _TOOLS = "tools"
+#: A claim that is younger is left as it is, so that many jobs at once write nothing.
+_CLAIM_STANDS_SECONDS = 3600
 
 
 def fetch(
@@ -29,13 +32,11 @@ def fetch(
     reporter: Reporter,
     *,
     only: Sequence[Artifact] | None = None,
-    project: Callable[[], str] | None = None,
     rehash: bool = False,
 ) -> WheelFolder:
     """Make the wheel folder in `work` hold the locked wheels, or `only` some, and no others.
 
-    If that needs the mirror, and the mirror does not know the lock, it is claimed for the
-    project whose name `project` returns. `rehash` also hashes the files that seem untouched.
+    `rehash` also hashes the files that seem untouched.
     """
     folder = WheelFolder(work, rehash=rehash)
     with disk.taking_turns(work / "fetching", reporter):
@@ -47,9 +48,31 @@ def fetch(
         folder.arrange_layers(formats.layers(lock))
         if files and not files.mirror.exists and files.mirror.was_absent:
             reporter.warn(f"there is no mirror at {files.mirror.location}, so nothing was mirrored")
-        elif files and project:
-            _claim(lock, files, project(), reporter)
     return folder
+
+
+def renew_claim(
+    target: Target, lock: Lock, work: Path, open_files: OpenFiles, reporter: Reporter, project: str
+) -> None:
+    """Tell a writable mirror that a project uses a lock, so that gc in any clone keeps it.
+
+    The wheels are at hand by now, so a mirror that cannot be told is no failure.
+    """
+    try:
+        files = open_files(target, lock)
+        mirror = files.mirror
+        if mirror.exists and not _was_just_claimed(files, lock, project) and mirror.is_writable():
+            files.restore(at_hand=WheelFolder(work).find)
+            mirror.transaction().publish(lock, project)
+    except (Error, OSError) as failure:
+        reporter.warn(f"cannot tell the mirror to keep {lock.target} through gc: {failure}")
+
+
+def _was_just_claimed(files: "LockedFiles", lock: Lock, project: str) -> bool:
+    claim = files.mirror.claim(formats.id_of(lock), project)
+    return bool(
+        claim and not claim.retired and time.time() - claim.mirrored < _CLAIM_STANDS_SECONDS
+    )
 
 
 def fetch_tools(
@@ -83,15 +106,3 @@ def _fill(
     # The largest wheel takes longest to hash, so it starts first.
     gather(put, sorted(lacking, key=lambda wheel: -wheel.size))
     return files
-
-
-def _claim(lock: Lock, files: "LockedFiles", project: str, reporter: Reporter) -> None:
-    """Publish a lock that the mirror does not have, so that gc keeps its files."""
-    mirror = files.mirror
-    if mirror.has_lock(lock) or not mirror.is_writable():
-        return
-    try:
-        files.restore()
-        mirror.transaction().publish(lock, project)
-    except Error as failure:
-        reporter.warn(f"{lock.target} is not safe from gc until it is fully mirrored: {failure}")

@@ -33,6 +33,6 @@ def _headers_of(wheel: Artifact, files: LockedFiles, fetched: WheelFolder) -> st
     with suppress(Damaged):
         if record := files.mirror.record(wheel.source, wheel.name, FileId.of(wheel)):
             return record.metadata
-    path = None if fetched.lacks([wheel]) else fetched.find(wheel)
-    with archive.open_zip(path or files.local_copy(wheel), wheel.filename) as opened:
+    path = fetched.find(wheel) or files.local_copy(wheel)
+    with archive.open_zip(path, wheel.filename) as opened:
         return archive.wheel_headers(opened, wheel.filename)

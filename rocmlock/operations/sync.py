@@ -1,13 +1,22 @@
 """`sync`: select the groups, plan, get verified wheels, and apply."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 
 from rocmlock import disk
 from rocmlock.environment.installer import Installer
-from rocmlock.environment.plan import SyncPlan, apply, plan_sync, require_glibc
+from rocmlock.environment.order import install_order
+from rocmlock.environment.plan import (
+    SyncPlan,
+    apply,
+    plan_sync,
+    require_glibc,
+    require_provided,
+    with_overwritten,
+)
 from rocmlock.environment.venv import Environment
+from rocmlock.errors import Error
 from rocmlock.lockfile.lock import Lock
 from rocmlock.lockfile.staleness import predates_editables
 from rocmlock.operations.factories import OpenFiles
@@ -23,7 +32,6 @@ def sync(
     root: Path,
     work: Path,
     *,
-    project: Callable[[], str] | None = None,
     groups: Collection[str] | None = None,
     reinstall: bool = False,
     prune: bool | None = None,
@@ -34,34 +42,31 @@ def sync(
     """Make an environment hold exactly the locked bytes, and return what that took.
 
     `root` is the project's folder. Without `groups`, every locked group is installed.
-    `project` is as for `fetch`. An existing environment is not touched until every file is at hand.
+    The environment is not touched until every file is at hand.
     """
     selected = lock if groups is None else lock.select(groups)
     require_glibc(selected)
     if own := predates_editables(target, lock):
-        reporter.warn(f"this lock is too old to install {own} itself; run `rocmlock lock`")
+        cause = f"{target.name} is too old to install {own} itself, as `-e .` asks"
+        raise Error(cause, hint="run `rocmlock lock`, which keeps every version")
+    require_provided(environment, lock)
+    order = install_order(lock, groups)
     if prune is None and not target.prune:
         prune = False
     if not os.access(work, os.W_OK):
         # In a read-only project there is no file lock to take, and no need for one.
-        plan = plan_sync(environment, selected, root, reinstall=reinstall, prune=prune)
+        plan = plan_sync(environment, selected, order, root, reinstall=reinstall, prune=prune)
         if plan.is_empty:
             return plan
 
     with disk.taking_turns(work / "syncing", reporter) as file_lock:
         installer = installer.holding(file_lock)
-        plan = plan_sync(environment, selected, root, reinstall=reinstall, prune=prune)
+        plan = plan_sync(environment, selected, order, root, reinstall=reinstall, prune=prune)
         interpreter = installer.require_python(target.python) if plan.create else None
         wheels = fetch(
-            target,
-            lock,
-            work,
-            open_files,
-            reporter,
-            only=selected.wheels,
-            project=project,
-            rehash=reinstall,
+            target, lock, work, open_files, reporter, only=selected.wheels, rehash=reinstall
         )
+        plan = with_overwritten(plan, environment, selected, wheels)
         tools = {
             folder.name: fetch_tools(target, lock, folder, work, open_files, rehash=reinstall)
             for folder in plan.install_folders
@@ -70,8 +75,7 @@ def sync(
             reporter.say(f"installing {plural(plan.installs, 'package')}")
         if interpreter:
             environment.create(interpreter, installer)
-        if not plan.is_empty:
-            apply(plan, environment, root, wheels, tools, installer)
+        apply(plan, environment, root, wheels, tools, installer)
         environment.equip(lock)
         if plan.install and lock.inputs.provided:
             if absent := sorted(lock.inputs.provided.keys() - environment.installed().keys()):

@@ -84,19 +84,29 @@ def in_one_step(folder: str, style: Style, *, first_release: bool = False) -> li
 
 def _replace(preflight: str, listing: str, links: str, style: Style) -> list[str]:
     """Return the commands that uninstall what is in the way, and install a requirements file."""
+    exactly = "install --require-hashes --no-index --no-deps \\\n     "
     if style.installer == "pip":
-        export = "export PIP_BREAK_SYSTEM_PACKAGES=1"
-        pip, yes, flags = "python3 -m pip", " -y", "--ignore-installed --no-cache-dir"
+        export, uninstall = "export PIP_BREAK_SYSTEM_PACKAGES=1", "python3 -m pip uninstall -y"
+        install = [
+            f"python3 -m pip {exactly} --ignore-installed --no-cache-dir \\\n"
+            f"      --find-links {links} -r {listing}"
+        ]
     else:
         export = 'export UV_BREAK_SYSTEM_PACKAGES=1 UV_PYTHON="$(command -v python3)"'
-        pip, yes, flags = "uv pip", "", "--reinstall --no-cache"
+        uninstall = "uv pip uninstall"
+        # uv installs in parallel, so chance would decide a file that two wheels hold. It is given
+        # one at a time instead, in pip's order: from the last name to the first.
+        install = [
+            f"pins=$(grep -o '^[a-z0-9][^ ]*' {listing} | tac)",
+            f'for pin in $pins; do grep -A1 "^$pin " {listing} | \\\n'
+            f"      uv pip {exactly} --reinstall --no-cache \\\n"
+            f"      --find-links {links} -r - || exit; done",
+        ]
     return [
         export,
         f"old=$(python3 preflight.py {preflight})",
-        f'if [ -n "$old" ]; then {pip} uninstall{yes} $old; fi',
-        f"{pip} install --require-hashes --no-index --no-deps \\\n"
-        f"      {flags} \\\n"
-        f"      --find-links {links} -r {listing}",
+        f'if [ -n "$old" ]; then {uninstall} $old; fi',
+        *install,
     ]
 
 
