@@ -9,7 +9,7 @@ from rocmlock.lockfile import folder
 from rocmlock.lockfile.diff import Diff, nearest
 from rocmlock.lockfile.drift import drift
 from rocmlock.lockfile.lock import Lock, LockInputs
-from rocmlock.lockfile.merge import Conflict, read_conflict
+from rocmlock.lockfile.merge import Conflict, Dispute, read_conflict
 from rocmlock.lockfile.staleness import orphans, predates_editables, staleness
 from rocmlock.lockfile.warnings import standing_warnings
 from rocmlock.mirror.mirror import Mirror
@@ -111,7 +111,7 @@ def _start(
     old, conflicts = _old_locks(project, targets)
     _check_upgraded_names(upgrades, targets, old)
     bases = old | {
-        t.name: conflicts[t.name].merged(t.skip_nights) for t in targets if t.name in conflicts
+        t.name: _merged(t, conflicts[t.name], upgrades) for t in targets if t.name in conflicts
     }
     stale = {
         t.name for t in targets if t.name in conflicts or staleness(project, t, old.get(t.name))
@@ -147,6 +147,43 @@ def _old_locks(
     return locks, conflicts
 
 
+def _merged(target: Target, conflict: Conflict, upgrades: UpgradePolicy) -> Lock:
+    """Return the base that a conflict gives. Raise Error for a dispute that no flag settles."""
+    base, disputes = conflict.merged(target)
+    moves_stack = upgrades.night or upgrades.upgrades(target.stack.core)
+    unsettled = [
+        dispute
+        for dispute in disputes
+        if not (upgrades.upgrades(dispute.ours.name) or (dispute.ours.rocm and moves_stack))
+    ]
+    if not unsettled:
+        return base
+    facts, ours, theirs = [], [], []
+    for dispute in unsettled:
+        was = f"; it was {dispute.ancestor.file.version}" if dispute.ancestor else ""
+        facts.append(f"ours has {dispute.ours.file}, theirs {dispute.theirs.file.version}{was}")
+        for_ours, for_theirs = _settling_flags(conflict, dispute)
+        ours.append(for_ours)
+        theirs.append(for_theirs)
+    commands = dict.fromkeys(f"`rocmlock lock {' '.join(flags)}`" for flags in (ours, theirs))
+    why = "both sides moved a pin" if conflict.ancestor else "git has no common ancestor for it"
+    raise Error(
+        f"cannot merge {LOCKS}/{target.name}: {why}",
+        *facts,
+        hint="choose, with " + "\nor ".join(commands),
+    )
+
+
+def _settling_flags(conflict: Conflict, dispute: Dispute) -> tuple[str, str]:
+    """Return the flag of `lock` that takes our pin, and the one that takes theirs."""
+    ours, theirs = dispute.ours.file, dispute.theirs.file
+    if dispute.ours.rocm and conflict.ours.night and conflict.theirs.night:
+        return f"--night {conflict.ours.night}", f"--night {conflict.theirs.night}"
+    if ours.version == theirs.version:  # two commits, or two uploads: take what is there today
+        return f"-P {ours.name}", f"-P {ours.name}"
+    return f"-P {ours.name}=={ours.version}", f"-P {ours.name}=={theirs.version}"
+
+
 def _new_locks(
     start: _Start, targets: list[Target], upgrades: UpgradePolicy, relock: Relock
 ) -> dict[str, Lock]:
@@ -169,7 +206,7 @@ def _tell_of_merges(
     conflicts: dict[str, Conflict], new: dict[str, Lock], reporter: Reporter
 ) -> None:
     if conflicts:
-        reporter.say(f"merged the conflict in {LOCKS}/, with the newer pin of each side:")
+        reporter.say(f"merged the conflict in {LOCKS}/")
         choices = (line for name in conflicts for line in conflicts[name].choices(new[name]))
         for line in dict.fromkeys(choices):
             reporter.say(f"  {line}")
