@@ -1,10 +1,12 @@
 """Trying a change before it is kept: --dry-run, --test, `skip-nights` and a named version."""
 
 import datetime
+import re
 
 import pytest
 
 from tests.support import builds, projects
+from tests.support.user import TARGET
 from tests.support.wheels import wheel
 
 SHOW = "import torch; print(torch.__version__)"
@@ -71,13 +73,84 @@ def test_all_targets_wait_for_the_test_of_this_machines(user, upstream, nightly)
     assert "with torch 2.6.0.dev20241122+cpu" in error and user.lock_bytes() == before
 
 
-def test_a_night_that_the_test_did_not_see_is_named(user, upstream, nightly):
+@pytest.fixture
+def lagging_twin(user, upstream, nightly):
+    """A project on the 13th, on a machine that tests the CPU twin, whose builds end on the 20th."""
     builds.cpu(upstream, builds.days("2024-11-11", 10))
     user.settings(arch=["gfx942", "cpu"])("lock", "--night", "20241113")
-    flags, env = ("--test", FAILS_ON_22), {"ROCMLOCK_TARGET": "cpu"}
-    assert "untested" not in user("lock", "--night", "20241115", *flags, env=env).stderr
-    said = " ".join(user("lock", "--night", "latest", *flags, env=env).stderr.split())
-    assert "night 2024-11-22 is untested, since rocm6.2-cpu-py3.11 has 2024-11-20" in said
+    user.env["ROCMLOCK_TARGET"] = "cpu"
+    return user
+
+
+def nights_of(user, *targets):
+    return [user.pins(target)["torch"][15:17] for target in targets or ("-gfx942", "-cpu")]
+
+
+def suggested(error):
+    return re.search(r"try again with `(.*?)`", error)[1].split()
+
+
+@pytest.mark.parametrize("flags", [["--night", "latest"], ["--upgrade"]], ids=["night", "upgrade"])
+def test_the_newest_night_that_can_be_tested_is_taken(lagging_twin, flags):
+    user = lagging_twin
+    done = user("lock", *flags, "--test", f"python -c '{SHOW}'")
+    assert "2.6.0.dev20241120+cpu\n" in done.stderr and nights_of(user) == ["20", "20"]
+    assert not list(user.mirror.glob("files/*/*20241122*"))
+    said = user("lock", *flags, "--test", "false").stderr
+    assert "the test was not run" in said and "rocm6.2-cpu-py3.11 lacks 2024-11-22" in said
+    assert nights_of(user) == ["20", "20"]
+
+
+def test_a_night_that_the_test_cannot_see_is_refused(lagging_twin):
+    user, before = lagging_twin, lagging_twin.lock_bytes()
+    error = user.fails("lock", "--night", "20241122", "--test", "true")
+    assert "moves to 2024-11-22, and the test has 2024-11-20" in error
+    assert user.lock_bytes() == before
+    user("lock", *suggested(error), "--test", "true")
+    assert nights_of(user) == ["20", "20"]
+
+    user("lock", "--night", "20241121")
+    assert "would not cover" in user.fails("lock", "--night", "latest", "--test", "true")
+    assert nights_of(user) == ["21", "20"]
+
+
+def test_a_release_that_the_twin_lacks_is_refused(user, upstream):
+    builds.ordinary(upstream.pypi)
+    rocm = upstream.pytorch("6.2", channel="")
+    cpu = upstream.index("/download.pytorch.org/whl/cpu/", "pytorch")
+    rocm.add(*(builds.torch(f"2.5.{patch}+rocm6.2") for patch in range(3)))
+    cpu.add(*(wheel("torch", f"2.5.{patch}+cpu", tag=builds.tag()) for patch in range(2)))
+    user.settings(["torch==2.5.0"], index="pytorch-stable", arch=["gfx942", "cpu"])("lock")
+    user.settings(["torch"], index="pytorch-stable", arch=["gfx942", "cpu"])("lock")
+    user.env["ROCMLOCK_TARGET"] = "cpu"
+    error = user.fails("lock", "--upgrade", "--test", "true")
+    assert "moves to torch 2.5.2+rocm6.2, and the test has 2.5.1+cpu" in error
+    user("lock", "--upgrade", *suggested(error), "--test", "true")
+    assert user.pins("-gfx942")["torch"] == "2.5.1+rocm6.2"
+
+
+def test_a_target_on_a_lagging_index_gets_no_untested_night(user, upstream, nightly):
+    builds.fat(upstream, ["20241111", "20241112"], "6.1")
+    user.settings(rocm=["6.2", "6.1"])("lock", "--night", "20241111")
+    user.env["ROCMLOCK_TARGET"] = "rocm6.2"
+    user("lock", "rocm6.2", "--night", "20241115")
+    error = user.fails("lock", "--night", "latest", "--test", "true")
+    assert "moves to 2024-11-12, and the test has 2024-11-22" in error
+    assert "--night" not in error and "name only the targets" in error
+    user("lock", "rocm6.2", "--night", "latest", "--test", "true")
+    assert nights_of(user, "-ocm6.2", "-ocm6.1") == ["22", "11"]
+
+
+def test_a_change_to_another_target_alone_is_not_called_tested(user, upstream, nightly):
+    upstream.pypi.add(wheel("einops", "1"))
+    other = {"name": "other", "requirements": ["torch", "einops"]}
+    user.settings(target=[other])("lock")
+    upstream.pypi.add(wheel("einops", "2"))
+    flags = "-P", "einops", "--test", "true"
+    error = user.fails("lock", *flags, env={"ROCMLOCK_TARGET": TARGET})
+    assert f"other changes, and {TARGET} does not" in error
+    user("lock", "other", *flags)
+    assert user.pins("other")["einops"] == "2"
 
 
 def test_a_command_that_cannot_start_is_not_blamed_on_the_night(user, nightly):

@@ -85,9 +85,10 @@ def command(
     )
     if dry_run:
         _show_dry_run(app, selected, upgrades, as_json)
+    elif test:
+        _lock_if_it_passes(app, selected, upgrades, as_json, test)
     else:
-        tester = _tester(app, selected, test) if test else None
-        lock_and_report(app, selected, upgrades, as_json, test=tester)
+        lock_and_report(app, selected, upgrades, as_json)
 
 
 def _upgraded_package(text: str) -> RootRequirement:
@@ -110,15 +111,20 @@ def _show_dry_run(app: App, selected: list[Target], upgrades: UpgradePolicy, as_
     app.reporter.say("this was a dry run; nothing was written")
 
 
-def _tester(app: App, selected: list[Target], command: str) -> Callable[[list[Diff]], None]:
-    """Return the test for this machine's target. What it needs is checked before any download."""
-    from rocmlock.operations.trial import try_lock, warn_of_untested_nights
+def _lock_if_it_passes(
+    app: App, selected: list[Target], upgrades: UpgradePolicy, as_json: bool, command: str
+) -> None:
+    """Lock with a test of this machine's target. What that needs is checked before any download."""
+    from rocmlock.operations.trial import require_coverage, try_lock, up_to_testable_night
 
     project, target = app.project(), app.target(None, among=selected)
     installer = app.installer()
     installer.require_python(target.python)
+    app.reporter.hold_warnings()
+    upgrades = up_to_testable_night(upgrades, project, selected, target, app.provider, app.reporter)
 
     def test(diffs: list[Diff]) -> None:
+        require_coverage(target, diffs, app.reporter)
         tested = next(diff for diff in diffs if diff.target == target.name)
         try_lock(
             command,
@@ -131,9 +137,8 @@ def _tester(app: App, selected: list[Target], command: str) -> Callable[[list[Di
             installer=installer,
             reporter=app.reporter,
         )
-        warn_of_untested_nights(tested, diffs, app.reporter)
 
-    return test
+    lock_and_report(app, selected, upgrades, as_json, test=test)
 
 
 def lock_and_report(

@@ -6,6 +6,7 @@ import click
 
 from rocmlock.cli import options
 from rocmlock.cli.output import print_json, print_table
+from rocmlock.errors import Error
 from rocmlock.lockfile.folder import read_lock
 from rocmlock.operations.nights import Night, nights
 
@@ -21,6 +22,9 @@ def command(target: str | None, offline: bool, mirror: str | None, as_json: bool
     chosen = app.target(target)
     app.reporter.say(f"reading the nights of {chosen.name}")
     found = nights(chosen, read_lock(app.project().locks / chosen.name), app.provider)
+    if not found:
+        hint = "check `rocm`, `python` and `index`; only nightly indexes have nights"
+        raise Error(f"there are no nightly builds for {chosen.name}", hint=hint)
     if as_json:
         print_json({"target": chosen.name, "nights": list(map(asdict, found))})
     else:

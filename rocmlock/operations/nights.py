@@ -8,7 +8,6 @@ from typing import Literal
 from packaging.requirements import Requirement
 
 from rocmlock.artifacts.provider import NeedsDownload
-from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.lockfile.lock import Lock
 from rocmlock.project.target import RootRequirement, Target
@@ -52,10 +51,6 @@ def nights(
     )
     names = dict.fromkeys(root.name for root in target.requirements)
     columns = {name: by_night for name in names if (by_night := _files_by_night(finder, name))}
-    if not columns:
-        hint = "check `rocm`, `python` and `index`; only nightly indexes have nights"
-        raise Error(f"there are no nightly builds for {target.name}", hint=hint)
-
     sets = NightSets(finder, columns.keys())
 
     def describe(night: date) -> Night:

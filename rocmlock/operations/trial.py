@@ -3,18 +3,29 @@
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import date
 from pathlib import Path
+
+from packaging.version import Version
 
 from rocmlock.environment.installer import Installer
 from rocmlock.environment.venv import Environment
 from rocmlock.errors import Error
 from rocmlock.lockfile.diff import Diff
+from rocmlock.lockfile.folder import readable_lock
+from rocmlock.lockfile.lock import Lock
 from rocmlock.operations.factories import OpenFiles
+from rocmlock.operations.nights import nights
 from rocmlock.operations.sync import sync
 from rocmlock.progress import Reporter
-from rocmlock.project.project import LOCKS
+from rocmlock.project.project import LOCKS, Project
 from rocmlock.project.target import Target
+from rocmlock.resolver.provider import Provider
+from rocmlock.resolver.resolve import dated_pins
+from rocmlock.resolver.upgrades import UpgradePolicy
+from rocmlock.wheel.artifact import Artifact
 
 _MOST_SHOWN = 10
 #: A shell's exit statuses for a command that is not executable, or not found.
@@ -71,14 +82,112 @@ def try_lock(
         )
 
 
-def warn_of_untested_nights(tested: Diff, diffs: Sequence[Diff], reporter: Reporter) -> None:
-    """Name each night that another target moves to, unless the tested lock has it too."""
-    assert tested.new is not None
-    moved_to = {
-        diff.new.night
-        for diff in diffs
-        if diff.new and diff.new.night and not (diff.old and diff.old.night == diff.new.night)
-    }
-    for night in sorted(night for night in moved_to if night != tested.new.night):
-        its_night = tested.new.night or "no night"
-        reporter.warn(f"night {night} is untested, since {tested.target} has {its_night}")
+def up_to_testable_night(
+    upgrades: UpgradePolicy,
+    project: Project,
+    targets: Sequence[Target],
+    tested: Target,
+    provider_for: Callable[[Target], Provider],
+    reporter: Reporter,
+) -> UpgradePolicy:
+    """Turn a request for the newest night into one for the newest that the test can stand for.
+
+    That is a night which the tested target shares with each one that could move, and which takes
+    none of them back. This downloads no wheel. If there is no such night, the request stays.
+    """
+    if len(targets) == 1 or not _asks_for_newest_night(upgrades, targets):
+        return upgrades
+    locks = {target.name: readable_lock(project.locks / target.name) for target in targets}
+    locked = {name: lock.night if lock and lock.night else date.min for name, lock in locks.items()}
+    on_offer = {}
+    for target in targets:
+        rows = nights(target, locks[target.name], provider_for, since=min(locked.values()))
+        on_offer[target.name] = {row.night for row in rows if row.complete and not row.skipped}
+    leaders = [t.name for t in targets if t.twin_of not in locks]
+    if not all(on_offer[name] for name in leaders):
+        return upgrades
+    moving = [
+        name for name, found in on_offer.items() if max(found, default=date.min) > locked[name]
+    ]
+    shared = on_offer[tested.name].intersection(*(on_offer[name] for name in moving))
+    newest = max(max(on_offer[name]) for name in leaders)
+    night = max(shared, default=date.min)
+    if not shared or night == newest or night < max(locked[name] for name in leaders):
+        return upgrades
+    lacking = ", ".join(name for name in on_offer if newest not in on_offer[name])
+    reporter.warn(f"{night} is the newest night that can be tested: {lacking} lacks {newest}")
+    return replace(upgrades, night=night)
+
+
+def _asks_for_newest_night(upgrades: UpgradePolicy, targets: Sequence[Target]) -> bool:
+    core = targets[0].stack.core
+    if upgrades.night:
+        return upgrades.night == date.max
+    is_named = any(root.name == core for root in upgrades.constraints)
+    return upgrades.upgrades(core) and not is_named and not any(map(dated_pins, targets))
+
+
+def require_coverage(target: Target, diffs: Sequence[Diff], reporter: Reporter) -> None:
+    """Raise Error unless a test of this target's new lock stands for the changes to all of them.
+
+    It cannot speak for a package that it lacks, such as a twin's Triton. Those move with the rest.
+    """
+    [own] = [diff for diff in diffs if diff.target == target.name]
+    others = [diff for diff in diffs if diff is not own and diff.changes]
+    tested = own.new
+    assert tested is not None
+    unseen = [line for diff in others for line in _unseen(diff, tested, target)]
+    if not own.changes and not unseen:
+        unseen = [f"{diff.target} changes, and {target.name} does not" for diff in others]
+    if unseen:
+        hint = "name only the targets that this machine can test, or lock without --test"
+        core = tested.package(target.stack.core)
+        if core and own.changes and any(_is_ahead(diff, tested, target) for diff in others):
+            version = Version(core.file.version).public
+            flag = f"--night {tested.night}" if tested.night else f"-P {core.name}=={version}"
+            hint = f"try again with `{flag}`,\nor {hint}"
+        raise Error(
+            f"a test of {target.name} would not cover this change, so {LOCKS}/ is left as it was",
+            *unseen[:_MOST_SHOWN],
+            hint=hint,
+        )
+    in_stack = {p.name for diff in others if diff.new for p in diff.new.packages if p.rocm}
+    moved = {change.name for diff in others for change in diff.changes if change.new}
+    if absent := sorted(name for name in moved - in_stack if not tested.package(name)):
+        reporter.warn(f"the test runs without {', '.join(absent)}, which {target.name} lacks")
+
+
+def _unseen(diff: Diff, tested: Lock, target: Target) -> Iterator[str]:
+    """Yield each night or version that a target moves to, where the tested lock has another."""
+    assert diff.new is not None
+    night = diff.new.night
+    if night and night != tested.night and not (diff.old and diff.old.night == night):
+        yield f"{diff.target} moves to {night}, and the test has {tested.night or 'no night'}"
+        return
+    for change in diff.changes:
+        new, seen = diff.new.package(change.name), tested.package(change.name)
+        if not new or not seen or (new.rocm != seen.rocm and new.name != target.stack.core):
+            continue  # the general index's namesake of a ROCm package is another package
+        if not _is_same_release(target, new.file, seen.file):
+            yield f"{diff.target} moves to {new.file}, and the test has {seen.file.version}"
+
+
+def _is_same_release(target: Target, new: Artifact, seen: Artifact) -> bool:
+    """Whether two wheels are of one night or, if the new one has no night, of one version."""
+    ours, theirs = Version(new.version), Version(seen.version)
+    if target.stack.may_include(new.name) and (night := target.stack.night(new.name, ours)):
+        return night == target.stack.night(seen.name, theirs)
+    return ours.public == theirs.public
+
+
+def _is_ahead(diff: Diff, tested: Lock, target: Target) -> bool:
+    """Whether a target takes a later core than the tested one, and could stop at that one."""
+    core = target.stack.core
+    new, seen = diff.new.package(core) if diff.new else None, tested.package(core)
+    if not (diff.new and new and seen) or bool(diff.new.night) != bool(tested.night):
+        return False
+    goes_back = diff.old and diff.old.night and tested.night and tested.night < diff.old.night
+    is_behind = Version(Version(seen.file.version).public) < Version(
+        Version(new.file.version).public
+    )
+    return is_behind and not goes_back
