@@ -66,7 +66,11 @@ def test_bisect_skips_checks_its_ends_and_resumes(user, nightly):
         process.wait()
         assert finish(process) == 130
     user.write("go", "")
-    outcome = user("bisect", "--json", *ends[1:], *command).stdout
-    assert '"first_bad": "2024-11-16"' in outcome and '"2024-11-15"' in outcome
+    done = user("bisect", "--json", *ends[1:], *command, status=1)
+    assert '"first_bad": "2024-11-16"' in done.stdout and '"2024-11-15"' in done.stdout
+    assert "may be one that was skipped\n  2024-11-15\n" in done.stderr
     runs = user.read("runs").split()
     assert [night for night in set(runs) if runs.count(night) > 1] == ["20241114"]
+    user.settings(skip_nights=["2024-11-15"])
+    done = user("bisect", "--good", "20241114", "--bad", "20241116", *command)
+    assert done.stdout.endswith("first bad night: 2024-11-16\n")

@@ -1,10 +1,13 @@
+"""The `rocmlock bisect` command."""
+
 from dataclasses import replace
 from datetime import date
 
 import click
 
 from rocmlock.cli import options
-from rocmlock.cli.output import print_json, print_wrapped
+from rocmlock.cli.output import print_json
+from rocmlock.errors import Error
 from rocmlock.lockfile.staleness import current_lock
 from rocmlock.operations.bisect import NightTester, bisect, without_native_builds
 
@@ -65,11 +68,14 @@ def command(
     if as_json:
         nights = {"last_good": before.night, "first_bad": after.night, "skipped": outcome.skipped}
         print_json({**nights, "torch_commits": commits})
-        return
+    else:
+        if commits:
+            click.echo(f"PyTorch commits: {commits}")
+        which = "first known bad night" if outcome.skipped else "first bad night"
+        click.echo(f"last good night: {before.night}\n{which}: {after.night}")
     if outcome.skipped:
-        print_wrapped(
-            f"skipped, so possibly the first bad one: {', '.join(map(str, outcome.skipped))}"
+        raise Error(
+            "the first bad night may be one that was skipped",
+            *map(str, outcome.skipped),
+            hint="make the command judge those nights, or list them in `skip-nights`",
         )
-    if commits:
-        click.echo(f"PyTorch commits: {commits}")
-    click.echo(f"last good night: {before.night}\nfirst bad night: {after.night}")
