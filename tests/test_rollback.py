@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from tests.support import builds, first_release
 from tests.support.user import TARGET
 from tests.support.wheels import wheel
@@ -56,10 +58,10 @@ def test_with_other_settings_the_pins_come_back_as_far_as_they_may(user, nightly
 
     upstream.hook = lambda request: None
     newest = user.settings([*requirements, "eager"]).lock("--upgrade")
-    assert (
-        "could not restore torch 2.6.0.dev20241113" in user("rollback", "--to", first["id"]).stderr
-    )
-    assert user.pins() == newest | {"filelock": "3.16.1"}
+    error = user.fails_cleanly("rollback", "--to", first["id"])
+    assert "could not restore torch 2.6.0.dev20241113" in error and user.pins() == newest
+    user.settings(requirements)("rollback", "--to", first["id"])
+    assert "20241113" in user.pins()["torch"]
 
 
 def test_it_undoes_the_last_command_for_all_that_this_changed(user, new_user, nightly, upstream):
@@ -125,11 +127,93 @@ def test_with_other_settings_too_each_rollback_goes_further_back(user, nightly, 
     user.fails_cleanly("rollback")
 
 
-def test_a_lock_from_outside_the_history_is_named(user, new_user, nightly):
-    for night in ("20241113", "20241115"):
-        user.settings()("lock", "--night", night)
-    assert "not in this project's history" not in user("rollback").stderr
-    other = new_user().settings()
-    other("lock", "--night", "20241118")
-    assert "not in this project's history" in user.checks_out(other)("rollback").stderr
-    assert "20241115" in user.pins()["torch"]
+def test_a_lock_that_was_copied_in_gives_way_to_the_last_one_here(user, new_user, nightly):
+    goes(user, 13, 15)
+    assert rolls_back(user) == 13
+    other = goes(new_user(), 18)
+    assert rolls_back(user.checks_out(other)) == 13
+
+
+def goes(user, *days, commit=False):
+    for day in days:
+        user.settings(project="shared")("lock", "--night", f"202411{day}")
+        if commit:
+            user.commit()
+    return user
+
+
+def rolls_back(user):
+    """Roll back to the lock that `history` foretells, and return its day."""
+    [foretold] = [lock["night"] for lock in user.json("history")["locks"] if lock["back"] == 1]
+    assert user.json("rollback")["targets"][0]["new_night"] == foretold
+    return int(user.pins()["torch"][15:17])
+
+
+@pytest.fixture
+def colleague(user, new_user):
+    """Each call gives someone else with the same mirror, and a clone if flags for git are given."""
+
+    def create(*clone):
+        other = new_user()
+        other.env["ROCMLOCK_MIRROR"] = str(user.mirror)
+        if clone:
+            other.sh("git", "clone", *clone, user.root.as_uri(), ".")
+        return other
+
+    return create
+
+
+@pytest.mark.parametrize("mine_first", [True, False])
+def test_each_goes_back_the_way_that_they_came(user, colleague, nightly, mine_first):
+    other = colleague()
+    moves = [(user, 11, 13), (other, 11, 12, 13)]
+    for one, *days in moves if mine_first else reversed(moves):
+        goes(one, *days)
+    assert [rolls_back(one) for one in (user, other, other)] == [11, 12, 11]
+    assert "has no earlier lock" in user.fails("rollback")
+
+
+def test_a_return_by_lock_is_undone_and_the_way_back_ends(user, nightly):
+    goes(user, 11, 12, 11)
+    assert [rolls_back(user), rolls_back(user)] == [12, 11]
+    assert "has no earlier lock" in user.fails("rollback")
+
+
+def test_a_clone_and_a_pull_follow_the_branchs_history(user, colleague, nightly):
+    goes(user, 11, commit=True)
+    puller = colleague("-q")
+    goes(user, 13, 15, commit=True)
+    goes(colleague(), 11, 12, 13, 14, 15)
+    puller.sh("git", "pull", "-q")
+    assert rolls_back(puller) == 13
+    fresh = goes(colleague("-q"), 16)
+    assert [rolls_back(fresh) for _ in range(3)] == [15, 13, 11]
+
+    shallow = colleague("--depth=1")
+    assert "run `git fetch --unshallow`" in shallow.fails("rollback")
+    shallow.sh("git", "fetch", "--unshallow")
+    assert rolls_back(shallow) == 13
+
+
+@pytest.mark.parametrize("more", [[], ["numpy"]], ids=["same settings", "other settings"])
+def test_a_committed_rollback_is_not_undone_by_the_next(user, colleague, nightly, more):
+    goes(user, 11, 13, 15, commit=True)
+    user.settings(["torch", "torchvision", *more], project="shared")("rollback")
+    user.commit()
+    assert rolls_back(colleague("-q")) == 11
+
+
+def test_a_lock_that_the_mirror_has_lost_is_not_passed_over(user, nightly):
+    _, middle, first = goes(user, 11, 12, 13).json("history")["locks"]
+    shutil.rmtree(user.mirror / "locks" / middle["id"])
+    assert f"the mirror has lost {middle['id'][:12]}" in user.fails_cleanly("rollback")
+    user("rollback", "--to", first["id"])
+    assert "20241111" in user.pins()["torch"]
+
+
+def test_a_lock_that_only_git_has_is_mirrored_again(user, new_user, nightly):
+    goes(user, 11, 13, commit=True)
+    other = new_user()
+    other.sh("git", "clone", user.root, ".")
+    other("lock")
+    assert rolls_back(other) == 11 and other.mirrored("torch-*20241111*")

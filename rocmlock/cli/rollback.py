@@ -1,12 +1,17 @@
 """The `rocmlock rollback` command."""
 
+from collections.abc import Sequence
+
 import click
 
 from rocmlock.cli import options
 from rocmlock.cli.changes import print_changes, print_changes_json
 from rocmlock.lockfile.folder import readable_lock
+from rocmlock.lockfile.lock import Lock
 from rocmlock.lockfile.staleness import staleness
 from rocmlock.operations.rollback import rollback
+from rocmlock.project.target import Target
+from rocmlock.resolver.upgrades import UpgradePolicy
 
 
 @click.command("rollback")
@@ -20,7 +25,7 @@ def command(
 ) -> None:
     """Go back to an earlier lock, from the mirror.
 
-    Without a target, it undoes the last change, for every target that this touched.
+    Without a target, it undoes this checkout's last change, for every target that this touched.
     """
     app = options.open_app(mirror, offline)
     app.reporter.hold_warnings()
@@ -28,13 +33,18 @@ def command(
     targets = project.with_their_twins(app.named_targets(target) or project.targets)
     # If the locks are current, the mirror has all that the settings need, except upload times.
     is_stale = any(staleness(project, t, readable_lock(project.locks / t.name)) for t in targets)
-    if not is_stale and not any(t.exclude_newer and t.exclude_newer.recorded for t in targets):
-        app.offline = True
+    needs_index = is_stale or any(t.exclude_newer and t.exclude_newer.recorded for t in targets)
+
+    def relock(bases: Sequence[tuple[Target, Lock | None]], upgrades: UpgradePolicy) -> list[Lock]:
+        # Not sooner: a lock from git may have files that gc took, and that upstream still has.
+        app.offline = offline or not needs_index
+        return app.relock(bases, upgrades)
+
     diffs = rollback(
         project,
         targets,
         to,
-        relock=app.relock,
+        relock=relock,
         mirror=app.mirror(),
         open_files=app.locked_files,
         reporter=app.reporter,

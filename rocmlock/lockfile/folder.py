@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from rocmlock import disk
 from rocmlock.errors import Error
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.formats import format_1
+from rocmlock.lockfile.journal import Journal
 from rocmlock.lockfile.lock import Lock
 
 PYLOCK = "pylock.toml"
@@ -117,8 +118,18 @@ def _text_of(path: Path) -> str | None:
     return None
 
 
-def write_locks(locks: Path, changed: Iterable[Lock]) -> None:
-    """Write lock folders. All are drafted first, and then each is replaced in one step."""
+def write_locks(locks: Path, changed: Collection[Lock]) -> None:
+    """Write lock folders, and note each change so that `rollback` can undo it."""
+    if changed:
+        journal = Journal(locks.parent)
+        for lock in changed:
+            journal.push(readable_lock(locks / lock.target), lock)
+        journal.save()
+    replace_folders(locks, changed)
+
+
+def replace_folders(locks: Path, changed: Collection[Lock]) -> None:
+    """Draft all the folders first, and then replace each in one step."""
     for abandoned in locks.glob(f"{disk.TEMPORARY}*"):
         shutil.rmtree(abandoned)
     with ExitStack() as drafts:

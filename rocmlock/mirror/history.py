@@ -42,11 +42,10 @@ def history(mirror: Mirror, project: str) -> list[Generation]:
     return sorted(found, key=lambda g: (g.since, g.lock.night or date.min, g.id), reverse=True)
 
 
-def predecessor(generations: Sequence[Generation], target: str, lock_id: str) -> Generation | None:
-    """Return the lock that a target had before the one with this id."""
-    own = [generation for generation in generations if generation.lock.target == target]
-    current = next((generation for generation in own if generation.id == lock_id), None)
-    if current is None:  # it was never mirrored under this project's name
-        return next(iter(own), None)
-    replaced = [generation for generation in own if generation.id == current.replaces]
-    return next(iter(replaced or own[own.index(current) + 1 :]), None)
+def predecessor_id(generations: Sequence[Generation], later: Generation) -> str | None:
+    """Return the id of the lock that this one replaced, in whichever checkout last did so.
+
+    The first release did not record that, so for its locks the order of time has to do.
+    """
+    own = [g.id for g in generations if g.lock.target == later.lock.target]
+    return later.replaces or next(iter(own[own.index(later.id) + 1 :]), None)

@@ -1,6 +1,7 @@
-"""`rollback`: go back to earlier locks from the mirror, without git or an index."""
+"""`rollback`: go back to earlier locks from the mirror, without an index."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 from packaging.version import Version
 
@@ -10,9 +11,10 @@ from rocmlock.lockfile import folder, formats
 from rocmlock.lockfile.diff import Diff
 from rocmlock.lockfile.lock import Lock, Package
 from rocmlock.lockfile.staleness import changed_settings
-from rocmlock.mirror.history import Generation, history, predecessor
+from rocmlock.mirror.history import Generation
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.operations.factories import OpenFiles, Relock
+from rocmlock.operations.trail import Trails
 from rocmlock.progress import Reporter
 from rocmlock.project.project import Project, only_one
 from rocmlock.project.target import Target
@@ -37,16 +39,19 @@ def rollback(
         current = {
             t.name: lock for t in targets if (lock := folder.readable_lock(project.locks / t.name))
         }
-        generations = history(mirror, project.name)
+        trails = Trails(project, mirror)
         if to:
-            wanted = _named(generations, targets, to)
+            wanted = _named(trails.known(current), targets, to)
         else:
-            wanted = _before_last_change(generations, targets, current, reporter)
+            wanted = _before_last_change(trails, targets, current)
         chosen = [target for target in targets if target.name in wanted]
         outdated = [t for t in chosen if changed_settings(t, wanted[t.name])]
         new = wanted | _with_todays_settings(outdated, wanted, current, relock)
+        for target in outdated:
+            _require_stack(target, wanted[target.name], new[target.name])
         stayed = {t.name: list(_what_stayed(wanted[t.name], new[t.name])) for t in outdated}
-        if not to and all(lock == current.get(name) for name, lock in new.items()):
+        is_idle = all(lock == current.get(name) for name, lock in new.items())
+        if is_idle and (not to or any(stayed.values())):
             raise Error(
                 "the settings still ask for the last change, so a rollback would change nothing",
                 *dict.fromkeys(line for lines in stayed.values() for line in lines),
@@ -59,7 +64,9 @@ def rollback(
             mirror.transaction().publish(
                 lock, project.name, replaces=current.get(name), restores=wanted[name]
             )
-        folder.write_locks(project.locks, new.values())
+            trails.note_rollback(current.get(name), wanted[name], lock)
+        trails.journal.save()
+        folder.replace_folders(project.locks, new.values())
     for name, lines in stayed.items():
         reporter.say(f"the settings of {name} have changed, so only pins were restored")
         for line in lines:
@@ -82,37 +89,54 @@ def _named(
     target = only_one(own or [t for t in targets if not t.twin_of] or targets)
     wanted = {target.name: named.lock}
     for twin in (t for t in targets if t.twin_of == target.name):
-        earlier = (g for g in generations if g.lock.target == twin.name and g.since <= named.since)
-        if beside := next(earlier, None):
+        if beside := _beside(named, [g for g in generations if g.lock.target == twin.name]):
             wanted[twin.name] = beside.lock
     return wanted
 
 
+def _beside(named: Generation, of_twin: Sequence[Generation]) -> Generation | None:
+    """Return the twin's lock of the same command, else of the same night, else the one before."""
+    earlier = [g for g in of_twin if g.since <= named.since]
+    together = [g for g in earlier if g.since == named.since]
+    alike = [g for g in (*earlier, *of_twin) if g.lock.night and g.lock.night == named.lock.night]
+    return next(iter(together or alike or earlier), None)
+
+
 def _before_last_change(
-    generations: Sequence[Generation],
-    targets: Sequence[Target],
-    current: Mapping[str, Lock],
-    reporter: Reporter,
+    trails: Trails, targets: Sequence[Target], current: Mapping[str, Lock]
 ) -> dict[str, Lock]:
-    """Return the earlier lock of each target that the latest command changed."""
-    since = {generation.id: generation.since for generation in generations}
-    steps = []
-    for target in targets:
-        lock_id = formats.id_of(current[target.name]) if target.name in current else ""
-        if earlier := predecessor(generations, target.name, lock_id):
-            steps.append((since.get(lock_id, float("inf")), earlier.lock))
-            if lock_id and lock_id not in since:
-                reporter.warn(
-                    f"the lock of {target.name} is not in this project's history in the mirror, "
-                    "so the newest one there is taken"
-                )
+    """Return the earlier lock of each target that the latest command or commit changed."""
+    name_one = "see `rocmlock history`, and name a lock with --to"
+    steps = {t.name: list(islice(trails.of(t.name, current.get(t.name)), 2)) for t in targets}
+    steps = {name: pair for name, pair in steps.items() if len(pair) == 2}
     if not steps:
         raise Error(
-            f"the mirror has no earlier lock of {', '.join(target.name for target in targets)}",
-            hint="see `rocmlock history`, and name one with --to; gc may have taken the others",
+            f"this checkout has no earlier lock of {', '.join(t.name for t in targets)}",
+            hint=f"run `git fetch --unshallow`, or {name_one}" if trails.is_shallow() else name_one,
         )
-    latest = max(time for time, _ in steps)
-    return {lock.target: lock for time, lock in steps if time == latest}
+    latest, wanted = max(now.since for now, _ in steps.values()), {}
+    for name, (now, before) in steps.items():
+        if now.since == latest:
+            if not (lock := trails.lock(before.id)):
+                raise Error(
+                    f"the mirror has lost {before.id[:12]}, the lock that {name} had before",
+                    hint=name_one,
+                )
+            wanted[name] = lock
+    return wanted
+
+
+def _require_stack(target: Target, wanted: Lock, new: Lock) -> None:
+    """Raise Error if the settings have kept the ROCm packages from going back."""
+    stack = {package.name for package in wanted.packages if package.rocm}
+    changes = Diff(target.name, wanted, new).changes
+    if stuck := [c for c in changes if c.name in stack and c.kind == "version"]:
+        raise Error(
+            f"the settings of {target.name} do not allow that lock's ROCm packages",
+            *(f"could not restore {change.old}" for change in stuck),
+            f"it {changed_settings(target, wanted)}",
+            hint="undo what needs the later ones in the settings, and roll back again",
+        )
 
 
 def _with_todays_settings(
@@ -121,7 +145,7 @@ def _with_todays_settings(
     current: Mapping[str, Lock],
     relock: Relock,
 ) -> dict[str, Lock]:
-    """Resolve from the earlier pins. If their stack no longer fits, keep the current one."""
+    """Resolve from the earlier pins. If their stack no longer fits, show that by keeping ours."""
 
     def attempt(*, with_stack: bool) -> dict[str, Lock]:
         bases = [(t, _base(t, wanted[t.name], current.get(t.name), with_stack)) for t in targets]
