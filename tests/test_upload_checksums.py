@@ -49,10 +49,13 @@ def test_other_bytes_are_downloaded_afresh(user, upstream, padding):
     assert locked_hash(user) == sound.sha256
 
 
-def test_a_second_mismatch_is_a_warning_with_both_hashes(user, upstream, padding):
+def test_a_second_mismatch_is_an_error_with_both_hashes(user, upstream, padding):
     file = torch(VERSION, padding=padding)
     upload(upstream, file).checksum = "a" * 64
-    stderr = user.settings(["torch"])("lock").stderr
-    [warning] = [line for line in stderr.splitlines() if line.startswith("warning: ")]
-    assert "a" * 64 in warning and file.sha256 in warning
-    assert locked_hash(user) == file.sha256 and downloads(upstream, file) == 2
+    upload(upstream, torch(VERSION.replace("1113", "1112")))
+    error = user.settings(["torch"]).fails("lock")
+    assert "a" * 64 in error and file.sha256 in error and "`constraints`" in error
+    assert not user.lock_bytes() and downloads(upstream, file) == 2
+    assert not list(user.mirror.glob("files/*/*1113*")) + list(user.mirror.glob("incoming/*.part"))
+    user.settings(["torch"], constraints=[f"torch!={VERSION}"])
+    assert "1112" in user.lock()["torch"]

@@ -21,12 +21,21 @@ from rocmlock.project.target import Target
 from rocmlock.random_access import RandomAccess
 from rocmlock.rocm.gpu_code.scan import GpuCode, scan
 from rocmlock.wheel import archive
+from rocmlock.wheel.archive import DamagedArchive
 from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.metadata import filename_for
 from rocmlock.wheel.reuse import ReadRange, SharedBytes, find_shared
+from rocmlock.wheel.zip_layout import check_headers
 
 #: Up to this size, a scan during the download saves less than reading the zip twice costs.
 _SCANNED_AFTERWARDS = 8 * MIB
+
+
+class _OtherBytes(Exception):
+    """An address served a file that does not have the index's or the lock's hash."""
+
+    def __init__(self, sha256: str) -> None:
+        self.sha256 = sha256
 
 
 class Upstream:
@@ -56,36 +65,42 @@ class Upstream:
 
     def download(self, candidate: Candidate, path: Path) -> Record:
         """Download a file to `path` and return its record. A file that is not sound is removed."""
-        url, download = self._download(candidate, path)
-        file = candidate.artifact(download.sha256, path.stat().st_size, url)
-        try:
-            if any(source.layout == "file" for source in self._sources_labelled(file.source)):
-                file = _consistently_named(file, path)
-            return examine(path, file, download.validator, download.scan_result)
-        except Error:
-            path.unlink()
-            raise
-
-    def _download(self, candidate: Candidate, path: Path) -> tuple[str, Download]:
         other_hash, answers = None, []
         for url in self._addresses(candidate):
             try:
-                download = self._transfer(candidate, url, path)
-                if candidate.sha256 is None:
-                    download = self._against_checksum(candidate, url, path, download)
+                return self._download_from(candidate, url, path)
             except (Absent, FileNotFoundError) as absent:
                 answers.append(str(absent))
-                continue
-            if candidate.sha256 in (None, download.sha256):
-                say_reused(self._reporter, candidate.filename, download.reused)
-                return url, download
-            path.unlink()
-            other_hash = download.sha256
+            except _OtherBytes as other:
+                other_hash = other.sha256
         raise self._unavailable(candidate, other_hash, answers)
 
-    def _transfer(
-        self, candidate: Candidate, url: str, path: Path, *, reuse: bool = True
-    ) -> Download:
+    def _download_from(self, candidate: Candidate, url: str, path: Path) -> Record:
+        """Download from one address, and once more from the start if the way may have harmed it."""
+        try:
+            return self._attempt(candidate, url, path, reuse=True)
+        except DamagedArchive as damage:
+            if candidate.sha256:
+                raise
+            self._reporter.say(f"{damage}; downloading it again")
+        self._index.forget(url)
+        return self._attempt(candidate, url, path, reuse=False)
+
+    def _attempt(self, candidate: Candidate, url: str, path: Path, *, reuse: bool) -> Record:
+        download = self._transfer(candidate, url, path, reuse=reuse)
+        try:
+            _check_bytes(candidate, download, path)
+            file = candidate.artifact(download.sha256, path.stat().st_size, url)
+            if any(source.layout == "file" for source in self._sources_labelled(file.source)):
+                file = _consistently_named(file, path)
+            record = examine(path, file, download.validator, download.scan_result)
+        except (Error, _OtherBytes):
+            path.unlink()
+            raise
+        say_reused(self._reporter, candidate.filename, download.reused)
+        return record
+
+    def _transfer(self, candidate: Candidate, url: str, path: Path, *, reuse: bool) -> Download:
         def scan_early(arriving: RandomAccess) -> GpuCode:
             with archive.open_zip(arriving, candidate.filename) as wheel:
                 return scan(wheel, path.parent)
@@ -101,25 +116,6 @@ class Upstream:
             return self._index.download(
                 candidate, url, path, advance, early_scan, find_local if reuse else None
             )
-
-    def _against_checksum(
-        self, candidate: Candidate, url: str, path: Path, first: Download
-    ) -> Download:
-        """Download once more if the bytes do not have the uploader's checksum.
-
-        A second mismatch is only a warning, since the checksum itself can be the stale part.
-        """
-        if first.checksum in (None, first.sha256):
-            return first
-        path.unlink()
-        self._index.forget(url)
-        second = self._transfer(candidate, url, path, reuse=False)
-        if second.checksum not in (None, second.sha256):
-            self._reporter.warn(
-                f"{candidate.filename} was downloaded twice and does not have its uploader's "
-                f"checksum {second.checksum}; the lock takes the bytes that came, {second.sha256}"
-            )
-        return second
 
     def _addresses(self, candidate: Candidate) -> Iterator[str]:
         """Yield the candidate's own address, then any other that its source has for that name."""
@@ -167,6 +163,23 @@ class Upstream:
                 hint=hint,
             )
         return Error(cause, *answers, hint=hint)
+
+
+def _check_bytes(candidate: Candidate, download: Download, path: Path) -> None:
+    """Hold a download to the best evidence: a known hash, the uploader's, or its own headers."""
+    if candidate.sha256:
+        if download.sha256 != candidate.sha256:
+            raise _OtherBytes(download.sha256)
+    elif download.checksum:
+        if download.sha256 != download.checksum:
+            raise DamagedArchive(
+                candidate.filename,
+                "it does not have its uploader's checksum",
+                f"uploaded   sha256 {download.checksum}",
+                f"downloaded sha256 {download.sha256}",
+            )
+    elif candidate.filename.endswith((".whl", ".zip")):
+        check_headers(path, candidate.filename)
 
 
 def _consistently_named(file: Artifact, path: Path) -> Artifact:

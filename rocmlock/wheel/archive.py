@@ -1,6 +1,9 @@
 """Reading wheels and source archives, within limits."""
 
+import errno
+import gzip
 import io
+import lzma
 import re
 import tarfile
 import tomllib
@@ -13,9 +16,17 @@ from typing import Any
 
 from rocmlock import limits
 from rocmlock.errors import Error
+from rocmlock.wheel.inflate import check_member
 from rocmlock.wheel.metadata import DEFAULT_BUILD_REQUIRES, headers_of
 
-DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, NotImplementedError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    NotImplementedError,
+)
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 _LIBRARY_PREFIX = re.compile(r"^[^/]+\.data/(?:purelib|platlib)/")
 _NOT_A_MODULE = re.compile(r"[^/]+\.(?:dist-info|data)/")
@@ -31,11 +42,32 @@ class _BoundedReader(io.BufferedReader):
         return super().read(size)
 
 
-def _damaged(filename: str, why: object) -> Error:
-    return Error(
-        f"{filename} is damaged: {why}",
-        hint="if its index still serves it so, rule out this version with a `constraints` entry",
-    )
+class DamagedArchive(Error):
+    """A wheel or source archive cannot be unpacked, or is not what its uploader sent."""
+
+    def __init__(self, filename: str, why: object, *facts: str) -> None:
+        super().__init__(
+            f"{filename} is damaged: {why}",
+            *facts,
+            hint="run this again; if its source still serves it so, rule out this version\n"
+            "with a `constraints` entry",
+        )
+        self.why = str(why)
+
+
+@contextmanager
+def _reporting_damage(filename: str, *also: type[Exception]) -> Iterator[None]:
+    """Turn the many ways in which Python's archive modules fail into DamagedArchive."""
+    signs: tuple[type[Exception], ...] = _DAMAGE + also
+    try:
+        yield
+    except signs as failure:
+        raise DamagedArchive(filename, str(failure).partition("\n")[0] or "it ends early") from None
+    except OSError as failure:
+        # gzip and bz2 raise one without a number, and a wrong offset makes an invalid seek.
+        if failure.errno not in (None, errno.EINVAL):
+            raise
+        raise DamagedArchive(filename, failure) from None
 
 
 @contextmanager
@@ -44,19 +76,19 @@ def open_zip(file: Path | io.RawIOBase, filename: str) -> Iterator[zipfile.ZipFi
     raw: Any = io.FileIO(file) if isinstance(file, Path) else file
     with _BoundedReader(raw, buffer_size=512) as reader:
         reader.subject = f"the zip directory of {filename}"
-        try:
-            with zipfile.ZipFile(reader) as archive:
-                limits.ARCHIVE_MEMBERS.check(len(archive.filelist), filename)
-                yield archive
-        except (*DAMAGE, ValueError, RuntimeError) as failure:
-            raise _damaged(filename, failure) from None
+        with (
+            _reporting_damage(filename, ValueError, RuntimeError, OverflowError),
+            zipfile.ZipFile(reader) as archive,
+        ):
+            limits.ARCHIVE_MEMBERS.check(len(archive.filelist), filename)
+            yield archive
 
 
 def wheel_headers(archive: zipfile.ZipFile, filename: str) -> str:
     """Return the headers of a wheel's METADATA."""
     found = [m for m in archive.filelist if _METADATA.fullmatch(m.filename)]
     if len(found) != 1:
-        raise _damaged(filename, f"it has {len(found)} METADATA files")
+        raise DamagedArchive(filename, f"it has {len(found)} METADATA files")
     limits.METADATA.check(found[0].file_size, f"the METADATA of {filename}")
     return headers_of(archive.read(found[0]))
 
@@ -66,7 +98,7 @@ def installed_files(archive: zipfile.ZipFile, filename: str) -> dict[str, int]:
     files = {}
     for member in archive.filelist:
         if member.filename.startswith("/") or ".." in member.filename.split("/"):
-            raise _damaged(filename, f"{member.filename!r} would land outside its folder")
+            raise DamagedArchive(filename, f"{member.filename!r} would land outside its folder")
         path = _LIBRARY_PREFIX.sub("", member.filename)
         if not member.is_dir() and not _NOT_A_MODULE.match(path):
             files[path] = member.CRC
@@ -74,7 +106,10 @@ def installed_files(archive: zipfile.ZipFile, filename: str) -> dict[str, int]:
 
 
 def _project_files(path: Path, filename: str, wanted: tuple[str, ...]) -> dict[str, bytes]:
-    """Read some files, whose paths start inside the archive's top folder, by their last name."""
+    """Read some files, whose paths start inside the archive's top folder, by their last name.
+
+    The whole archive is checked on the way.
+    """
 
     def is_wanted(member: str, size: int) -> bool:
         if member.removeprefix("./").partition("/")[2] not in wanted:
@@ -84,15 +119,31 @@ def _project_files(path: Path, filename: str, wanted: tuple[str, ...]) -> dict[s
 
     if filename.endswith(".zip"):
         with open_zip(path, filename) as zipped:
+            limits.UNPACKED.check(sum(m.file_size for m in zipped.filelist), filename)
+            for member in zipped.filelist:
+                check_member(zipped, member)
             members = (m for m in zipped.filelist if is_wanted(m.filename, m.file_size))
             return {Path(m.filename).name: zipped.read(m) for m in members}
     with _open_tar(path, filename) as tar:
-        return {
+        files = {
             Path(member.name).name: content.read()
             for member in _tar_members(tar, filename)
             if member.isfile() and is_wanted(member.name, member.size)
             if (content := tar.extractfile(member))
         }
+        _read_to_the_end(tar, filename)
+        return files
+
+
+def _read_to_the_end(tar: tarfile.TarFile, filename: str) -> None:
+    """Reach the checksum of the compressed stream, which lies beyond where tarfile stops."""
+    try:
+        while tar.fileobj.read(limits.MIB):
+            limits.UNPACKED.check(tar.fileobj.tell(), filename)
+    except gzip.BadGzipFile as failure:
+        # Bytes after a sound stream are no damage, to tar or to pip.
+        if not str(failure).startswith("Not a gzipped file"):
+            raise
 
 
 def source_facts(path: Path, filename: str, subdirectory: str = "") -> tuple[str, list[str]]:
@@ -105,7 +156,7 @@ def source_facts(path: Path, filename: str, subdirectory: str = "") -> tuple[str
             map(str, project.get("build-system", {}).get("requires", DEFAULT_BUILD_REQUIRES))
         )
     except (ValueError, AttributeError, TypeError) as failure:
-        raise _damaged(filename, f"pyproject.toml: {failure}") from None
+        raise DamagedArchive(filename, f"pyproject.toml: {failure}") from None
     return headers_of(files.get("PKG-INFO", b"")), tools
 
 
@@ -124,17 +175,14 @@ def unpack_source(path: Path, filename: str, folder: Path) -> Path:
             tar.extractall(folder, _tar_members(tar, filename), filter="data")
     tops = list(folder.iterdir())
     if len(tops) != 1 or not tops[0].is_dir():
-        raise _damaged(filename, "it does not hold exactly one folder")
+        raise DamagedArchive(filename, "it does not hold exactly one folder")
     return tops[0]
 
 
 @contextmanager
 def _open_tar(path: Path, filename: str) -> Iterator[tarfile.TarFile]:
-    try:
-        with tarfile.open(path) as tar:
-            yield tar
-    except DAMAGE as failure:
-        raise _damaged(filename, str(failure).splitlines()[0]) from None
+    with _reporting_damage(filename), tarfile.open(path) as tar:
+        yield tar
 
 
 def _tar_members(tar: tarfile.TarFile, filename: str) -> Iterator[tarfile.TarInfo]:

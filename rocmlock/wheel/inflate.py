@@ -1,4 +1,4 @@
-"""Unpacking a large zip member with ISA-L, which takes under half the time of zipfile's zlib."""
+"""Unpacking a zip member with ISA-L, which takes under half the time of zipfile's zlib."""
 
 import copy
 import zipfile
@@ -26,6 +26,12 @@ def member_chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator
         raise zipfile.BadZipFile(f"cannot unpack {member.filename}: {failure}") from None
     if (size, crc) != (member.file_size, member.CRC):
         raise zipfile.BadZipFile(f"{member.filename} has another size or CRC than is listed")
+
+
+def check_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
+    """Unpack a member and keep nothing. Raises BadZipFile unless it has the listed size and CRC."""
+    for _ in member_chunks(archive, member):
+        pass
 
 
 def _inflated(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:

@@ -10,14 +10,19 @@ import struct
 from pathlib import Path
 from typing import NamedTuple
 
-from rocmlock.wheel.archive import open_zip
+from rocmlock.wheel.archive import DamagedArchive, open_zip
 
 _LOCAL_HEADER = struct.Struct("<4s5H12s2H")
 _EXTRA_FIELD = struct.Struct("<2H")
+_CRC_AND_SIZES = struct.Struct("<3L")
+_END_RECORD = struct.Struct("<4s4H10x")
 _ZIP64_FIELD = 1
+#: Stands in a header for a size that its ZIP64 field holds.
+_SEE_ZIP64 = 0xFFFFFFFF
 _HAS_DESCRIPTOR = 0x8
 _IS_UTF8 = 0x800
 _LONGEST_DESCRIPTOR = 24
+_LONGEST_COMMENT = 0x10000
 
 
 class Content(NamedTuple):
@@ -73,10 +78,10 @@ class Frame(NamedTuple):
     descriptor: bytes
 
 
-def read_layout(file: Path | io.RawIOBase) -> Layout:
+def read_layout(file: Path | io.RawIOBase, filename: str = "a wheel") -> Layout:
     """Read a zip's central directory. Raises Error if it is not sound."""
     members = []
-    with open_zip(file, "a wheel") as archive:
+    with open_zip(file, filename) as archive:
         end = archive.start_dir
         for info in sorted(archive.filelist, key=lambda info: -info.header_offset):
             year, month, day, hour, minute, second = info.date_time
@@ -97,8 +102,11 @@ def read_layout(file: Path | io.RawIOBase) -> Layout:
         return Layout(members[::-1], archive.start_dir)
 
 
-def read_frame(descriptor: int, member: Member) -> Frame | None:
-    """Read what surrounds a member's data. Return None if that does not fit the directory."""
+def read_frame(descriptor: int, member: Member, *, allow_gap: bool = False) -> Frame | None:
+    """Read what surrounds a member's data. Return None if that does not fit the directory.
+
+    A zip that was edited in place may have a gap after a member. `descriptor` then runs into it.
+    """
     fixed = os.pread(descriptor, _LOCAL_HEADER.size, member.start)
     if len(fixed) < _LOCAL_HEADER.size:
         return None
@@ -106,13 +114,55 @@ def read_frame(descriptor: int, member: Member) -> Frame | None:
     extra_start = member.start + _LOCAL_HEADER.size + header.name_length
     data_start = extra_start + header.extra_length
     data_end = data_start + member.content.compressed_size
-    if not 0 <= member.end - data_end <= _LONGEST_DESCRIPTOR:
+    following = member.end - data_end
+    if following < 0 or (following > _LONGEST_DESCRIPTOR and not allow_gap):
         return None
     extra = os.pread(descriptor, header.extra_length, extra_start) if header.extra_length else b""
     trailer = (
-        os.pread(descriptor, member.end - data_end, data_end) if member.end > data_end else b""
+        os.pread(descriptor, min(following, _LONGEST_DESCRIPTOR), data_end) if following else b""
     )
     return Frame(header, extra, data_start, trailer)
+
+
+def check_headers(path: Path, filename: str) -> None:
+    """Raise DamagedArchive unless all that a zip says twice is the same both times.
+
+    CRCs cover only the members' data, and this covers most of the rest. It leaves out the extra
+    fields, which sound zips get wrong, and it is stricter than pip.
+    """
+    members = read_layout(path, filename).members
+    with path.open("rb", buffering=0) as file:
+        for member in members:
+            frame = read_frame(file.fileno(), member, allow_gap=True)
+            if not frame or not _agrees(member, frame):
+                name = member.name.decode("utf-8", "replace")
+                raise DamagedArchive(filename, f"the headers of {name!r} disagree")
+        file.seek(max(0, path.stat().st_size - _END_RECORD.size - _LONGEST_COMMENT))
+        tail = file.read()
+    # One wrong length in the directory hides the entries after it, and only the count tells.
+    _, *numbers = _END_RECORD.unpack_from(tail, tail.rindex(b"PK\5\6", 0, -_END_RECORD.size + 4))
+    # They are two disk numbers and two counts of members. ZIP64 may give 0xFFFF for each.
+    expected = 0, 0, len(members) & 0xFFFF, len(members) & 0xFFFF
+    if any(found not in (n, 0xFFFF) for found, n in zip(numbers, expected, strict=True)):
+        raise DamagedArchive(filename, "its directory does not have the stated number of members")
+
+
+def _agrees(member: Member, frame: Frame) -> bool:
+    """Whether a member's local header and descriptor say what the directory does."""
+    header, (*listed, method) = frame.header, member.content
+    local = header.flags, header.method, header.dos_time, header.dos_date
+    if local != (member.flags, method, member.dos_time, member.dos_date):
+        return False
+    left_open = (0, _SEE_ZIP64) if has_descriptor(member) else (_SEE_ZIP64,)
+    stated = zip(_CRC_AND_SIZES.unpack(header.crc_and_sizes), listed, strict=True)
+    if any(found not in (value, *left_open) for found, value in stated):
+        return False
+    if not has_descriptor(member):
+        return True
+    # A descriptor may start with a signature, and its sizes have four or eight bytes.
+    layouts = ["<L2Q", "<3L"] if max(listed) <= _SEE_ZIP64 else ["<L2Q"]
+    forms = [sign + struct.pack(one, *listed) for sign in (b"", b"PK\7\x08") for one in layouts]
+    return frame.descriptor.startswith(tuple(forms))
 
 
 def derive_header(member: Member, twin: Member, frame: Frame) -> bytes | None:
