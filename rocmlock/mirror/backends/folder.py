@@ -3,11 +3,13 @@
 import errno
 import os
 import stat
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rocmlock import disk
+from rocmlock.errors import Error
 from rocmlock.limits import MIB
 from rocmlock.mirror.backends.base import Entry, Missing, ReadOnly, Write
 from rocmlock.progress import Advance
@@ -16,9 +18,36 @@ from rocmlock.progress import Advance
 INCOMING = "incoming"
 
 
-def is_shared(root: Path) -> bool:
+def _is_shared(root: Path) -> bool:
     """Whether a mirror's folder is writable by its group."""
     return root.is_dir() and bool(root.stat().st_mode & stat.S_IWGRP)
+
+
+def make_folder(root: Path, folder: Path) -> None:
+    """Create a folder of a mirror. In a shared one it has the root's mode, whatever the umask.
+
+    It has that mode from its first moment. A chmod afterwards would shut other users out until
+    then, and for good if this process died in between.
+    """
+    if not _is_shared(root):
+        folder.mkdir(parents=True, exist_ok=True)
+        return
+    mode = root.stat().st_mode
+    existing = next(path for path in (folder, *folder.parents) if path.is_dir())
+    # The mirror may have been opened to its group after this user first wrote to it.
+    for path in (existing, *existing.parents)[: len(existing.parts) - len(root.parts)]:
+        if not _is_shared(path) and path.stat().st_uid == os.getuid():
+            path.chmod(mode)
+    if existing == folder:
+        return
+    # All threads share one umask, so only another process can safely have a wider one.
+    command = ["mkdir", "-p", "--", str(folder)]
+    done = subprocess.run(command, umask=~mode & 0o077, capture_output=True, text=True)
+    if done.returncode:
+        if not os.access(existing, os.W_OK):
+            raise ReadOnly(str(root), done.stderr.strip())
+        hint = "check the free space and the permissions there"
+        raise Error(f"cannot write to the mirror {root}", done.stderr.strip(), hint=hint)
 
 
 class FolderBackend:
@@ -96,10 +125,10 @@ class FolderBackend:
     def _commit(self, draft: Path, key: str, replace: bool) -> bool:
         """Put a finished draft at its key, durably. Return False if it may not replace one."""
         path = self._root / key
-        if is_shared(self._root):
+        if _is_shared(self._root):
             draft.chmod(draft.stat().st_mode | self._root.stat().st_mode & 0o044)
         disk.flush(draft)
-        self._make_folder(path.parent)
+        make_folder(self._root, path.parent)
         try:
             if replace:
                 os.replace(draft, path)
@@ -111,20 +140,10 @@ class FolderBackend:
             disk.flush(folder)
         return True
 
-    def _make_folder(self, folder: Path) -> None:
-        """Create a folder. In a shared mirror it gets the root's mode, whatever the umask."""
-        folder.mkdir(parents=True, exist_ok=True)
-        if not is_shared(self._root):
-            return
-        while folder != self._root:
-            if not is_shared(folder) and folder.stat().st_uid == os.getuid():
-                folder.chmod(self._root.stat().st_mode)
-            folder = folder.parent
-
     @contextmanager
     def _draft(self) -> Iterator[Path]:
         with self._translate_errors():
-            self._make_folder(self._root / INCOMING)
+            make_folder(self._root, self._root / INCOMING)
             with disk.draft_in(self._root / INCOMING) as draft:
                 yield draft
 
