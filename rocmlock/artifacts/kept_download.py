@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from rocmlock import disk
 from rocmlock.index.candidate import Candidate
+from rocmlock.mirror import records
 from rocmlock.mirror.records import Record
 
 if TYPE_CHECKING:
@@ -27,7 +26,7 @@ def kept_download(upstream: "Upstream", candidate: Candidate, path: Path) -> Ite
     if not (record and _is_wanted(record, candidate, upstream)):
         with disk.writing_in(path.parent):
             record = upstream.download(candidate, path)
-            saved.write_bytes(msgspec.json.encode(record))
+            saved.write_bytes(records.encode(record))
     yield record
     saved.unlink(missing_ok=True)
 
@@ -35,10 +34,11 @@ def kept_download(upstream: "Upstream", candidate: Candidate, path: Path) -> Ite
 def _earlier_record(saved: Path, path: Path) -> Record | None:
     """Return the saved record, if the file still has the bytes that it describes."""
     try:
-        record = msgspec.json.decode(saved.read_bytes(), type=Record)
-        return record if disk.sha256_of(path) == record.file.sha256 else None
-    except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
+        record = records.decode(saved.read_bytes(), Record)
+        is_sound = record and record.checked and disk.sha256_of(path) == record.file.sha256
+    except FileNotFoundError:
         return None
+    return record if is_sound else None
 
 
 def _is_wanted(record: Record, candidate: Candidate, upstream: "Upstream") -> bool:

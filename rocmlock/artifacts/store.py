@@ -22,6 +22,7 @@ from rocmlock.mirror.mirror import Damaged, Mirror
 from rocmlock.mirror.records import FileId, Record
 from rocmlock.progress import Reporter
 from rocmlock.threads import Once
+from rocmlock.wheel.archive import DamagedArchive
 from rocmlock.wheel.artifact import BUILT, Artifact
 from rocmlock.wheel.filenames import parse_filename
 
@@ -49,7 +50,9 @@ class ArtifactStore:
     def acquire(self, candidate: Candidate) -> Record:
         """Make sure that a candidate is in the mirror, and return its record."""
         identity = candidate.filename, candidate.sha256 or candidate.url
-        record = self._acquired.get(identity, lambda: self.find(candidate) or self._add(candidate))
+        record = self._acquired.get(
+            identity, lambda: self._find_checked(candidate) or self._add(candidate)
+        )
         if record.file.source != candidate.source:  # one Triton is listed by many indexes
             file = candidate.artifact(record.file.sha256, record.file.size, candidate.url)
             record = replace(record, file=file)
@@ -72,12 +75,12 @@ class ArtifactStore:
             candidate.filename,
             candidate.sha256 or candidate.url,
         )
-        return self._staging.get(identity, lambda: self.find(candidate) or download())
+        return self._staging.get(identity, lambda: self._find_checked(candidate) or download())
 
     def stage_built(self, path: Path, name: str) -> Record:
         """Take over the archive of a git revision, as `stage` does a download."""
         file = _built_file(path, name)
-        if record := self.find(Candidate.locked(file)):
+        if record := self._find_checked(Candidate.locked(file)):
             return record
         kept = path.rename(Path(tempfile.mkdtemp(dir=self._scratch()), path.name))
         self._staged[file] = kept, (record := examine(kept, file))
@@ -93,23 +96,17 @@ class ArtifactStore:
                     self._store(draft, record, repair=False)
 
     def find(self, candidate: Candidate) -> Record | None:
-        """Return a candidate's record if the mirror has the file.
+        """Return a candidate's record if the mirror has the file. A lost one is made again.
 
-        A file whose index gives no hash counts as the same while its validator has not changed.
+        A wheel's need not be `checked`, so only `acquire` and `stage` tell its GPU code.
         """
-        mirror, source, name = self.mirror, candidate.source, candidate.name
-        if candidate.sha256:
-            record = mirror.record(source, name, FileId(candidate.sha256, candidate.filename))
-            return record if record and mirror.has_file(record.file) else None
-        if candidate.url and (validator := self._upstream().validator(candidate.url)):
-            for file in mirror.files_from(source, name):
-                record = (
-                    mirror.record(source, name, file)
-                    if file.filename == candidate.filename
-                    else None
-                )
-                if record and record.validator == validator and mirror.has_file(record.file):
-                    return record
+        mirror = self.mirror
+        for file in self._mirrored_as(candidate):
+            record = mirror.record(candidate.source, candidate.name, file)
+            if record and (record.checked or candidate.is_wheel) and mirror.has_file(record.file):
+                return record
+            if record := self._record_again(candidate, file):
+                return record
         return None
 
     def add_copy(self, path: Path, file: Artifact, *, repair: bool = False) -> Record:
@@ -127,7 +124,7 @@ class ArtifactStore:
             hint = "correct the name in the requirement or its [[build]] entry"
             raise Blocker(f"building {name} made {path.name}", hint=hint)
         file = _built_file(path, parsed.name)
-        return self.find(Candidate.locked(file)) or self.add_copy(path, file)
+        return self._find_checked(Candidate.locked(file)) or self.add_copy(path, file)
 
     def local_copy(self, file: Artifact, rebuild: Callable[[Artifact], Path] | None = None) -> Path:
         """Return a checked copy of a locked file on this machine.
@@ -178,28 +175,64 @@ class ArtifactStore:
     def _add(self, candidate: Candidate) -> Record:
         with self._partial_download(self.mirror.transaction().incoming, candidate) as path:
             # Another process may have finished the download while this one waited for its turn.
-            if record := self.find(candidate) or self._record_existing(candidate):
+            if record := self._find_checked(candidate):
                 return record
             with kept_download(self._upstream(), candidate, path) as record:
                 self._store(path, record, repair=False)
             return record
 
-    def _record_existing(self, candidate: Candidate) -> Record | None:
-        """Write the record of bytes that another source, or an interrupted run, has mirrored."""
-        if not candidate.sha256:
+    def _find_checked(self, candidate: Candidate) -> Record | None:
+        """As `find`, but a record that is not `checked` is replaced, which reads the whole file."""
+        record = self.find(candidate)
+        if record and not record.checked:
+            return self._record_again(candidate, FileId.of(record.file))
+        return record
+
+    def _mirrored_as(self, candidate: Candidate) -> Iterator[FileId]:
+        """Yield the files that would be the candidate, if the mirror has them.
+
+        A file whose index gives no hash counts as the same while its validator has not changed.
+        """
+        mirror, source, name = self.mirror, candidate.source, candidate.name
+        if candidate.sha256:
+            yield FileId(candidate.sha256, candidate.filename)
+        elif candidate.url and (validator := self._upstream().validator(candidate.url)):
+            # The latest comes first, since it may be the sound copy of a damaged download.
+            for file in reversed(mirror.files_from(source, name)):
+                if file.filename == candidate.filename:
+                    record = mirror.unverified_record(source, name, file)
+                    if record and record.validator == validator:
+                        yield file
+
+    def _record_again(self, candidate: Candidate, file: FileId) -> Record | None:
+        """Make a mirrored file's record from the file itself, and save it if that is allowed.
+
+        Returns None if the file has to be downloaded instead.
+        """
+        mirror = self.mirror
+        if (size := mirror.size_of(file)) is None:
             return None
-        size = self.mirror.size_of(FileId(candidate.sha256, candidate.filename))
-        if size is None:
-            return None
-        file = candidate.artifact(candidate.sha256, size, candidate.url)
+        is_writable = mirror.is_writable()  # its lease keeps the file from gc
+        old = mirror.unverified_record(candidate.source, candidate.name, file)
+        # An old record that is `checked` has rotted, perhaps in its address.
+        url = candidate.url or (old.file.url if old and not old.checked else None)
+        artifact = candidate.artifact(file.sha256, size, url)
         try:
-            path = self.mirror.local_copy(file)
+            if not (path := mirror.local_copy(artifact)):
+                return None
+            record = examine(path, artifact, old.validator if old else None)
         except Damaged:
             return None
-        if path is None:
-            return None
-        record = examine(path, file)
-        self.mirror.transaction().add_record(record)
+        except DamagedArchive as damage:
+            if not candidate.sha256:
+                return None
+            raise Error(
+                f"{file.filename} was already damaged when it was mirrored",
+                damage.why,
+                hint=f"run `rocmlock lock --upgrade-package {candidate.name}`",
+            ) from None
+        if is_writable:
+            mirror.transaction().add_record(record)
         return record
 
     def _store(self, path: Path, record: Record, *, repair: bool) -> Path:

@@ -15,6 +15,7 @@ from rocmlock.operations import pin as pinning
 from rocmlock.operations.gc import gc
 from rocmlock.operations.verify import verify
 from rocmlock.progress import format_size, plural
+from rocmlock.wheel.filenames import parse_filename
 
 
 @click.group("mirror")
@@ -95,6 +96,15 @@ def verify_(others: tuple[str, ...], offline: bool, mirror: str | None, as_json:
             click.echo(f"{fault.problem}{repaired}: {fault.key}")
         faults = plural(len(report.faults), "fault")
         click.echo(f"checked {plural(report.files, 'file')}, {format_size(report.size)}: {faults}")
+    if unusable := [f.key.rpartition("/")[2] for f in report.faults if f.problem == "unusable"]:
+        names = sorted({parsed.name for name in unusable if (parsed := parse_filename(name))})
+        flags = "".join(f" --upgrade-package {name}" for name in names) or " --upgrade"
+        raise Error(
+            "a lock in use has a file that was already damaged when it was mirrored",
+            *unusable,
+            hint=f"in each project that has it, run `rocmlock lock{flags}`,\n"
+            "and unpin the old lock if it is pinned",
+        )
     if left := [fault.key for fault in report.faults if not fault.repaired]:
         hint = "with write access, repair from another mirror with --from, or import a bundle"
         raise Error(f"{plural(len(left), 'fault')} could not be repaired", hint=hint)
@@ -113,7 +123,8 @@ def copy_(source: str, destination: str) -> None:
         raise Error(
             "the copy is not whole, because this is damaged or missing in the source",
             *sorted(done.holes),
-            hint="run `rocmlock mirror verify` on the source, then copy again",
+            hint="run `rocmlock mirror verify` on the source, or if that is read-only on the\n"
+            "destination, then copy again",
         )
 
 
@@ -176,7 +187,7 @@ def gc_(
 ) -> None:
     """Show, or delete, what nothing needs any more.
 
-    Always kept: pinned locks, the current ones, those at any git branch or tag, and those of other
+    Always kept: pinned locks, those in any git worktree, stash, branch or tag, and those of other
     projects.
     """
     app = options.open_app(mirror)

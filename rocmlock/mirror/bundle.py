@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-import msgspec
-
 from rocmlock.lockfile import folder, formats
 from rocmlock.lockfile.lock import Lock
-from rocmlock.mirror import bundle_format, layout
+from rocmlock.mirror import bundle_format, layout, records
 from rocmlock.mirror.bundle_format import Manifest
 from rocmlock.mirror.records import FileId, Record
 from rocmlock.progress import Reporter
@@ -56,7 +54,7 @@ def _documents(contents: Contents) -> dict[str, bytes]:
         for name, text in folder.contents(lock).items():
             documents[f"{LOCKS}/{lock.target}/{name}"] = text.encode()
     for record in contents.records:
-        documents[layout.record_key_of(record.file)] = msgspec.json.encode(record)
+        documents[layout.record_key_of(record.file)] = records.encode(record)
     return documents
 
 

@@ -7,13 +7,11 @@ from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
-import msgspec
-
 from rocmlock import disk
 from rocmlock.errors import Error
 from rocmlock.lockfile import folder, formats
 from rocmlock.lockfile.lock import Lock
-from rocmlock.mirror import bundle_format, layout
+from rocmlock.mirror import bundle_format, layout, records
 from rocmlock.mirror.backends.folder import INCOMING
 from rocmlock.mirror.bundle_format import SETTINGS, Manifest, Member, damaged
 from rocmlock.mirror.mirror import Damaged, Mirror
@@ -58,7 +56,7 @@ class IncomingBundle:
             self._take(next(members))
         self.locks = [self._checked_lock(target) for target in manifest.targets]
         keys = {layout.record_key_of(file) for lock in self.locks for file in lock.files}
-        self._records = [msgspec.json.decode(self._documents[k], type=Record) for k in sorted(keys)]
+        self._records = {key: self._checked_record(key) for key in sorted(keys)}
         self.settings = self._checked_settings()
 
     def read_files(self) -> None:
@@ -73,8 +71,8 @@ class IncomingBundle:
         self._require_left_out()  # only under a lease is it certain that gc leaves them
         for file, path in self._waiting.items():
             mirror.transaction().add_file(path, file)
-        for record in self._records:
-            if mirror.lacks([record.file]):
+        for key, record in self._records.items():
+            if self._is_better(record, key):
                 mirror.transaction().add_record(record)
         for package in (package for lock in self.locks for package in lock.packages):
             if build := package.build:
@@ -82,6 +80,13 @@ class IncomingBundle:
                     wheel=package.file, compiler=build.compiler, glibc=build.glibc
                 )
                 mirror.transaction().add_build(build.key, entry)
+
+    def _is_better(self, record: Record, key: str) -> bool:
+        """Whether the mirror's own record is missing or damaged, or less sure than this one."""
+        with suppress(Damaged):
+            if present := self._mirror.record_at(key):
+                return record.checked and not present.checked
+        return True
 
     def _require_left_out(self) -> None:
         left_out, mirror = self._manifest.left_out, self._mirror
@@ -126,7 +131,7 @@ class IncomingBundle:
         absent = takewhile(lambda path: not path.exists(), (incoming, *incoming.parents))
         for path in reversed(list(absent)):
             self._cleanup.callback(self._remove_if_unused, path)
-        return incoming
+        return self._mirror.incoming()
 
     def _remove_if_unused(self, path: Path) -> None:
         if not self._mirror.exists:
@@ -145,6 +150,12 @@ class IncomingBundle:
             if not has_record or not (is_carried or FileId.of(file) in left_out):
                 raise damaged(f"it lacks {file.filename}")
         return lock
+
+    def _checked_record(self, key: str) -> Record:
+        record = records.decode(self._documents[key], Record)
+        if not record or layout.record_key_of(record.file) != key:
+            raise damaged(f"{key} is not the record of that file")
+        return record
 
     def _checked_settings(self) -> PortableSettings | None:
         if not (name := self._manifest.settings):

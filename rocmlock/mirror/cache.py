@@ -28,7 +28,7 @@ class Cache:
         if not path.is_file():
             return None
         with suppress(OSError):
-            os.utime(path.parent)  # touching the file would touch its hard links too
+            os.utime(path.parent)
         return path
 
     def files(self) -> list[Path]:

@@ -8,7 +8,7 @@ import msgspec
 from rocmlock import disk
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
-from rocmlock.mirror import layout
+from rocmlock.mirror import layout, records
 from rocmlock.mirror.backends.base import Entry, Missing, read
 from rocmlock.mirror.inventory import UnreadableLock, lock_ids, read_mirrored_lock
 from rocmlock.mirror.mirror import Damaged, Mirror
@@ -54,6 +54,10 @@ def copy(source: Mirror, destination: Mirror) -> Copied:
     return copier.copied
 
 
+def _is_unchecked(document: object) -> bool:
+    return isinstance(document, Record) and not document.checked
+
+
 class _Copier:
     def __init__(self, source: Mirror, destination: Mirror) -> None:
         self._source, self._destination = source, destination
@@ -72,19 +76,26 @@ class _Copier:
                 self.copied.holes.add(entry.key)
 
     def documents(self, prefix: str, entries: list[Entry], kind: type[msgspec.Struct]) -> None:
-        """Copy the documents that the destination lacks, or has in a form that cannot be read."""
+        """Copy the documents that the destination lacks, or has damaged or unchecked.
+
+        The bytes are copied as they are, so a record is trusted no more there than here.
+        """
         sizes = self._sizes_in_destination(prefix)
 
         def copy_one(entry: Entry) -> None:
+            present = None
             with suppress(Damaged):
-                if entry.key in sizes and self._destination.document(entry.key, kind):
-                    return
-            try:
-                self._source.listed_document(entry.key, kind)
-            except Damaged:
-                self.copied.holes.add(entry.key)
+                present = entry.key in sizes and self._destination.document(entry.key, kind)
+            if present and not _is_unchecked(present):
                 return
-            self._destination.backend.write(entry.key, read(self._source.backend, entry.key))
+            try:
+                offered = self._source.listed_document(entry.key, kind)
+            except Damaged:
+                if not present:
+                    self.copied.holes.add(entry.key)
+                return
+            if not (present and _is_unchecked(offered)):
+                self._destination.backend.write(entry.key, read(self._source.backend, entry.key))
 
         gather(copy_one, [e for e in entries if sizes.get(e.key) != e.size], _THREADS)
 
@@ -115,7 +126,7 @@ class _Copier:
             claim = Claim.unknown()
         # Within one second, being current counts as the later event: that keeps more.
         if not known or (claim.mirrored, not claim.retired) > (known.mirrored, not known.retired):
-            self._destination.backend.write(entry.key, msgspec.json.encode(claim))
+            self._destination.backend.write(entry.key, records.encode(claim))
 
     def find_holes(self, locks: list[Lock]) -> None:
         """Note each file or record that these locks need and the destination does not have."""

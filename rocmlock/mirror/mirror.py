@@ -1,13 +1,11 @@
 """Reading a mirror, on any backend."""
 
 import hashlib
-import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
@@ -15,18 +13,16 @@ from rocmlock import disk
 from rocmlock.errors import Error, UsageError
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
-from rocmlock.mirror import donors, layout
+from rocmlock.mirror import donors, layout, records
 from rocmlock.mirror.backends.base import Backend, Entry, Missing, ReadOnly, Unlistable, Write, read
-from rocmlock.mirror.backends.folder import is_shared
+from rocmlock.mirror.backends.folder import INCOMING, make_folder
 from rocmlock.mirror.cache import Cache
-from rocmlock.mirror.records import BuildCacheEntry, Claim, FileId, Marker, Record
+from rocmlock.mirror.records import BuildCacheEntry, Claim, Document, FileId, Marker, Record
 from rocmlock.mirror.transaction import Transaction
 from rocmlock.progress import Reporter
 from rocmlock.threads import gather
 from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.filenames import parse_filename
-
-Document = TypeVar("Document", bound=msgspec.Struct)
 
 
 class Damaged(Error):
@@ -64,12 +60,6 @@ class Mirror:
         self.exists = self._check_format()
         #: It is named, and was not there when this command began.
         self.was_absent = not self.exists and not is_default
-
-    @property
-    def may_link_files(self) -> bool:
-        """Whether to hard-link its files. A `chmod` of a link would lock other users out."""
-        folder = self.backend.folder
-        return self.is_default or not folder or not is_shared(folder)
 
     @property
     def reminder(self) -> str:
@@ -136,13 +126,42 @@ class Mirror:
             return False
         return True
 
+    def incoming(self) -> Path:
+        """Create and return the folder from which a file enters the mirror without a copy."""
+        if root := self.backend.folder:
+            make_folder(root, root / INCOMING)
+            return root / INCOMING
+        self.cache.incoming.mkdir(parents=True, exist_ok=True)
+        return self.cache.incoming
+
     def record(self, source: str, name: str, file: FileId) -> Record | None:
-        """Return what is known of a file as one source served it."""
+        """Return what is known of a file as one source served it, or None if nothing reliable is.
+
+        A record that is not `checked` counts only if the file has the same metadata, which takes
+        a few ranges of a wheel. Its GPU evidence may still be wrong.
+        """
         key = layout.record_key(source, name, file)
-        record = self._records.get(key) or self.document(key, Record)
-        if record:
-            self._records[key] = record
-        return record
+        if key not in self._records:
+            if not (record := self._reliable_record(key)):
+                return None
+            self._records.setdefault(key, record)
+        return self._records[key]
+
+    def unverified_record(self, source: str, name: str, file: FileId) -> Record | None:
+        """Return what a record says even if it has rotted, for what no file can tell again."""
+        key = layout.record_key(source, name, file)
+        with suppress(Missing):
+            return self._records.get(key) or records.decode_unverified(
+                read(self.backend, key), Record
+            )
+        return None
+
+    def headers_in(self, file: Artifact) -> str | None:
+        """Return the METADATA headers of a mirrored wheel, or None if it is missing or damaged."""
+        from rocmlock.mirror.file_facts import read_facts  # seldom needed
+
+        facts = read_facts(self, file)
+        return facts.metadata if facts else None
 
     def remember(self, record: Record) -> None:
         """Keep a record that was just written, so that it need not be read back."""
@@ -184,10 +203,8 @@ class Mirror:
         Returns None if the mirror does not have the file, and raises Damaged if it has other bytes.
         """
         file = FileId.of(artifact)
-        if cached := self.cache.find(file):
-            if disk.sha256_of(cached) == file.sha256:
-                return cached
-            _mark_as_changed(cached)
+        if (cached := self.cache.find(file)) and disk.sha256_of(cached) == file.sha256:
+            return cached
         with suppress(Missing):
             if self.backend.folder:
                 if self.stream(file, artifact.size, lambda _: None, "checking"):
@@ -198,11 +215,6 @@ class Mirror:
                         return self.cache.keep(draft, file)
             raise Damaged(file.filename, self.location)
         return None
-
-    def unchecked_copy(self, file: Artifact) -> Path | None:
-        """Return the path of a file in a folder mirror, if it is there at its full size."""
-        folder = self.backend.folder
-        return folder / self.place_of(file) if folder and self.has_file(file) else None
 
     def find_donors(self, filename: str, size: int) -> list[Path]:
         """Return the wheels on this machine that may share members with one, unchecked."""
@@ -272,6 +284,13 @@ class Mirror:
         except Missing:
             return None
 
+    def record_at(self, key: str) -> Record | None:
+        """Return the record at a key, without asking its file. Raises Damaged."""
+        record = self.document(key, Record)
+        if record and layout.record_key_of(record.file) != key:
+            raise Damaged(key, self.location)
+        return record
+
     def listed_document(self, key: str, kind: type[Document]) -> Document:
         """Return a document that a listing has just shown to exist."""
         if (document := self.document(key, kind)) is None:
@@ -295,10 +314,24 @@ class Mirror:
                 advance(len(chunk))
 
             self.backend.stream(layout.file_key(file), take)
-        is_intact = digest.hexdigest() == file.sha256
-        if not is_intact and self.backend.folder:
-            _mark_as_changed(self.backend.folder / layout.file_key(file))
-        return is_intact
+        return digest.hexdigest() == file.sha256
+
+    def _reliable_record(self, key: str) -> Record | None:
+        with suppress(Damaged):
+            record = self.record_at(key)
+            if record is None or record.checked:
+                return record
+            from rocmlock.mirror.file_facts import Facts, read_facts  # seldom needed
+
+            if (facts := read_facts(self, record.file)) is None:
+                return None
+            if facts == Facts.of(record):
+                return record
+        filename = key.rpartition("/")[2].removesuffix(".json")
+        self.reporter.warn(
+            f"the record of {filename} is damaged in {self.location}; going by the file itself"
+        )
+        return None
 
     def _fetch(self, file: Artifact, path: Path) -> bool:
         """Copy a file from a remote mirror, and return whether it is intact. Raises Missing."""
@@ -311,10 +344,9 @@ class Mirror:
             return self.stream(FileId.of(file), file.size, copy.write, "fetching")
 
     def _decode(self, key: str, data: bytes, kind: type[Document]) -> Document:
-        try:
-            return msgspec.json.decode(data, type=kind)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            raise Damaged(key, self.location) from None
+        if (document := records.decode(data, kind)) is None:
+            raise Damaged(key, self.location)
+        return document
 
     def _check_format(self) -> bool:
         """Return whether there is a mirror here. Raise Error if it is of a newer format."""
@@ -335,9 +367,3 @@ class Mirror:
                 hint="upgrade rocmlock",
             )
         return True
-
-
-def _mark_as_changed(path: Path) -> None:
-    """Give a rotten file a new time, so that wheel folders which link to it hash it again."""
-    with suppress(OSError):
-        os.utime(path)

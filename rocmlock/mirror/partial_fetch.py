@@ -6,12 +6,13 @@ A key holds its file's sha256, so all ranges are of one file and need no validat
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
 from pathlib import Path
 
 from rocmlock import disk
 from rocmlock.errors import Error
 from rocmlock.mirror import layout
-from rocmlock.mirror.backends.base import Backend, Missing, NoRanges
+from rocmlock.mirror.backends.base import Backend, Missing, NoRanges, read_range
 from rocmlock.mirror.records import FileId
 from rocmlock.net.pieces import Piece, copy_piece, cut, write_at
 from rocmlock.progress import Advance, Reporter, say_reused
@@ -35,20 +36,8 @@ def fetch_with_donors(
     No failure is reported from here. The plain fetch that follows one meets it too, or does not.
     """
     key = layout.file_key(FileId.of(file))
-
-    def read_range(start: int, end: int) -> bytes:
-        data = bytearray()
-
-        def take(chunk: bytes) -> None:
-            data.extend(chunk)
-            if len(data) > end - start:
-                raise NoRanges
-
-        backend.stream_range(key, take, start, end)
-        return bytes(data)
-
     try:
-        shared = find_shared(donors, file.size, read_range)
+        shared = find_shared(donors, file.size, partial(read_range, backend, key))
         if not shared or shared.reused < file.size * _LEAST_SHARE:
             return False
         with reporter.transfer("fetching", file.filename, file.size) as advance:

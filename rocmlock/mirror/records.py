@@ -1,12 +1,20 @@
-"""The JSON documents in a mirror. Readers ignore unknown keys, so optional ones can be added."""
+"""The JSON documents in a mirror. Readers ignore unknown keys, so optional ones can be added.
 
+Each but the marker has a `checksum` key, because one flipped bit often leaves valid JSON. It is
+the sha256 of the document's bytes with that key's value left empty. Documents that were written
+before 0.2 have none.
+"""
+
+import hashlib
 import time
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from rocmlock.rocm.gpu_code.evidence import Library
 from rocmlock.wheel.artifact import Artifact, Sha256
+
+Document = TypeVar("Document", bound=msgspec.Struct)
 
 
 class FileId(NamedTuple):
@@ -40,6 +48,9 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     members: dict[str, int] = {}
     #: What a source archive asks to be built with.
     build_requires: tuple[str, ...] = ()
+    #: Every CRC of the file was right, and the record has had a checksum ever since. Without this
+    #: only the file can tell whether the record is true.
+    checked: bool = False
 
 
 class BuildCacheEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -82,3 +93,38 @@ class Pin(msgspec.Struct, frozen=True):
     """An order to keep a lock, whatever gc is told."""
 
     note: str = ""
+
+
+class _Checksum(msgspec.Struct):
+    checksum: str | None = None
+
+
+def encode(document: msgspec.Struct) -> bytes:
+    """Return a document as JSON, with its checksum."""
+    template = msgspec.json.encode(document)[:-1] + b',"checksum":"'
+    return template + hashlib.sha256(template + b'"}').hexdigest().encode() + b'"}'
+
+
+def decode(data: bytes, kind: type[Document]) -> Document | None:
+    """Return the document in these bytes, or None if they are damaged."""
+    if (document := decode_unverified(data, kind)) is None:
+        return None
+    if (stated := decode_unverified(data, _Checksum)) is None:
+        return None
+    if stated.checksum is None:
+        return None if isinstance(document, Record) and document.checked else document
+    actual = hashlib.sha256(data.replace(stated.checksum.encode(), b"")).hexdigest()
+    return document if actual == stated.checksum else None
+
+
+def has_checksum(data: bytes) -> bool:
+    stated = decode_unverified(data, _Checksum)
+    return bool(stated and stated.checksum)
+
+
+def decode_unverified(data: bytes, kind: type[Document]) -> Document | None:
+    """Return what these bytes say, whatever their checksum, or None if they cannot be parsed."""
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None

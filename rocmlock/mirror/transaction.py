@@ -9,8 +9,7 @@ import msgspec
 from rocmlock.errors import Error
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
-from rocmlock.mirror import layout
-from rocmlock.mirror.backends.folder import INCOMING
+from rocmlock.mirror import layout, records
 from rocmlock.mirror.leases import COLLECTORS, POLL_SECONDS, WRITERS, Lease
 from rocmlock.mirror.records import BuildCacheEntry, Claim, FileId, Marker, Pin, Record
 
@@ -48,10 +47,7 @@ class Transaction:
     @property
     def incoming(self) -> Path:
         """The folder for a file that `add_file` will take, so that it need not be copied."""
-        root = self._backend.folder
-        folder = root / INCOMING if root else self._mirror.cache.incoming
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
+        return self._mirror.incoming()
 
     def add_file(self, path: Path, file: FileId, *, repair: bool = False) -> Path:
         """Take over a file in `incoming` whose hash the caller has checked. Return a local copy.
@@ -79,9 +75,7 @@ class Transaction:
 
         That is the first one whose wheel is still here, so that everyone locks the same bytes.
         """
-        if not self._backend.write(
-            layout.build_key(key), msgspec.json.encode(entry), replace=False
-        ):
+        if not self._backend.write(layout.build_key(key), records.encode(entry), replace=False):
             if first := self._mirror.cached_build(key):
                 return first
             self._write(layout.build_key(key), entry)
@@ -139,7 +133,7 @@ class Transaction:
         self._backend.delete(layout.pin_key(lock_id))
 
     def _write(self, key: str, document: msgspec.Struct) -> None:
-        self._backend.write(key, msgspec.json.encode(document))
+        self._backend.write(key, records.encode(document))
 
     def _wait_for_gc(self) -> None:
         if not self._lease.live_under(COLLECTORS):

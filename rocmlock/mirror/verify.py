@@ -1,28 +1,35 @@
 """Checking a mirror: rehash everything, set damage aside, and repair what can be."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from rocmlock import disk
+from rocmlock.errors import Error
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
-from rocmlock.mirror import layout
+from rocmlock.mirror import layout, records
 from rocmlock.mirror.backends.base import Entry, Missing, read
 from rocmlock.mirror.inventory import UnreadableLock, lock_ids, read_mirrored_lock
 from rocmlock.mirror.mirror import Damaged, Mirror
 from rocmlock.mirror.records import BuildCacheEntry, Claim, FileId, Marker, Pin, Record
 from rocmlock.threads import gather
+from rocmlock.wheel.archive import DamagedArchive
 from rocmlock.wheel.artifact import BUILT, Artifact
 
 _ASIDE = "damaged/"
 _HASHING_THREADS = 4
 
-Problem = Literal["damaged", "missing"]
+#: An unusable file has the bytes that were mirrored, and those were damaged already.
+Problem = Literal["damaged", "missing", "unusable"]
+#: Makes the record of a file, given its path and its validator. Raises Error if it is not sound.
+Examine = Callable[[Path, Artifact, str | None], Record]
 
 
 @dataclass(frozen=True)
@@ -46,21 +53,24 @@ def verify(
     known_locks: Sequence[Lock],
     others: Sequence[Mirror],
     restore: Callable[[Artifact], bool],
+    examine: Examine,
 ) -> Report:
     """Check every object in a mirror, and repair it if the mirror is writable.
 
     A lock is repaired from `known_locks` or from one of the `others`. A file is repaired by
-    `restore`, which returns whether it found a good copy and put it into the mirror.
+    `restore`, which returns whether it found a good copy and put it into the mirror. A record that
+    is missing, damaged or not `checked` is made again by `examine`.
     """
     mirror.require_existing()
-    check = _Verification(mirror, known_locks, others, restore)
+    check = _Verification(mirror, known_locks, others, restore, examine)
     # What refers is listed first, so that a writer at work cannot make anything look missing.
-    locked = [file for lock in check.locks() for file in lock.files]
-    records = check.read_records()
+    locks = check.locks()
+    stored = check.read_records()
     check.documents()
     files = {layout.file_in(match): entry for match, entry in mirror.entries("files/", layout.FILE)}
-    check.files_and_records(files, records, locked)
-    return Report(len(files), sum(entry.size for entry in files.values()), check.faults)
+    check.files_and_records(files, stored, locks)
+    faults = sorted(check.faults, key=lambda fault: fault.key)
+    return Report(len(files), sum(entry.size for entry in files.values()), faults)
 
 
 class _Verification:
@@ -70,7 +80,9 @@ class _Verification:
         known_locks: Sequence[Lock],
         others: Sequence[Mirror],
         restore: Callable[[Artifact], bool],
+        examine: Examine,
     ) -> None:
+        self._examine = examine
         self._mirror, self._others, self._restore = mirror, others, restore
         self._known_locks = {formats.id_of(lock): lock for lock in known_locks}
         self._writable = mirror.is_writable()
@@ -85,13 +97,13 @@ class _Verification:
                 self._check_page(layout.page_key(lock_id), layout.lock_page(lock.wheels))
         return locks
 
-    def read_records(self) -> dict[str, Artifact | None]:
-        """Return the file that each record describes, or None for a damaged record, by key."""
+    def read_records(self) -> dict[str, Record | None]:
+        """Return each record, or None for a damaged one, by key."""
 
-        def load(key: str) -> Artifact | None:
+        def load(key: str) -> Record | None:
             with suppress(Damaged):
-                file = self._mirror.listed_document(key, Record).file
-                return file if layout.record_key_of(file) == key else None
+                record = self._mirror.listed_document(key, Record)
+                return record if layout.record_key_of(record.file) == key else None
             return None
 
         keys = [entry.key for _, entry in self._mirror.entries("records/", layout.RECORD)]
@@ -112,38 +124,111 @@ class _Verification:
                     self._mirror.document(entry.key, kind)
                 except Damaged:
                     if stand_in:
-                        self._rewrite(entry.key, "damaged", msgspec.json.encode(stand_in))
+                        self._rewrite(entry.key, "damaged", records.encode(stand_in))
                     else:
                         self._fault(entry.key, "damaged", _needs_no_replacement)
 
     def files_and_records(
-        self,
-        files: dict[FileId, Entry],
-        records: dict[str, Artifact | None],
-        locked: list[Artifact],
+        self, files: dict[FileId, Entry], stored: dict[str, Record | None], locks: list[Lock]
     ) -> None:
         """Rehash the files, and check that each recorded or locked one is there with its record."""
+        # By the key of its record. A lock has a hash of its own, so it is the better witness.
+        said = {key: r.file if r else self._file_in_damaged(key) for key, r in stored.items()}
+        described = {key: file for key, file in said.items() if file}
+        described |= {layout.record_key_of(file): file for lock in locks for file in lock.files}
+        doubted: dict[FileId, list[Artifact]] = {}
+        for key, artifact in described.items():
+            if not ((record := stored.get(key)) and record.checked):
+                doubted.setdefault(FileId.of(artifact), []).append(artifact)
 
         def is_intact(file: FileId) -> bool:
-            return self._mirror.stream(file, files[file].size, lambda _: None, "checking")
+            if file not in doubted:
+                return self._mirror.stream(file, files[file].size, lambda _: None, "checking")
+            with self._intact_copy(file, files[file].size) as path:
+                if path:
+                    self._make_records(path, doubted[file], stored, locks)
+                return path is not None
 
         intact = gather(is_intact, files, _HASHING_THREADS)
         damaged = {file for file, ok in zip(files, intact, strict=True) if not ok}
-        known = {FileId.of(file): file for file in [*filter(None, records.values()), *locked]}
+        known = {FileId.of(file): file for file in described.values()}
         broken = damaged | (known.keys() - files.keys())
-
-        # Restoring a broken file writes its record too, so only intact files are of interest here.
-        needed = {layout.record_key_of(f): f for f in locked if FileId.of(f) not in broken}
-        for key in sorted(records.keys() | needed.keys()):
-            if not records.get(key):
-                repair = partial(self._restore, needed[key]) if key in needed else None
-                problem: Problem = "damaged" if key in records else "missing"
-                self._fault(key, problem, repair or _needs_no_replacement)
+        # No intact file has replaced these records. Restoring a broken one writes its record too.
+        for key, record in stored.items():
+            if not record and (key not in described or FileId.of(described[key]) in broken):
+                self._fault(key, "damaged", _needs_no_replacement)
 
         # A rebuild needs its inputs, so built files come last.
         for file in sorted(broken, key=lambda f: (f in known and known[f].source == BUILT, f)):
             repair = partial(self._restore, known[file]) if file in known else None
             self._fault(layout.file_key(file), "damaged" if file in damaged else "missing", repair)
+
+    def _file_in_damaged(self, key: str) -> Artifact | None:
+        """Return the file that a damaged record names, as far as its key bears that out."""
+        record = records.decode_unverified(read(self._mirror.backend, key), Record)
+        if record and layout.record_key_of(record.file) == key:
+            return replace(record.file, url=None)
+        return None
+
+    @contextmanager
+    def _intact_copy(self, file: FileId, size: int) -> Iterator[Path | None]:
+        """Rehash a file, and yield a path that holds it, or None if it has other bytes."""
+        mirror = self._mirror
+        if mirror.backend.folder:
+            is_intact = mirror.stream(file, size, lambda _: None, "checking")
+            yield mirror.backend.folder / layout.file_key(file) if is_intact else None
+            return
+        with disk.draft_in(mirror.cache.incoming) as draft:
+            with draft.open("wb") as copy:
+                is_intact = mirror.stream(file, size, copy.write, "checking")
+            yield draft if is_intact else None
+
+    def _make_records(
+        self,
+        path: Path,
+        artifacts: list[Artifact],
+        stored: dict[str, Record | None],
+        locks: list[Lock],
+    ) -> None:
+        """Make an intact file's records again. One that was not the same before is a fault."""
+        for file in artifacts:
+            key, file_id = layout.record_key_of(file), FileId.of(file)
+            said = self._mirror.unverified_record(file.source, file.name, file_id)
+            sized = replace(file, size=path.stat().st_size)
+            try:
+                record = self._examine(path, sized, said.validator if said else None)
+            except DamagedArchive as damage:
+                self._report_unusable(file, damage, locks)
+                return
+            except Error:  # the file is sound, and it is not the package that its record names
+                self._fault(key, "damaged" if key in stored else "missing", None)
+                continue
+            if not (old := stored.get(key)):
+                problem: Problem = "damaged" if key in stored else "missing"
+                self._rewrite(key, problem, records.encode(record))
+            # Each lock may know a file by another address.
+            elif replace(old, checked=True, file=replace(old.file, url=file.url)) != record:
+                self._rewrite(key, "damaged", records.encode(record))
+            elif self._writable:
+                self._mirror.transaction().add_record(record)
+
+    def _report_unusable(self, file: Artifact, damage: DamagedArchive, locks: list[Lock]) -> None:
+        """Report a file that no copy can repair. It is a fault for as long as it is in use."""
+        file_id = FileId.of(file)
+        candidates = [*self._known_locks.values(), *locks]
+        users = [lock for lock in candidates if file_id in map(FileId.of, lock.files)]
+        if any(map(self._is_in_use, users)):
+            self.faults.append(Fault(layout.file_key(file_id), "unusable", repaired=False))
+        else:
+            self._mirror.reporter.warn(f"{damage}; no current lock has it, and gc will take it")
+
+    def _is_in_use(self, lock: Lock) -> bool:
+        """Whether a lock is in the working tree, pinned, or current in any project."""
+        mirror, lock_id = self._mirror, formats.id_of(lock)
+        if lock_id in self._known_locks or mirror.backend.stat(layout.pin_key(lock_id)):
+            return True
+        claims = mirror.entries(f"locks/{lock_id}/", layout.CLAIM)
+        return any(not mirror.listed_document(entry.key, Claim).retired for _, entry in claims)
 
     def _check_lock(self, lock_id: str) -> Lock | None:
         try:
@@ -186,11 +271,8 @@ class _Verification:
     def _set_aside(self, key: str) -> None:
         backend = self._mirror.backend
         with disk.draft_in(self._mirror.transaction().incoming) as draft:
-            if backend.folder:
-                disk.link_or_copy(backend.folder / key, draft)
-            else:
-                with draft.open("wb") as copy:
-                    backend.stream(key, copy.write)
+            with draft.open("wb") as copy:
+                backend.stream(key, copy.write)
             backend.upload(_ASIDE + key, draft, lambda _: None)
         backend.delete(key)
 

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from rocmlock import disk
+from rocmlock.artifacts.examine import examine
 from rocmlock.artifacts.store import ArtifactStore
 from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.errors import Error
@@ -42,4 +43,4 @@ def verify(
                     return True
         return False
 
-    return verification.verify(store.mirror, list(locks.values()), others, restore)
+    return verification.verify(store.mirror, list(locks.values()), others, restore, examine)

@@ -1,4 +1,4 @@
-"""`why`: what requires a package, from the lock and the mirror's records alone."""
+"""`why`: what requires a package, from the lock and the mirror alone."""
 
 from collections.abc import Callable
 
@@ -19,8 +19,9 @@ def recorded_metadata(
     """Return the metadata that the mirror has of a lock's wheels, and warn if it lacks any."""
 
     def headers_of(package: Package) -> str | None:
-        record = open_mirror().record(package.file.source, package.name, FileId.of(package.file))
-        return record.metadata if record else None
+        mirror, file = open_mirror(), package.file
+        record = mirror.record(file.source, package.name, FileId.of(file))
+        return record.metadata if record else mirror.headers_in(file)
 
     try:
         found = gather(headers_of, lock.packages)

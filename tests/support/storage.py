@@ -1,6 +1,27 @@
 """A mirror's objects as a disk or a bucket holds them, reached without rocmlock."""
 
+import json
 import os
+
+
+def without_checksums(storage):
+    """Rewrite a mirror's documents as releases before 0.2 wrote them."""
+    for key, data in storage.objects().items():
+        if key.endswith(".json") and b'"checksum"' in data:
+            kept = {k: v for k, v in json.loads(data).items() if k not in ("checksum", "checked")}
+            storage.overwrite(key, json.dumps(kept, separators=(",", ":")).encode())
+
+
+def rot(storage, section, text):
+    """Flip the lowest bit at the end of a text, in each document of a section that has it."""
+    changed = text[:-1] + bytes([text[-1] ^ 1])
+    found = {
+        key: data for key, data in storage.objects().items() if section in key and text in data
+    }
+    assert found
+    for key, data in found.items():
+        storage.overwrite(key, data.replace(text, changed, 1))
+    return sorted(found)
 
 
 class Folder:

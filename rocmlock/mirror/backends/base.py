@@ -106,3 +106,16 @@ def read(backend: Backend, key: str) -> bytes:
 
     backend.stream(key, write)
     return bytes(data)
+
+
+def read_range(backend: Backend, key: str, start: int, end: int) -> bytes:
+    """Return bytes `start:end` of a key, or raise Missing or NoRanges."""
+    data = bytearray()
+
+    def write(chunk: bytes) -> None:
+        data.extend(chunk)
+        if len(data) > end - start:
+            raise NoRanges
+
+    backend.stream_range(key, write, start, end)
+    return bytes(data)
