@@ -1,6 +1,7 @@
 """What `mirror gc` keeps and what it deletes."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 
 from tests.support import first_release
 from tests.support.builds import fat
+from tests.support.storage import Folder, without_checksums
 from tests.support.user import TARGET, days_ago, flip_byte
 
 GC = "mirror", "gc", "--keep-days"
@@ -228,3 +230,82 @@ def test_a_dead_writers_unfinished_file_is_reported_when_it_goes(user, nightly):
     assert "would delete 1 leftover;" in user(*GC, "1").stdout and leftover.exists()
     assert "deleted 1 leftover" in user(*GC, "1", "--delete").stdout and not leftover.exists()
     assert "nothing to delete" in user(*GC, "1").stdout
+
+
+@pytest.fixture
+def worktree(user, new_user, nightly):
+    """Another worktree, which locked the 11th long ago and never committed it. Ours has the 12th."""
+    days_ago(user, 200).write(".gitignore", ".rocmlock\n")
+    user.sh("git", "init", "-q", "-b", "main")
+    top, user.root = user.root, user.root / "app"
+    user.settings(project="p")("lock", "--night", "20241112")
+    user.sh("sh", "-c", "git add -A .. && git commit -qm locks")
+    other = days_ago(new_user(), 200)
+    other.env["ROCMLOCK_MIRROR"], other.root = str(user.mirror), top.with_name("other tree") / "app"
+    user.sh("git", "worktree", "add", "-q", "-b", "side", other.root.parent)
+    other("lock", "--night", "20241111")
+    return other
+
+
+def collect_twice(user):
+    """The first gc notices that a lock has gone, and the second comes after its days."""
+    for age in (100, 0):
+        days_ago(user, age)(*GC, "30", "--delete")
+    return nights_in(user.mirror)
+
+
+def test_an_uncommitted_lock_in_another_worktree_is_kept(user, worktree):
+    days_ago(user, 100)(*GC, "30", "--delete")
+    days_ago(worktree, 0)("fetch")
+    days_ago(user, 0)(*GC, "30", "--delete")
+    assert nights_in(user.mirror) == ["1111", "1112"]
+    user(*GC, "0", "--delete")
+    assert nights_in(user.mirror) == ["1111", "1112"]
+    shutil.rmtree(worktree.root.parent)
+    user(*GC, "0", "--delete")
+    assert nights_in(user.mirror) == ["1112"]
+
+
+def test_a_lock_in_any_stash_is_kept(user, worktree):
+    worktree.sh("git", "stash")
+    worktree.write("notes", "later")
+    worktree.sh("git", "stash", "--include-untracked")
+    assert collect_twice(user) == ["1111", "1112"]
+
+
+def test_a_worktree_that_gc_cannot_read_stops_it(user, worktree):
+    (worktree.lock_folder() / "pylock.toml").write_text("<<<<<<<")
+    assert str(worktree.root.parent) in user.fails_cleanly(*GC, "0", "--delete")
+    shutil.rmtree(worktree.lock_folder())
+    user(*GC, "0")
+
+    user.sh("git", "worktree", "lock", worktree.root.parent)
+    shutil.rmtree(worktree.root.parent)
+    assert "`git worktree unlock`" in user.fails_cleanly(*GC, "0", "--delete")
+    user.sh("git", "worktree", "unlock", worktree.root.parent)
+    user(*GC, "0", "--delete")
+
+
+def test_a_claim_that_another_clone_renewed_starts_its_days_again(user, new_user, nightly):
+    days_ago(user.settings(project="p"), 200).commit()
+    user("lock", "--night", "20241111")
+    clone = new_user().checks_out(user)
+    user("lock", "--night", "20241112")
+    clone("lock", "--mirror", user.mirror)
+    days_ago(user, 0)(*GC, "30", "--delete")
+    assert nights_in(user.mirror) == ["1111", "1112"]
+
+
+@pytest.mark.parametrize("has_checksum", [True, False])
+def test_a_claim_whose_time_has_rotted_costs_no_lock(user, nightly, has_checksum):
+    user.settings(project="p").commit()
+    user("lock", "--night", "20241111"), user("lock", "--night", "20241112")
+    if not has_checksum:
+        without_checksums(Folder(user.mirror))
+    for claim in user.mirror.glob("locks/*/*.json"):
+        claim.write_bytes(re.sub(rb'"mirrored":\d\d', b'"mirrored":10', claim.read_bytes()))
+    if has_checksum:
+        assert "`rocmlock mirror verify`" in user.fails(*GC, "30", "--delete")
+        assert "damaged, repaired: locks/" in user("mirror", "verify").stdout
+    user(*GC, "30", "--delete")
+    assert nights_in(user.mirror) == ["1111", "1112"]

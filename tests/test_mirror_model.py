@@ -1,12 +1,14 @@
 """A state machine that runs two projects' commands against one mirror, in any order.
 
 The model knows only which lock each project had when, and what is pinned. From that follow the
-*wanted* locks: those that are current, pinned, or were current within the kept days. The laws:
+*wanted* locks: those that are current, in a second worktree, pinned, or were current within the
+kept days. The laws:
 
 1. Every wanted lock can be installed from the mirror alone, unless its own files were damaged.
 2. No command deletes an intact file that is wanted.
 3. No command reports success over a hole.
 4. No command leaves a lease behind, which would hold up gc.
+5. No lock loses a dependency, whatever has become of the records.
 
 `make mirror-model` runs it for longer, and unseeded.
 """
@@ -29,7 +31,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from tests.support.builds import days, fat
 from tests.support.in_process import InProcessUser
-from tests.support.storage import Bucket, Folder
+from tests.support.storage import Bucket, Folder, without_checksums
 
 STEPS = int(os.environ.get("ROCMLOCK_TESTS_STEPS", 0))
 STEPS_PER_RUN = 25
@@ -91,6 +93,8 @@ class MirrorModel(RuleBasedStateMachine):
         self.storage, self.now = self.new_storage(), time.time()
         self.users, self.keys = {}, {}
         self.current, self.pinned, self.last_current, self.locks = {}, set(), {}, {}
+        #: A second worktree of our repository, and the id of its lock, which is never committed.
+        self.worktree, self.in_worktree = None, set()
         #: Files that were damaged, and have not been seen intact since.
         self.excused = set()
         #: Whether any object at all may be damaged, which entitles a command to fail.
@@ -145,6 +149,7 @@ class MirrorModel(RuleBasedStateMachine):
             self.last_current[old] = self.now
         self.current[project], self.locks[locked.id] = locked.id, locked
         assert locked.files <= self.storage.objects().keys()
+        assert "filelock" in user.pins()
         # gc's plan is asked for at every change, since a run may never come to a gc in time.
         plan = self.prepare(user)(*GC, "--json", status=None if self.has_damage else 0)
         if plan.returncode == 0:
@@ -154,7 +159,7 @@ class MirrorModel(RuleBasedStateMachine):
     def wanted(self):
         cutoff = self.now - KEEP_DAYS * DAY
         recent = {lock_id for lock_id, when in self.last_current.items() if when > cutoff}
-        return sorted({*self.current.values(), *self.pinned, *recent})
+        return sorted({*self.current.values(), *self.in_worktree, *self.pinned, *recent})
 
     def checkout_of(self, locked):
         """Someone on a new machine who has this lock."""
@@ -207,6 +212,44 @@ class MirrorModel(RuleBasedStateMachine):
         if copies:
             self.move_to_a_copy()
         self.lock(project)
+
+    @rule(night=st.sampled_from(NIGHTS), rocm=st.sampled_from(["6.2", "6.3"]), waits=st.booleans())
+    def lock_in_a_second_worktree(self, night, rocm, waits):
+        """It may then lie untouched, while the scheduled job runs in the first."""
+        self.remove_the_worktree()
+        user = self.worktree = InProcessUser(Path(tempfile.mkdtemp(dir=self.home)), self.upstream)
+        self.users["ours"].sh("git", "worktree", "add", "-q", "--detach", user.root)
+        shutil.rmtree(user.root / "locks", ignore_errors=True)
+        user.settings(["torch"], project="ours", rocm=rocm, name="side")
+        if not self.run(user, "lock", "--night", night):
+            return
+        contents = {path.name: path.read_bytes() for path in user.lock_folder().iterdir()}
+        locked = Locked("side", user.read("rocmlock.toml"), contents)
+        self.locks[locked.id], self.in_worktree = locked, {locked.id}
+        self.taken["worktrees"] += 1
+        for _ in range(2 * waits):
+            self.scheduled_job("ours", KEEP_DAYS + 1, None, False)
+
+    @rule()
+    def remove_the_worktree(self):
+        if self.worktree:
+            self.users["ours"].sh("git", "worktree", "remove", "--force", self.worktree.root)
+        self.worktree, self.in_worktree = None, set()
+
+    @rule(project=projects, has_checksum=st.booleans())
+    def resolve_after_a_record_rots(self, project, has_checksum):
+        """One bit flips in what torch requires. On an otherwise sound mirror, `lock` must work."""
+        if not has_checksum:
+            without_checksums(self.storage)
+        locked = self.locks[self.current[project]]
+        [torch] = (key.removeprefix("files/") for key in locked.files if "/torch-" in key)
+        for key, data in self.storage.objects().items():
+            if key.startswith("records/") and torch in key:
+                self.storage.overwrite(key, data.replace(b"Dist: filelock", b"Disu: filelock"))
+                self.taken["rotten records"] += 1
+        if self.run(self.users[project], "lock", "--upgrade-package", "pytorch-triton-rocm"):
+            self.adopt(project, locked.folder)
+            assert self.has_damage or self.current[project] == locked.id
 
     @rule(project=projects)
     def pin(self, project):
@@ -332,3 +375,4 @@ def test_no_order_of_commands_loses_a_wanted_file(
         run_state_machine_as_test(machine, settings=settings(limits, max_examples=20))
     print(dict(taken))
     assert taken["steps"] >= steps / 2
+    assert backend == "s3" or (taken["worktrees"] and taken["rotten records"])

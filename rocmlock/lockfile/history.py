@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 from rocmlock.errors import Error, suggest
 from rocmlock.git import GitError, git
@@ -70,15 +71,47 @@ def _is_shallow(project: Project) -> bool:
     return git(project.root, "rev-parse", "--is-shallow-repository") == "true"
 
 
+def locks_in_every_worktree(project: Project) -> list[Lock]:
+    """Return the project's locks, committed or not, in each worktree of its repository."""
+    inside = git(project.root, "rev-parse", "--show-prefix")
+    locks = list(folder.read_locks(project.locks).values())
+    for worktree in _worktrees(project):
+        if (place := worktree / inside / LOCKS).is_dir():
+            try:
+                os.listdir(place)  # a glob would take a folder that it may not read for empty
+                locks += folder.read_locks(place).values()
+            except Error as failure:
+                cause = f"gc cannot read a lock in the worktree {worktree}"
+                hint = "run `rocmlock lock` there, or remove that lock"
+                raise Error(cause, failure.cause, hint=hint) from None
+    return locks
+
+
+def _worktrees(project: Project) -> Iterator[Path]:
+    """Yield the worktrees' folders. As for git, a missing one was deleted, unless it is locked."""
+    for entry in git(project.root, "worktree", "list", "--porcelain").strip().split("\n\n"):
+        fields = dict(line.partition(" ")[::2] for line in entry.split("\n"))
+        worktree = Path(fields["worktree"])
+        if "locked" in fields and not (worktree / ".git").exists():
+            raise Error(
+                f"the worktree {worktree} is not there, so gc cannot see its locks",
+                hint="mount it, or give it up with `git worktree unlock`",
+            )
+        yield worktree
+
+
 def locks_at_every_ref(project: Project) -> list[Lock]:
-    """Return the locks at the tip of each branch, remote branch, tag and work tree."""
+    """Return the locks at the tip of each branch, remote branch, tag, worktree and stash."""
     commits = git(project.root, "rev-list", "--no-walk", "--all").split()
+    for line in git(project.root, "stash", "list", "--format=%H %P").splitlines():
+        working_tree, _base, *index_and_untracked = line.split()
+        commits += [working_tree, *index_and_untracked]
     locks = []
     for text, place in _lock_texts(project, commits):
         try:
             locks.append(formats.parse(text, place))
         except Error as failure:
-            hint = "correct or delete the branch or tag at that commit, or upgrade rocmlock"
+            hint = "correct or delete the branch, tag or stash at that commit, or upgrade rocmlock"
             raise Error(failure.cause, hint=hint) from None
     return locks
 

@@ -1,7 +1,7 @@
 """Garbage collection: the only thing that deletes an intact file from a mirror.
 
-A lock is kept if it is pinned, is in the project's working tree or at a branch or tag, is claimed
-by another project, or was current within the kept days. A file is kept if a kept lock names it, or
+A lock is kept if it is pinned, is in a worktree or stash or at a branch or tag, is claimed by
+another project, or was current within the kept days. A file is kept if a kept lock names it, or
 if it is new and no lock names it yet. Everything else goes, with its records, builds and pages.
 """
 
@@ -11,12 +11,11 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-import msgspec
-
 from rocmlock.errors import Error
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
-from rocmlock.mirror import layout
+from rocmlock.mirror import layout, records
+from rocmlock.mirror.backends.base import read
 from rocmlock.mirror.backends.folder import INCOMING
 from rocmlock.mirror.inventory import Inventory, MirroredLock, inventory
 from rocmlock.mirror.leases import COLLECTORS, EXPIRY, POLL_SECONDS, WRITERS, Lease
@@ -36,7 +35,7 @@ class Roots:
     now: float
     #: Whatever was current after this time is kept.
     cutoff: float
-    in_working_tree: Sequence[Lock]
+    in_worktrees: Sequence[Lock]
     at_git_refs: Sequence[Lock]
     in_git_since_cutoff: Sequence[Lock]
 
@@ -60,7 +59,7 @@ def collect(mirror: Mirror, find_roots: Callable[[], Roots], wait: float) -> Pla
     with _excluding_writers(mirror, wait) as marker:
         made = plan(mirror, find_roots())
         for key, claim in made.corrected_claims.items():
-            mirror.backend.write(key, msgspec.json.encode(claim))
+            mirror.backend.write(key, records.encode(claim))
         for key in made.keys:
             if marker.may_have_lapsed:
                 cause = "gc stalled for so long that a writer may have begun"
@@ -75,7 +74,7 @@ def plan(mirror: Mirror, roots: Roots) -> Plan:
         raise Damaged(layout.MARKER, mirror.location)
     contents = inventory(mirror)
     in_use = {formats.id_of(lock): "in git" for lock in roots.at_git_refs}
-    in_use |= {formats.id_of(lock): "current" for lock in roots.in_working_tree}
+    in_use |= {formats.id_of(lock): "current" for lock in roots.in_worktrees}
     lately_in_git = set(map(formats.id_of, roots.in_git_since_cutoff))
 
     def is_recent(mirrored: MirroredLock) -> bool:
@@ -83,7 +82,9 @@ def plan(mirror: Mirror, roots: Roots) -> Plan:
         # A claim that is not retired was, as far as anyone knows, current until just now. A lock
         # with no claim at all, as an interrupted publish leaves it, ages from when it was written.
         last_current = own.mirrored if own.is_retired else roots.now
-        return last_current > roots.cutoff or mirrored.id in lately_in_git
+        if last_current > roots.cutoff or mirrored.id in lately_in_git:
+            return True
+        return any(_may_be_younger(mirror, mirrored.id, c, roots.cutoff) for c in own.claims)
 
     def reason_to_keep(mirrored: MirroredLock) -> str | None:
         if mirrored.id in in_use:
@@ -117,12 +118,21 @@ def plan(mirror: Mirror, roots: Roots) -> Plan:
     )
 
 
+def _may_be_younger(mirror: Mirror, lock_id: str, claim: Claim, cutoff: float) -> bool:
+    """Whether a claim was written after the cutoff, and has no checksum to vouch for its time."""
+    key = layout.claim_key(lock_id, claim.project)
+    entry = mirror.backend.stat(key)
+    if not entry or entry.modified <= cutoff:
+        return False
+    return not records.has_checksum(read(mirror.backend, key))
+
+
 def _files_to_keep(
     contents: Inventory, kept_locks: list[MirroredLock], roots: Roots
 ) -> set[FileId]:
     kept = {file for mirrored in kept_locks for file in mirrored.files}
     # The project's own locks count even if the mirror has no copy of them.
-    for lock in (*roots.in_working_tree, *roots.at_git_refs, *roots.in_git_since_cutoff):
+    for lock in (*roots.in_worktrees, *roots.at_git_refs, *roots.in_git_since_cutoff):
         kept.update(map(FileId.of, lock.files))
     return kept | {file for file in contents.loose if contents.files[file].modified > roots.cutoff}
 

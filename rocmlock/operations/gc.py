@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection
 
-from rocmlock.lockfile import folder, history
+from rocmlock.lockfile import history
 from rocmlock.mirror.gc import Plan, Roots, collect, plan
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.project.project import Project
@@ -31,7 +31,7 @@ def gc(
             projects={project.name, *former_names},
             now=now,
             cutoff=cutoff,
-            in_working_tree=list(folder.read_locks(project.locks).values()),
+            in_worktrees=history.locks_in_every_worktree(project),
             at_git_refs=history.locks_at_every_ref(project),
             in_git_since_cutoff=history.locks_in_git_since(project, cutoff),
         )
