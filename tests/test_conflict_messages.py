@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from rocmlock.errors import Error
 from tests.support.memory import MemoryProvider
+from tests.support.wheels import wheel
 
 NIGHTS = ["20241111", "20241112", "20241113"]
 LINES = {"torch": "2.6.0", "torchvision": "0.21.0", "torchaudio": "2.6.0"}
@@ -59,3 +60,12 @@ def test_a_conflict_has_facts_that_agree_with_its_cause(case):
         for night, *cells in rows:
             assert "-" in cells
             assert cells == ["yes" if night.replace("-", "") in listed[n] else "-" for n in names]
+
+
+def test_a_misspelt_extra_is_refused_and_a_dropped_one_is_not(user, upstream):
+    needs = ['loop; extra == "standard"']
+    upstream.pypi.add(wheel("server", "1", needs, extras=["standard"]), wheel("loop", "1"))
+    error = user.settings(["server[standrd]"]).fails("lock")
+    assert "server 1 has no extra `standrd`" in error and "write `standard`" in error
+    stderr = user.settings(["server[standard,cli]"])("lock").stderr
+    assert "warning: server 1 has no extra `cli`" in stderr and "loop" in user.pins()

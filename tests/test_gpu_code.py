@@ -134,6 +134,20 @@ def test_generic_processors(arch, expected):
     )
 
 
+@pytest.mark.parametrize(
+    ("code", "arch", "expected"),
+    [
+        ("gfx12-generic", "gfx1202", "unknown"),
+        ("gfx14-generic", "gfx1400", "unknown"),
+        ("gfx14-generic", "gfx942", "missing"),
+        ("gfx12-generic", "gfx1400", "missing"),
+        ("gfx11-generic", "gfx1170", "missing"),
+    ],
+)
+def test_generic_code_or_a_gpu_that_is_newer_than_the_table(code, arch, expected):
+    assert verdict(scanned(gpu_library([code])), arch) == expected
+
+
 def test_an_unreadable_library_is_not_counted_as_lacking():
     libraries = [Library(path="a", archs=("gfx90a",)), Library(path="b", problem="cut short")]
     assert verdict(libraries, "gfx942") == verdict(libraries, "gfx90a") == "unknown"

@@ -109,9 +109,24 @@ def test_a_wheel_from_elsewhere(user, new_user, nightly):
     path.unlink()
     other = new_user().checks_out(user)
     other("sync", "--mirror", user.mirror)
-    warning = "aiter was first locked with torch 2.6.0.dev20241113+rocm6.2, and torch is now 2.6.0.dev20241122"
-    assert warning in user("lock", "--upgrade").stderr
+    before, error = user.lock_bytes(), user.fails("lock", "--upgrade")
+    assert "aiter was first locked with torch 2.6.0.dev20241113+rocm6.2, and torch is now" in error
+    assert "add `--upgrade-package aiter`" in error and user.lock_bytes() == before
     compiled("second")
-    assert "has changed since it was locked" in user("lock").stderr
-    assert "warning" not in user("lock", "-P", "aiter").stderr
+    assert "warning" not in user("lock", "--upgrade", "-P", "aiter").stderr
     assert user.facts("aiter")["torch"] == "2.6.0.dev20241122+rocm6.2"
+
+    assert "remove the requirement, move torch" in user.fails("lock", "--night", "20241120")
+    user.settings(["torch"])("lock", "--night", "20241120")
+    user.settings(["torch", f"aiter @ dist/{path.name}"])("lock")
+    assert user.facts("aiter")["torch"] == "2.6.0.dev20241120+rocm6.2"
+
+
+def test_a_wheel_from_elsewhere_that_is_not_compiled_for_torch_survives_a_bump(user, nightly):
+    files = wheel("pure", "1", ["torch"]), wheel("apart", "1", tag=tag())
+    for file in files:
+        user.write(file.filename, file.data)
+    user.settings([f"{file.project} @ ./{file.filename}" for file in files])
+    user("lock", "--night", "20241113")
+    stderr = user("lock", "--upgrade").stderr
+    assert "apart was first locked with" in stderr and "pure was first" not in stderr

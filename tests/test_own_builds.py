@@ -123,3 +123,38 @@ def test_init_knows_the_preset_and_it_leads_to_that_address(user, upstream, pres
     user("init", "--from", "Dockerfile", "--rocm", "7.13", "--arch", "gfx942", "--python", "3.11")
     assert tomllib.loads(user.read("rocmlock.toml"))["index"] == preset
     assert user.lock() == {"torch": "2.11.0+rocm7.13.0"}
+
+
+def test_pypis_apex_is_not_taken_for_the_companion(user, upstream, index):
+    upstream.pypi.add(wheel("apex", "0.9.10"))
+    error = user.settings(["torch", "apex"], **STABLE).fails("lock")
+    assert "has no apex" in error and "under `sources`" in error
+    assert user.settings(["apex"], sources={"apex": "pypi"}, **STABLE).lock() == {"apex": "0.9.10"}
+
+
+def test_compiled_code_is_not_taken_while_the_rocm_index_cannot_be_asked(user, upstream, index):
+    def block(request):
+        request.status = 403 if request.path.startswith(index.path) else None
+
+    index.add(native("kernels", "1.0+rocm7.2"))
+    upstream.pypi.add(native("kernels", "2.0"))
+    user.settings(["torch"], **STABLE)("lock")
+    upstream.hook = block
+    error = user.settings(["torch", "kernels"], **STABLE).fails("lock")
+    assert "cannot tell whether the ROCm index has its own build of kernels" in error
+    user.write("rocmlock.toml", user.read("rocmlock.toml") + error.splitlines()[-1])
+    assert user.lock()["kernels"] == "2.0"
+
+
+def test_a_twin_takes_no_namesake_of_the_rocm_indexs_build(user, upstream, index):
+    index.add(native("kernels", "1.0+rocm7.2"), native("same", "1.0+rocm7.2"))
+    index.add(native("apex", "1.11.0+rocm7.2"))
+    upstream.index("/download.pytorch.org/whl/cpu/", "pytorch").add(native("torch", "2.11.0+cpu"))
+    upstream.pypi.add(wheel("kernels", "99"), wheel("same", "1.0"), wheel("apex", "0.9.10"))
+    wanted = ["torch", "kernels", "same", "apex"]
+    error = user.settings(wanted, arch=["gfx942", "cpu"], **STABLE).fails("lock")
+    assert "the general index's kernels 99 may be unrelated" in error
+    assert "[[target]]" in error and 'sources.kernels = "pypi"' in error
+    targets = [{"arch": "cpu", "sources": {"kernels": "pypi"}}]
+    user.settings(wanted, target=targets, **STABLE)("lock")
+    assert user.pins("-cpu") == {"torch": "2.11.0+cpu", "kernels": "99", "same": "1.0"}

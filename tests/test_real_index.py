@@ -1,5 +1,6 @@
 """Against the real general index: uv's answers, hashin's hashes, real ROCm wheels, our own wheel."""
 
+import json
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ import pytest
 
 from tests.support import tools
 from tests.support.builds import slim
+from tests.support.user import TRIO
 
 pytestmark = pytest.mark.pypi
 
@@ -146,3 +148,28 @@ def test_installed_outside_the_checkout_on_another_python_it_writes_the_same_loc
     assert other.lock_bytes() == user.lock_bytes()
     other.env["PATH"] += os.pathsep + os.path.dirname(sys.executable)
     assert other.python("import torch; print(torch.__version__)") == "2.14.0.dev20260901+rocm7.14"
+
+
+def test_the_real_bitsandbytes_is_judged_by_the_library_that_it_would_load(user, real):
+    user.env |= real
+    keys = {"index": "none", "arch": "gfx1250", "exclude": ["torch", "numpy", "packaging"]}
+    assert (
+        "none for"
+        not in user.settings(["bitsandbytes==0.51.0"], rocm="10.1", **keys)("lock").stderr
+    )
+    assert user.facts("bitsandbytes")["archs"] == {"gfx1250": "verified"}
+    error = user.settings(["bitsandbytes==0.51.0"], rocm="7.2", **keys).fails("lock")
+    assert "bitsandbytes 0.51.0 has no code for gfx1250" in error
+
+
+@pytest.mark.slow
+def test_the_real_torch_goes_with_companions_of_earlier_lines(user, real):
+    """The general index stands in for a CPU index. A dry run reads its wheels by ranges."""
+    user.env |= real
+    keys = {"arch": "cpu", "cpu_index": real["PIP_INDEX_URL"], "python": "3.12"}
+    keys["constraints"] = ["torch<=2.16.0", "torchvision<=0.29.2", "torchaudio<=2.11.1"]
+    error = user.settings(TRIO, **keys).fails("lock", "--dry-run")
+    cuda = json.loads(re.search(r"exclude = (\[.*?\])", error, re.S)[1])
+    shown = user.settings(TRIO, exclude=cuda, **keys)("lock", "--dry-run").stdout
+    found = dict(re.findall(r"\b(torch\w*) +(\d\S+)", shown))
+    assert found == {"torch": "2.16.0", "torchvision": "0.29.2", "torchaudio": "2.11.1"}

@@ -167,3 +167,42 @@ def test_a_direct_url(user, upstream):
     user("lock")
     assert user.lock_bytes() == before
     assert "has no torch for ROCm 6.3" in user.settings([url], rocm="6.3").fails("lock")
+
+
+def test_device_all_means_the_targets_gpus(user, upstream):
+    split(upstream, ["10.1.0a20260901"])
+    upstream.pypi.add(wheel("library", "1", ["torch[device-all]", "torchvision[device-all]"]))
+    ours = ["amd-torch-device-gfx942", "amd-torchvision-device-gfx942", "rocm-sdk-device-gfx942"]
+    for requirements in (["torch[device-all]", "torchvision[device-all]"], ["library"]):
+        assert "warning" not in user.settings(requirements, **AMD)("lock").stderr
+        assert devices(user.pins()) == ours
+    assert not [r.path for r in upstream.log if "device" in r.path and "gfx942" not in r.path]
+
+    later = wheel("later", "1", ["torch", "torchvision"])
+    pip = "run", "--", "python", "-m", "pip"
+    installed = user(*pip, "install", "--no-index", user.write(later.filename, later.data))
+    assert "Successfully installed later-1" in installed.stdout
+    user(*pip, "check")
+
+    everything = user.settings(["library"], all_devices=True, **AMD).lock()
+    assert {f"amd-torchvision-device-{arch}" for arch in builds.DEVICES} <= everything.keys()
+
+
+@pytest.mark.parametrize("family_wheel", [True, False])
+def test_a_device_wheel_for_windows_is_no_support(user, upstream, family_wheel):
+    version, index = (
+        "2.13.0+rocm10.1.0",
+        upstream.index("/stable.repo.amd.com/rocm/whl-next/", "bare"),
+    )
+    needs = [
+        f'amd-torch-device-gfx942=={version}; extra == "device-gfx942"',
+        f'amd-torch-device-gfx1151=={version}; sys_platform == "win32" and extra == "device-gfx1151"',
+        *[f'amd-torch-device-gfx115x=={version}; extra == "device-gfx1151"'] * family_wheel,
+    ]
+    index.add(wheel("torch", version, needs, extras=["device-gfx942", "device-gfx1151"]))
+    index.add(*(wheel(f"amd-torch-device-{arch}", version) for arch in ("gfx942", "gfx115x")))
+    keys = {"rocm": "10.1", "index": "amd-stable"}
+    error = user.settings(["torch"], arch="gfx1151", **keys).fails_cleanly("lock")
+    assert "has no device extra for gfx1151 on this platform; it has gfx942\n" in error
+    assert "choose another arch" in error
+    assert devices(user.settings(["torch"], **keys).lock()) == ["amd-torch-device-gfx942"]

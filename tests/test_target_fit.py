@@ -22,14 +22,41 @@ def test_a_cuda_build_is_named_with_its_chain_and_its_counterpart(user, upstream
     assert "for ROCm there is onnxruntime-migraphx" in warning
 
 
-def test_libraries_for_other_rocm_versions_verify_nothing(user, upstream):
-    files = {f"bnb/libbitsandbytes_rocm{v}.so": gpu_library() for v in ("64", "70", "72")}
-    upstream.pypi.add(wheel("bitsandbytes", "0.50", files=files))
-    stderr = user.settings(["bitsandbytes"], rocm=["7.2", "10.1"])("lock").stderr
-    assert "has libraries for ROCm 6.4, 7.0, 7.2, and none for 10.1" in stderr
-    assert stderr.count("warning: ") == 1
-    assert user.facts("bitsandbytes", "rocm7.2")["archs"] == {"gfx942": "verified"}
-    assert user.facts("bitsandbytes", "rocm10.1")["archs"] == {"gfx942": "unknown"}
+def bitsandbytes(version):
+    """Each library has gfx942 and one GPU of its own, which shows whether it was the one judged."""
+    own = {"64": "gfx90a", "71": "gfx950", "72": "gfx1100", "715": "gfx1201"}
+    files = {f"bnb/libbitsandbytes_rocm{v}.so": gpu_library(["gfx942", own[v]]) for v in own}
+    return wheel("bitsandbytes", version, files=files)
+
+
+@pytest.mark.parametrize(
+    ("rocm", "arch"),
+    [("6.2", "gfx90a"), ("7.0", "gfx950"), ("7.14", "gfx1100"), ("10.1", "gfx1201")],
+)
+def test_a_wheel_is_judged_by_the_library_that_it_would_load(user, upstream, rocm, arch):
+    upstream.pypi.add(bitsandbytes("0.51.0"))
+    assert "warning" not in user.settings(["bitsandbytes"], rocm=rocm, arch=arch)("lock").stderr
+    assert user.facts("bitsandbytes")["archs"] == {arch: "verified"}
+    other = "gfx950" if arch == "gfx90a" else "gfx90a"
+    error = user.settings(["bitsandbytes"], rocm=rocm, arch=other).fails("lock")
+    assert f"has no code for {other}" in error and arch in error
+
+
+@pytest.mark.parametrize(("version", "rocm"), [("0.49.1", "7.0"), ("0.51.0", "5.7")])
+def test_a_wheel_that_would_load_no_library_verifies_nothing(user, upstream, version, rocm):
+    upstream.pypi.add(bitsandbytes(version))
+    stderr = user.settings(["bitsandbytes"], rocm=rocm)("lock").stderr
+    assert f"has libraries for ROCm 6.4, 7.1, 7.2, 7.15, and none for {rocm}" in stderr
+    assert user.facts("bitsandbytes")["archs"] == {"gfx942": "unknown"}
+
+
+@pytest.mark.parametrize("rocm", ["10.4", "12.0"])
+def test_no_hip_version_is_assumed_for_a_later_rocm(user, upstream, rocm):
+    upstream.pypi.add(bitsandbytes("0.51.0"))
+    assert "warning" not in user.settings(["bitsandbytes"], rocm=rocm, arch="gfx90a")("lock").stderr
+    assert user.facts("bitsandbytes")["archs"] == {"gfx90a": "unknown"}
+    in_none = user.settings(["bitsandbytes"], rocm=rocm, arch="gfx1030")
+    assert "has no code for gfx1030" in in_none.fails("lock")
 
 
 @pytest.mark.parametrize(

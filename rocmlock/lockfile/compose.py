@@ -12,7 +12,7 @@ from rocmlock.lockfile.lock import BuildInputs, FolderPackage, Lock, LockInputs,
 from rocmlock.project.target import Target
 from rocmlock.rocm.gpu_code import evidence
 from rocmlock.rocm.gpu_code.evidence import Library, Verdict
-from rocmlock.rocm.gpu_code.versions import loaded_under
+from rocmlock.rocm.gpu_code.versions import loaded_under, verdict_under
 from rocmlock.wheel.artifact import Artifact
 
 
@@ -146,14 +146,14 @@ def _with_same_bytes(lock: Lock | None, file: Artifact) -> Package | None:
 
 
 def _verdicts(target: Target, file: Artifact, libraries: list[Library]) -> dict[str, Verdict]:
-    libraries = loaded_under(libraries, target.rocm)
-    verdicts = {arch: evidence.verdict(libraries, arch) for arch in target.gpus}
+    verdicts = {arch: verdict_under(file, libraries, target.rocm, arch) for arch in target.gpus}
     entry = target.builds.get(file.name)
     for arch in entry.archs if entry else target.gpus:
         if verdicts[arch] == "missing" and file.name not in target.allow_missing_arch:
+            loaded = loaded_under(file, libraries, target.rocm) or libraries
             raise Error(
                 f"{file} has no code for {arch}",
-                f"it has {', '.join(evidence.archs_in(libraries)) or 'no device wheel'}",
+                f"it has {', '.join(evidence.archs_in(loaded)) or 'no device wheel'}",
                 hint="choose another index, version or --night, or, if that GPU will not run it,\n"
                 f'add allow-missing-arch = ["{file.name}"]',
             )

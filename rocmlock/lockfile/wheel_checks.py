@@ -1,19 +1,32 @@
 """What the contents of a lock's wheels show that their metadata does not."""
 
-from collections import Counter
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import combinations
 
 from rocmlock.errors import Error
 from rocmlock.lockfile.compose import Closure, MirroredWheel
 from rocmlock.progress import plural
 from rocmlock.project.target import Target
-from rocmlock.rocm.gpu_code.versions import loaded_under, rocm_versions
+from rocmlock.rocm.gpu_code.versions import loaded_under, named_versions
+
+#: What wheels put into site-packages by mistake: a repository's side folders, and loose documents.
+_STRAY = re.compile(
+    r"(tests?|testing|docs?|examples?|samples|demos?|benchmarks?|scripts|tools|utils|src|build"
+    r"|licen[cs]es|__pycache__)/.+|(__init__|setup|conftest)\.py|[^/]+(?<!\.py)(?<!\.so)",
+    re.I,
+)
+_CRC_OF_EMPTY_FILE = 0
 
 
 def wheel_warnings(
     target: Target, wheels: Mapping[str, MirroredWheel], closure: Closure
 ) -> Iterator[str]:
-    """Yield warnings about the wheels' GPU code and files. Raise Error for a CUDA framework."""
+    """Yield warnings about the wheels' GPU code and files.
+
+    Raise Error for a CUDA framework, and for a GPU build that another wheel would overwrite.
+    """
     for name, wheel in sorted(wheels.items()):
         for library in wheel.libraries:
             if library.problem:
@@ -22,10 +35,15 @@ def wheel_warnings(
             continue
         if wheel.has_cuda and not wheel.libraries:
             yield from _cuda_build(target, wheel, closure.chains[name])
-        if target.gpus and wheel.libraries and not loaded_under(wheel.libraries, target.rocm):
-            has = ", ".join(f"{major}.{minor}" for major, minor in rocm_versions(wheel.libraries))
-            yield f"{wheel.file} has libraries for ROCm {has}, and none for {target.rocm}"
-    yield from _overwritten_files(wheels)
+        if target.gpus and wheel.libraries:
+            if loaded_under(wheel.file, wheel.libraries, target.rocm) == []:
+                has = ", ".join(
+                    f"{major}.{minor}" for major, minor in named_versions(wheel.libraries)
+                )
+                yield f"{wheel.file} has libraries for ROCm {has}, and none for {target.rocm}"
+    for (first, second), paths in _overlaps(wheels).items():
+        _protect_gpu_build(target, wheels[first], wheels[second], paths, closure)
+        yield _overwriting(first, second, paths)
 
 
 def _cuda_build(target: Target, wheel: MirroredWheel, chain: list[str]) -> Iterator[str]:
@@ -38,16 +56,57 @@ def _cuda_build(target: Target, wheel: MirroredWheel, chain: list[str]) -> Itera
         yield f"{cause} ({'; '.join(chain)}){instead}"
 
 
-def _overwritten_files(wheels: Mapping[str, MirroredWheel]) -> Iterator[str]:
-    owners: dict[str, tuple[str, int]] = {}
-    clashes: Counter[tuple[str, str]] = Counter()
-    examples: dict[tuple[str, str], str] = {}
+def _overlaps(wheels: Mapping[str, MirroredWheel]) -> dict[tuple[str, str], list[str]]:
+    """Return, for each pair of packages, the paths that both install with different bytes."""
+    holders = defaultdict(list)
     for name, wheel in sorted(wheels.items()):
-        for path, crc in wheel.members.items():
-            owner, owners_crc = owners.setdefault(path, (name, crc))
-            if owners_crc != crc:
-                clashes[owner, name] += 1
-                examples.setdefault((owner, name), path)
-    for (first, second), count in clashes.items():
-        more = f" and {plural(count - 1, 'other file')}" if count > 1 else ""
-        yield f"{first} and {second} overwrite each other's {examples[first, second]}{more}"
+        for path in wheel.members:
+            holders[path].append(name)
+    overlaps = defaultdict(list)
+    for path, names in holders.items():
+        for first, second in combinations(names, 2):
+            if wheels[first].members[path] != wheels[second].members[path]:
+                overlaps[first, second].append(path)
+    return overlaps
+
+
+def _protect_gpu_build(
+    target: Target, first: MirroredWheel, second: MirroredWheel, paths: list[str], closure: Closure
+) -> None:
+    """Raise Error if one of two wheels is a GPU build, and would lose files that matter."""
+    stack = target.stack
+    if stack.is_exclusive(first.file.name) and stack.is_exclusive(second.file.name):
+        return  # the SDK and the device wheels are made to be unpacked over each other
+
+    def is_gpu_build(wheel: MirroredWheel) -> bool:
+        return bool(wheel.libraries) or stack.is_gpu_build(wheel.file.name, wheel.file.source)
+
+    def claim(wheel: MirroredWheel) -> tuple[bool, bool, int]:
+        name = wheel.file.name
+        return is_gpu_build(wheel), stack.is_exclusive(name), -len(closure.chains[name])
+
+    kept, other = sorted((first, second), key=claim, reverse=True)
+    at_stake = [
+        path
+        for path in paths
+        if not _STRAY.fullmatch(path)
+        if any(is_gpu_build(w) and w.members[path] != _CRC_OF_EMPTY_FILE for w in (kept, other))
+    ]
+    if at_stake:
+        name = other.file.name
+        hint = (
+            f'add exclude = ["{name}"] to the settings, so that {kept.file.name} stands in for it'
+        )
+        if any(root.name == name and root.is_own for root in target.requirements):
+            hint = f"remove {name} from the requirements, and\n{hint}"
+        raise Error(
+            f"{other.file} would overwrite the GPU build {kept.file}",
+            _overwriting(first.file.name, second.file.name, at_stake),
+            *closure.chains[name],
+            hint=hint,
+        )
+
+
+def _overwriting(first: str, second: str, paths: list[str]) -> str:
+    more = f" and {plural(len(paths) - 1, 'other file')}" if paths[1:] else ""
+    return f"{first} and {second} overwrite each other's {paths[0]}{more}"

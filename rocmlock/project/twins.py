@@ -7,6 +7,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from rocmlock.project.target import RootRequirement, Target
+from rocmlock.rocm.packages import NAMESAKES
 
 
 def with_twins(targets: Sequence[Target]) -> tuple[list[Target], list[str]]:
@@ -58,13 +59,14 @@ def _twin(target: Target, sibling: Target) -> Target:
 
 
 def _only_for_gpus(target: Target, sibling: Target) -> list[str]:
-    """Return the shared requirements on the SDK, and the shared entries that compile GPU code."""
+    """Return the shared requirements and entries that only a GPU build could satisfy."""
     stack = target.stack
     names = {
         root.name
         for root in target.requirements
-        if root in sibling.requirements and stack.is_exclusive(root.name)
-        if not stack.has_framework([root.name])
+        if root in sibling.requirements and not stack.has_framework([root.name])
+        if stack.is_exclusive(root.name)
+        or (root.name in NAMESAKES and root.name not in (*target.sources, *target.builds))
     }
     for name, entry in target.builds.items():
         if (theirs := sibling.builds.get(name)) and theirs.requires == entry.requires:

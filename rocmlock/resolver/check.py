@@ -1,7 +1,8 @@
 """Checking a finished set against the real METADATA of its wheels, without the solver."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from difflib import get_close_matches
 from typing import NamedTuple
 
 from rocmlock.errors import Error
@@ -17,6 +18,9 @@ from rocmlock.resolver.dependencies import (
     root_dependencies,
 )
 from rocmlock.wheel.metadata import Metadata, exact_pin
+
+#: How alike two names must be, from 0 to 1, for one to count as a misspelling of the other.
+_MISSPELT_FROM = 0.85
 
 
 class Step(NamedTuple):
@@ -47,8 +51,10 @@ def check(target: Target, files: Mapping[Candidate, Metadata]) -> tuple[Closure,
             closure.edges.setdefault(dependency.parent_name, set()).add(dependency.name)
         if file.origin == "provided":
             continue
+        _refuse_unknown_core(target, file)
         for extra in ("", *dependency.extras):
             if extra and extra not in files[file].extras:
+                _refuse_misspelt_extra(dependency, file, extra, files[file].extras)
                 warnings.append(f"{file} has no extra `{extra}`")
             for declared in declared_dependencies(target, file, files[file], extra):
                 warnings += _broken_by_settings(target, declared, chosen)
@@ -94,6 +100,30 @@ def walk(target: Target, files: Mapping[Candidate, Metadata]) -> Iterator[Step]:
                     followed.add((file, extra))
                     further = dependencies_of(target, file, files[file], extra)
                     pending += [Step(one, (*step.chain, one), group) for one in further]
+
+
+def _refuse_misspelt_extra(
+    dependency: Dependency, file: Candidate, extra: str, extras: Collection[str]
+) -> None:
+    """Raise Error if the user asks for an extra that is nearly one of a file's.
+
+    Any other is no error, as with pip: projects drop an extra once it has nothing left to add.
+    """
+    if dependency.is_root and (near := get_close_matches(extra, extras, 1, _MISSPELT_FROM)):
+        hint = f"write `{near[0]}` if you meant that, or drop the extra"
+        raise Error(f"{file} has no extra `{extra}`", str(dependency), hint=hint)
+
+
+def _refuse_unknown_core(target: Target, file: Candidate) -> None:
+    """Raise Error if a file needs one build of the core, and the image's has no version."""
+    stack, core = target.stack, target.stack.core
+    if core not in target.provided or target.provided[core] is not None:
+        return
+    if stack.is_companion(file.name) and stack.includes(file.name, file.source):
+        raise Error(
+            f"{file} is built for one {core}, and the image's has no version under `provided`",
+            hint=f'write it as "{core}==VERSION", with the version that `pip list` shows there',
+        )
 
 
 def _broken_by_settings(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
@@ -71,9 +71,10 @@ def declared_dependencies(
 ) -> list[Dependency]:
     """Return what a file's metadata requires for one extra, or for none if that is empty.
 
-    The device extras that the target's GPUs select count as part of it.
+    The device extras that the target's GPUs select count as part of it, and replace one that
+    asks for every GPU.
     """
-    extras = [extra, *target.stack.device_extras(candidate, metadata, extra)]
+    extras = target.stack.extras_for(candidate, metadata, extra)
     return [
         Dependency(requirement, candidate)
         for requirement in metadata.requires
@@ -103,6 +104,13 @@ def dependencies_of(
         if not is_left_out(target, declared.name):
             dependencies += _overridden(target, declared)
     return dependencies
+
+
+def missing_device(target: Target, candidate: Candidate, metadata: Metadata) -> str | None:
+    """Say which of the target's GPUs a file lacks a device wheel for, unless that is allowed."""
+    if candidate.name in target.allow_missing_arch:
+        return None
+    return target.stack.missing_device(candidate, metadata, partial(_applies, target))
 
 
 def is_left_out(target: Target, name: str) -> bool:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from rocmlock.errors import Blocker, Error
 from rocmlock.index.candidate import Candidate
-from rocmlock.resolver.dependencies import Dependency
+from rocmlock.resolver.dependencies import Dependency, dependencies_of
 from rocmlock.resolver.finder import CandidateFinder
 from rocmlock.resolver.graph import Conflict, Graph
 from rocmlock.resolver.night_table import night_table, nights_by_package
@@ -27,6 +27,10 @@ def conflict_error(conflict: Conflict) -> Blocker:
 def _explain(conflict: Conflict) -> Error:
     graph, finder, involved = conflict.graph, conflict.graph.finder, conflict.involved
     identifiers = list(dict.fromkeys(map(graph.identifier, involved)))
+    rivals = _rival_roots(conflict, identifiers)
+    for dependency in () if rivals else sorted(involved, key=lambda d: not d.is_root):
+        if misnamed := misnamed_error(graph, dependency):
+            return misnamed
     unmet = [d for d in involved if all(match in graph.rejected for match in graph.matches(d))]
     unmet.sort(key=lambda dependency: _parents_rank(finder, dependency))
     if unmet and (unmet[0].is_root or _is_hopeless(graph, unmet[0])):
@@ -38,16 +42,12 @@ def _explain(conflict: Conflict) -> Error:
             if candidate.origin == "provided" or candidate is held_core:
                 return _clash_with_fixed(conflict, candidate)
 
-    for identifier in identifiers:
-        names = sorted(
-            {d.name for d in involved if d.is_root and graph.identifier(d) == identifier}
+    if rivals:
+        return Error(
+            f"{' and '.join(rivals)} install the same files, so a lock can hold only one",
+            *(str(d) for d in involved if d.is_root and d.name in rivals),
+            hint=f"drop them from the requirements: {finder.stack.core} brings the right one",
         )
-        if len(names) > 1:
-            return Error(
-                f"{' and '.join(names)} install the same files, so a lock can hold only one",
-                *(str(d) for d in involved if d.is_root and d.name in names),
-                hint=f"drop them from the requirements: {finder.stack.core} brings the right one",
-            )
 
     dated = nights_by_package(finder, identifiers)
     has_no_common_night = len(dated) > 1 and not set.intersection(*dated.values())
@@ -69,6 +69,46 @@ def _explain(conflict: Conflict) -> Error:
         *_chains(conflict),
         hint="loosen one of these, or replace what a package asks for with `overrides`",
     )
+
+
+def _rival_roots(conflict: Conflict, identifiers: list[str]) -> list[str]:
+    """Return the names under which the user asks for one package, if there are several."""
+    roots = [dependency for dependency in conflict.involved if dependency.is_root]
+    for identifier in identifiers:
+        names = {root.name for root in roots if conflict.graph.identifier(root) == identifier}
+        if len(names) > 1:
+            return sorted(names)
+    return []
+
+
+def misnamed_error(graph: Graph, dependency: Dependency) -> Error | None:
+    """Return an error if the best core knows the required package by another name."""
+    if not (cores := _cores_name_for(graph, dependency)):
+        return None
+    name, stack = dependency.name, graph.finder.stack
+    cause = f"{name} and {cores.name} install the same files, so a lock can hold only one"
+    if stack.is_former_name(name):
+        cause = f"{name} was renamed to {cores.name}"
+    way = "remove that line" if dependency.is_root else f'add exclude = ["{name}"]'
+    hint = f"{way}: {stack.core} brings its own {cores.name}"
+    return Error(cause, str(dependency), str(cores), hint=hint)
+
+
+def _cores_name_for(graph: Graph, dependency: Dependency) -> Dependency | None:
+    """Return the best core's requirement on the same package, if that uses another name."""
+    finder, identifier = graph.finder, graph.identifier(dependency)
+    target, core = finder.target, finder.stack.core
+    if dependency.name == identifier or dependency.parent_name == core:
+        return None
+    best = next(
+        (file for file in finder.candidates(core) if target.admits(core, file.version)), None
+    )
+    if not best or best.origin == "provided" or not (metadata := finder.provider.peek(best)):
+        return None
+    for cores in dependencies_of(target, best, metadata, ""):
+        if graph.identifier(cores) == identifier and cores.name != dependency.name:
+            return cores
+    return None
 
 
 def _only_names(graph: Graph, dependency: Dependency, identifiers: set[str]) -> bool:

@@ -15,7 +15,12 @@ from typing import NamedTuple
 from rocmlock.errors import Blocker
 from rocmlock.index.candidate import Candidate
 from rocmlock.resolver import pubgrub
-from rocmlock.resolver.dependencies import Dependency, dependencies_of, root_dependencies
+from rocmlock.resolver.dependencies import (
+    Dependency,
+    dependencies_of,
+    missing_device,
+    root_dependencies,
+)
 from rocmlock.resolver.finder import CandidateFinder
 from rocmlock.resolver.platforms import no_wheel_error
 from rocmlock.threads import Once
@@ -171,7 +176,8 @@ class Graph:
         try:
             if wheels := self.finder.would_be_compiled(candidate):
                 raise no_wheel_error(self.finder, [*wheels, candidate]).of(candidate.name)
-            return self.finder.metadata_rejection(candidate)
+            missing = missing_device(self._target, candidate, self.finder.metadata(candidate))
+            return missing or self.finder.metadata_rejection(candidate)
         except Blocker as blocker:
             if len(tried) == 1:
                 raise

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from datetime import date
 
+from rocmlock.errors import Error
 from rocmlock.progress import Reporter
 from rocmlock.resolver.dependencies import Dependency, dependencies_of
+from rocmlock.resolver.explain import misnamed_error
 from rocmlock.resolver.held_back import held_back
 from rocmlock.resolver.night_table import nights_by_package
 from rocmlock.resolver.request import Request
@@ -14,7 +16,9 @@ _MOST_REASONS = 3
 
 
 def tell(request: Request, resolution: Resolution, reporter: Reporter) -> None:
-    """Report what was held back, then the warnings."""
+    """Report what was held back, then the warnings. Raise Error if a choice was a guess."""
+    _refuse_blind_choices(resolution)
+    _refuse_former_names(request, resolution)
     for note in _night_notes(request, resolution):
         reporter.note(note)
     for line in sorted(held_back(resolution), key=lambda line: line.is_surprising):
@@ -24,6 +28,39 @@ def tell(request: Request, resolution: Resolution, reporter: Reporter) -> None:
             reporter.note(line.text)
     for warning in _warnings(request, resolution):
         reporter.warn(warning)
+
+
+def _refuse_blind_choices(resolution: Resolution) -> None:
+    """Raise Error for compiled packages that the stack's index could not be asked about.
+
+    That index may have the build for the accelerator. A pure wheel is the same for all of them.
+    """
+    unasked = resolution.graph.finder.unasked
+    names = [
+        file.name
+        for file in resolution.files
+        if file.name in unasked and file.origin == "index"
+        if not file.filename.endswith("-any.whl")
+    ]
+    if names:
+        lines = "\n".join(f'sources.{name} = "pypi"' for name in names)
+        raise Error(
+            f"cannot tell whether the ROCm index has its own build of {', '.join(names)}",
+            unasked[names[0]].cause,
+            hint=f"try again when it answers, or take the general index's with\n{lines}",
+        )
+
+
+def _refuse_former_names(request: Request, resolution: Resolution) -> None:
+    """Raise Error if a requirement's former name has led to an older core than the newest."""
+    graph, stack = resolution.graph, request.target.stack
+    core = resolution.chosen.get(stack.core)
+    if not core or core.origin in ("lock", "provided"):
+        return
+    for root in map(Dependency.of, request.target.requirements):
+        if stack.is_former_name(root.name) and (error := misnamed_error(graph, root)):
+            hint = f"{error.hint},\nor ask for an older {core.name}, such as {core.version}"
+            raise Error(error.cause, *error.facts, hint=hint)
 
 
 def _warnings(request: Request, resolution: Resolution) -> Iterator[str]:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
+from rocmlock.errors import Error
+from rocmlock.index.source import PYPI
 from rocmlock.lockfile.lock import Lock, Package
 from rocmlock.project.target import Target
 from rocmlock.resolver.request import Request
@@ -54,7 +56,10 @@ class Twin:
         )
 
     def warnings(self, lock: Lock) -> Iterator[str]:
-        """Yield where the twin's new lock could not have what the sibling has."""
+        """Yield where the twin's new lock could not have what the sibling has.
+
+        Raise Error if it has a package that may share only its name with the sibling's.
+        """
         taken = {package.name: _version(package) for package in lock.stack}
         if missing := list(self._mismatches(taken)):
             name = self.target.stack.core if self.target.stack.core in missing else missing[0]
@@ -64,12 +69,22 @@ class Twin:
             )
         for package in lock.packages:
             theirs = self.sibling.package(package.name)
-            if theirs and theirs.rocm and not package.rocm:
-                if package.name not in self.sibling.remove:  # PyPI's Triton is the real one
-                    yield (
-                        f"{lock.target} takes {package.file} from the general index, which may be "
-                        "unrelated to the ROCm index's; `exclude` in a [[target]] leaves it out"
-                    )
+            if theirs and theirs.rocm and package.upstream_file.source == PYPI:
+                # PyPI's Triton is the real one.
+                if package.name not in (*self.sibling.remove, *self.target.sources):
+                    self._refuse_namesake(package, theirs)
+                    yield f"{lock.target} takes {package.file} from the general index"
+
+    def _refuse_namesake(self, package: Package, theirs: Package) -> None:
+        name = package.name
+        is_known = self.target.stack.may_include(name) or bool(self.old and self.old.package(name))
+        if not is_known and _version(package).public != _version(theirs).public:
+            raise Error(
+                f"the general index's {package.file} may be unrelated to the ROCm index's",
+                f"{self.sibling.target} has {theirs.file}, and there is no CPU build of it",
+                hint='give arch = "cpu" a [[target]] of its own, and there leave it out of\n'
+                f'`requirements`, `exclude` it, or accept it with sources.{name} = "pypi"',
+            )
 
     @property
     def _shared_packages(self) -> list[Package]:

@@ -112,3 +112,17 @@ def archs_of_family(family: str) -> tuple[str, ...]:
 def runs_on(code: str, arch: str) -> bool:
     """Return whether code compiled for the processor `code` runs on `arch`."""
     return code == arch or (code in _GENERIC and re.fullmatch(_GENERIC[code], arch) is not None)
+
+
+def may_run_on(code: str, arch: str) -> bool:
+    """Return whether `code` is generic code of the arch's generation that the table cannot judge.
+
+    That is so if either of the two is newer than the table.
+    """
+    generic = re.fullmatch(r"gfx(\d+)(?:-\w+)?-generic", code)
+    if not generic or not re.fullmatch(rf"gfx{generic[1]}\w\w(-.+)?", arch):
+        return False
+    if code not in _GENERIC:
+        return True
+    known = (name for name in _GENERIC if name.endswith("-generic"))
+    return not is_listed(arch) and not any(runs_on(name, arch) for name in known)

@@ -8,7 +8,8 @@ from packaging.version import Version
 TORCH = "torch"
 TRITON = "triton"
 # All three install the module `triton` and overwrite each other silently.
-TRITONS = ("triton-rocm", "pytorch-triton-rocm", TRITON)
+FORMER_TRITON = "pytorch-triton-rocm"
+TRITONS = ("triton-rocm", FORMER_TRITON, TRITON)
 SDK_SELECTOR = "rocm"
 
 FRAMEWORKS = (TORCH, "torchvision", "torchaudio")
@@ -25,6 +26,8 @@ OTHER_COMPANIONS = (
     "torchtext",
     "xformers",
 )
+#: Companions whose name belongs to an unrelated project on PyPI.
+NAMESAKES = ("apex",)
 JAXLIB = "jaxlib"
 _JAX_PLUGIN = re.compile(r"jax-rocm\d+-plugin")
 _JAX_BUILD = re.compile(r"jaxlib|jax-rocm\d+-(plugin|pjrt)")
@@ -37,9 +40,10 @@ COUNTERPARTS = {
     "vllm": 'vllm from index = "vllm"',
 }
 _SDK = re.compile(r"rocm|rocm-sdk(-.+)?|rocm-profiler")
-_DEVICE = re.compile(r"amd-torch(vision|audio)?-device-.+")
+_DEVICE = re.compile(r"amd-torch(vision|audio)?-device-.+|amd-.+-device-gfx.+")
+_NAMED_FOR_ROCM = re.compile(r"-(rocm\d*|migraphx)(-|$)")
 _CUDA = re.compile(
-    r"nvidia-(?!ml-py).+|cuda-(toolkit|bindings|python)|cupy-cuda.+|jax-cuda\d+-.+|.+-cu1\d"
+    r"nvidia-(?!ml-py).+|cuda-(toolkit|bindings|python)|cupy-cuda.+|jax-cuda\d+-.+|.+-cu[1-9]\d"
 )
 
 
@@ -52,6 +56,11 @@ def is_sdk(name: str) -> bool:
 def is_rocm_only(name: str) -> bool:
     """Whether PyPI holds a CUDA build or a placeholder under this name."""
     return name in FRAMEWORKS or name in TRITONS or is_sdk(name) or bool(_DEVICE.fullmatch(name))
+
+
+def is_named_for_rocm(name: str) -> bool:
+    """Whether a package's name says that it is the ROCm build of another, as onnxruntime-rocm's."""
+    return _NAMED_FOR_ROCM.search(name) is not None
 
 
 def is_jax_build(name: str) -> bool:

@@ -17,6 +17,8 @@ from rocmlock.wheel.metadata import Metadata
 
 #: Returns the files that a source lists for a package.
 Listing = Callable[[Source, str], Sequence[Candidate]]
+#: Whether a requirement's marker holds on the target, with an extra.
+Applies = Callable[[Requirement, str], bool]
 
 
 class Alias(NamedTuple):
@@ -71,11 +73,13 @@ class StackPolicy(Protocol):
     def wrong_version(self, name: str, version: Version, source: Source) -> str | None:
         """Say why a version cannot be a build for the target, if its text shows that."""
 
-    def missing_device(self, candidate: Candidate, metadata: Metadata) -> str | None:
+    def missing_device(
+        self, candidate: Candidate, metadata: Metadata, applies: Applies = ...
+    ) -> str | None:
         """Say which of the target's GPUs a candidate offers no device package for."""
 
-    def device_extras(self, candidate: Candidate, metadata: Metadata, extra: str) -> list[str]:
-        """Return the extras that bring the target's GPU code along with this extra."""
+    def extras_for(self, candidate: Candidate, metadata: Metadata, extra: str) -> list[str]:
+        """Return the extras that this one stands for, with GPU code for the target's GPUs only."""
 
     def night(self, name: str, version: Version) -> date | None:
         """Return the night on which a version of a stack package was built, if it says."""
@@ -139,6 +143,9 @@ class StackPolicy(Protocol):
     def names_for(self, identifier: str) -> Sequence[str]:
         """Return the packages that compete under an identifier, best first."""
 
+    def is_former_name(self, name: str) -> bool:
+        """Whether upstream has given up this name for another of the same identifier."""
+
     def version_as(self, candidate: Candidate, name: str, parent: str | None) -> Version | None:
         """Return the version with which a candidate answers a requirement on `name`, if it can."""
 
@@ -161,6 +168,9 @@ class StackPolicy(Protocol):
 
     def must_be_native(self, name: str) -> bool:
         """Whether another accelerator's build of a package would make the whole lock useless."""
+
+    def is_gpu_build(self, name: str, source: str) -> bool:
+        """Whether a package's name or source shows that it is built for the accelerator."""
 
     def rivals(self, locked: Collection[str]) -> set[str]:
         """Return the packages that would overwrite files of these locked ones."""

@@ -16,10 +16,12 @@ from rocmlock.rocm.gpus import arch_order
 from rocmlock.rocm.own_builds import displaces, is_stamped, own_builds
 from rocmlock.rocm.packages import TORCH, TRITON, TRITONS
 from rocmlock.rocm.pairing import Pairing, are_prereleases_of_one_build, lines_match
-from rocmlock.rocm.policy import Alias, Listing
+from rocmlock.rocm.policy import Alias, Applies, Listing
 from rocmlock.rocm.stamps import stamp_of
 from rocmlock.wheel.artifact import BUILT
 from rocmlock.wheel.metadata import Metadata, exact_pin, name_of
+
+_ALL_DEVICES = "device-all"
 
 
 @dataclass(kw_only=True)
@@ -42,8 +44,9 @@ class RocmStack:
         index = [self.index] if self.index else []
         if self.is_exclusive(name):
             return index
-        # An entry builds the sdist, and a ROCm index has none but `rocm`.
-        return [self.pypi] if name in self.built else [*index, self.pypi]
+        if name in self.built:  # an entry builds the sdist, and a ROCm index has none but `rocm`
+            return [self.pypi]
+        return index if index and name in packages.NAMESAKES else [*index, self.pypi]
 
     def files_of(self, name: str, locked: Candidate | None, listed: Listing) -> list[Candidate]:
         sources = self.sources_of(name)
@@ -118,22 +121,35 @@ class RocmStack:
             return None
         return f"is not a build for ROCm {self.rocm}"
 
-    def missing_device(self, candidate: Candidate, metadata: Metadata) -> str | None:
-        offered = _device_archs(candidate, metadata)
-        for arch in self.archs:
-            if offered and arch not in offered:
-                return f"has no device extra for {arch}; it has {', '.join(offered)}"
+    def missing_device(
+        self, candidate: Candidate, metadata: Metadata, applies: Applies = lambda *_: True
+    ) -> str | None:
+        declared = self._device_archs(candidate, metadata)
+        for arch in self.archs if declared else ():
+            if arch not in declared or not _brings_device(metadata, arch, applies):
+                offered = [one for one in declared if _brings_device(metadata, one, applies)]
+                where = " on this platform" if arch in declared else ""
+                return (
+                    f"has no device extra for {arch}{where}; it has {', '.join(offered) or 'none'}"
+                )
         return None
 
-    def device_extras(self, candidate: Candidate, metadata: Metadata, extra: str) -> list[str]:
+    def extras_for(self, candidate: Candidate, metadata: Metadata, extra: str) -> list[str]:
         # The SDK needs kernels only with its libraries. A framework always needs its own.
-        if candidate.name == packages.SDK_SELECTOR:
-            needs_kernels = extra in ("libraries", "device")
-        else:
-            needs_kernels = extra == ""
-        if not needs_kernels or not (offered := _device_archs(candidate, metadata)):
+        with_kernels = ("libraries", "device") if candidate.name == packages.SDK_SELECTOR else ("",)
+        if extra not in (*with_kernels, _ALL_DEVICES):
+            return [extra]
+        if not (offered := self._device_archs(candidate, metadata)):
+            return [extra]
+        devices = [f"device-{arch}" for arch in (offered if self.all_devices else self.archs)]
+        return devices if extra == _ALL_DEVICES and not self.all_devices else [extra, *devices]
+
+    def _device_archs(self, candidate: Candidate, metadata: Metadata) -> list[str]:
+        """Return the archs for which a package of the stack has a `device-…` extra."""
+        if not self.includes(candidate.name, candidate.source):
             return []
-        return [f"device-{arch}" for arch in (offered if self.all_devices else self.archs)]
+        found = (re.fullmatch(r"device-(gfx[\w-]+)", extra) for extra in metadata.extras)
+        return sorted((match[1] for match in found if match), key=arch_order)
 
     def night(self, name: str, version: Version) -> date | None:
         return stamp_of(name, version).night
@@ -209,6 +225,9 @@ class RocmStack:
     def names_for(self, identifier: str) -> Sequence[str]:
         return TRITONS if identifier == TRITON else (identifier,)
 
+    def is_former_name(self, name: str) -> bool:
+        return name == packages.FORMER_TRITON
+
     def version_as(self, candidate: Candidate, name: str, parent: str | None) -> Version | None:
         if candidate.name == name:
             return candidate.version
@@ -250,12 +269,13 @@ class RocmStack:
             if (
                 from_pypi
                 and self.index
+                and self.archs
                 and name in packages.OTHER_COMPANIONS
                 and name not in self.sources
             ):
                 yield (
-                    f"the ROCm index has no {name}, and PyPI's may be for CUDA or unrelated; "
-                    f'to accept it, set sources.{name} = "pypi"'
+                    f"the ROCm index has no {name}, so it is PyPI's, which is not built for ROCm; "
+                    f'to silence this, set sources.{name} = "pypi"'
                 )
             if torch and file.origin != "provided" and are_prereleases_of_one_build(file, torch):
                 if lines_match(name, file.version, torch.version) is False:
@@ -270,6 +290,9 @@ class RocmStack:
     def must_be_native(self, name: str) -> bool:
         return name in packages.FRAMEWORKS
 
+    def is_gpu_build(self, name: str, source: str) -> bool:
+        return self.includes(name, source) or packages.is_named_for_rocm(name)
+
     def rivals(self, locked: Collection[str]) -> set[str]:
         return set(TRITONS) if any(name in locked for name in (TORCH, *TRITONS)) else set()
 
@@ -279,9 +302,9 @@ class RocmStack:
         return {*packages.FRAMEWORKS, *packages.OTHER_COMPANIONS}.difference(locked)
 
 
-def _device_archs(candidate: Candidate, metadata: Metadata) -> list[str]:
-    """Return the archs for which a ROCm package has a `device-…` extra."""
-    if not packages.is_rocm_only(candidate.name):
-        return []
-    found = (re.fullmatch(r"device-(gfx[\w-]+)", extra) for extra in metadata.extras)
-    return sorted((match[1] for match in found if match), key=arch_order)
+def _brings_device(metadata: Metadata, arch: str, applies: Applies) -> bool:
+    """Whether a GPU's extra brings its device wheel, which a marker may keep to other platforms."""
+    extra = f"device-{arch}"
+    listed = [one for one in metadata.requires if f'"{extra}"' in str(one.marker)]
+    own = [one for one in listed if name_of(one).endswith(arch)] or listed
+    return not own or any(applies(one, extra) for one in own)

@@ -14,7 +14,7 @@ from packaging.version import Version
 from rocmlock.rocm import packages
 
 _LOCAL = re.compile(r"(?:^|\.)rocm(\d+(?:\.\d+){1,2})((?:a|b|rc|\.dev)\d+)?(?=\.|$)")
-_UNDOTTED = re.compile(r"(?:^|\.)rocm(1\d|[2-9])(\d{1,3})(?=\.|$)")
+_UNDOTTED = re.compile(r"(?:^|\.)rocm([1-4]\d|[2-9])(\d{1,3})(?=\.|$)")
 _OTHER_ACCELERATOR = re.compile(r"(?:^|\.)(?:cpu|xpu|cu\d+)")
 _NIGHT = re.compile(r"(?:\.dev|\.\d{1,3}(?:a|rc)|rocmsdk)(20\d{6})(?![0-9a-z])")
 

@@ -182,7 +182,7 @@ def split(
     """AMD's layout, for SDK versions such as 10.1.0a20260901."""
     index = upstream.index(path, style)
     upstream.pypi.add(wheel("rocm-bootstrap", "0.1.0"), wheel("amd-torch-device-gfx942", "99.0"))
-    extras = [f"device-{arch}" for arch in DEVICES]
+    extras = [f"device-{arch}" for arch in (*DEVICES, "all")]
     for build in builds:
         sdk(index, build)
         triton_version = f"3.7.1+git0263a6a6.rocm{build}"
@@ -194,7 +194,11 @@ def split(
                 "torchvision": f"0.{line + 15}.0+rocm{build}",
             }
             devices = {
-                name: [f'amd-{name}-device-{a}=={version}; extra == "device-{a}"' for a in DEVICES]
+                name: [
+                    f'amd-{name}-device-{arch}=={version}; extra == "device-{extra}"'
+                    for arch in DEVICES
+                    for extra in (arch, "all")
+                ]
                 for name, version in versions.items()
             }
             needs = [f"rocm[libraries]=={build}", f"triton=={triton_version}", "rocm-bootstrap"]

@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from rocmlock.rocm import packages
-from rocmlock.rocm.gpus import arch_order, runs_on
+from rocmlock.rocm.gpus import arch_order, may_run_on, runs_on
 
 Verdict = Literal["verified", "partial", "missing", "unknown"]
 
@@ -29,6 +29,12 @@ class Library(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         """Return whether any of its code, generic code included, runs on `arch`."""
         return any(runs_on(code, arch) for code in self.archs)
 
+    def is_conclusive_for(self, arch: str) -> bool:
+        """Return whether it is known to have code for `arch`, or known to have none."""
+        if self.problem or self.split:
+            return False
+        return self.has_code_for(arch) or not any(may_run_on(code, arch) for code in self.archs)
+
 
 def archs_in(libraries: Iterable[Library]) -> list[str]:
     """Return, sorted, every arch that any of the libraries has code for."""
@@ -39,9 +45,9 @@ def verdict(libraries: Sequence[Library], arch: str) -> Verdict:
     """Return whether all, some or none of the libraries have code for `arch`.
 
     These are "verified", "partial" and "missing". The verdict is "unknown" if there are no
-    libraries, or if one that is unreadable or split could change the answer.
+    libraries, or if one that is not conclusive could change the answer.
     """
-    readable = [library for library in libraries if not library.problem and not library.split]
+    readable = [library for library in libraries if library.is_conclusive_for(arch)]
     with_code = [library for library in readable if library.has_code_for(arch)]
     if 0 < len(with_code) < len(readable):
         return "partial"
