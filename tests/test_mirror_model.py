@@ -107,6 +107,8 @@ class MirrorModel(RuleBasedStateMachine):
         self.bump("ours", NIGHTS[3])
         self.bump("ours", NIGHTS[2])
         self.bump("theirs", NIGHTS[1])
+        self.lock_in_a_second_worktree(NIGHTS[0], "6.3", waits=False)
+        self.gc("ours")
         self.days_pass(200)
         taken["steps"] -= 1  # the invariant counts them, and also runs before the first
 
@@ -226,7 +228,6 @@ class MirrorModel(RuleBasedStateMachine):
         contents = {path.name: path.read_bytes() for path in user.lock_folder().iterdir()}
         locked = Locked("side", user.read("rocmlock.toml"), contents)
         self.locks[locked.id], self.in_worktree = locked, {locked.id}
-        self.taken["worktrees"] += 1
         for _ in range(2 * waits):
             self.scheduled_job("ours", KEEP_DAYS + 1, None, False)
 
@@ -375,4 +376,4 @@ def test_no_order_of_commands_loses_a_wanted_file(
         run_state_machine_as_test(machine, settings=settings(limits, max_examples=20))
     print(dict(taken))
     assert taken["steps"] >= steps / 2
-    assert backend == "s3" or (taken["worktrees"] and taken["rotten records"])
+    assert backend == "s3" or taken["rotten records"]
