@@ -107,8 +107,8 @@ def try_on_a_filling_disk(user, command, free_kb):
         wait $!; echo "status $?"; rm {user.home}/go {user.home}/said
         diff -r -x .rocmlock . {user.root}
     """
-    # Each command writes to the mirror after its edit, and before it writes the locks.
-    return user.sh("unshare", "-m", "sh", "-c", script, "sh", str(user.mirror), status=None)
+    # Each command publishes a page after its edit, and before it writes the locks.
+    return user.sh("unshare", "-m", "sh", "-c", script, "sh", f"{user.mirror}/pages", status=None)
 
 
 @pytest.mark.parametrize("free_kb", [0, 4, 8])
