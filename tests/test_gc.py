@@ -213,8 +213,13 @@ def test_the_first_release_and_this_one_share_a_mirror_unharmed(user, new_user, 
         paths = (path for name in sections for path in (user.mirror / name).rglob("*"))
         return {path: path.read_bytes() for path in paths if path.is_file()}
 
+    unverified = contents()
+    assert user.json("mirror", "verify")["faults"] == []
     before = contents()
-    user("mirror", "verify"), user(*GC, "0", "--delete")
+    # Only the first release's records change, by gaining a checksum.
+    assert before.keys() == unverified.keys()
+    assert all("records" in path.parts for path in before if before[path] != unverified[path])
+    user(*GC, "0", "--delete")
     # The first release cannot read the newer locks, so it stops and says so.
     for command in (("mirror", "verify"), (*GC, "0", "--delete")):
         assert "upgrade rocmlock" in old.fails(*command)
