@@ -234,9 +234,6 @@ class Mirror:
         entry = self.document(layout.build_key(key), BuildCacheEntry)
         return entry if entry and not self.lacks([entry.wheel, *entry.tools]) else None
 
-    def has_lock(self, lock: Lock) -> bool:
-        return self.backend.stat(layout.lock_key(formats.id_of(lock))) is not None
-
     def is_published(self, lock: Lock, project: str) -> bool:
         """Whether the mirror has a lock, and knows it as one of the project's current ones."""
         lock_id = formats.id_of(lock)
