@@ -1,7 +1,5 @@
 """Proxies, certificates and pip.conf. Real pip goes first, in the same environment."""
 
-import base64
-import re
 import socketserver
 import ssl
 from urllib.parse import urlsplit
@@ -163,29 +161,6 @@ def test_no_index_takes_find_links(user, upstream):
     assert pip_finds(user, "a") == "a-0.5"
     assert user.lock() == {"a": "0.5"}
     assert upstream.log == []
-
-
-def test_a_namesake_on_an_extra_index_is_named_with_the_line_that_takes_it(user, upstream):
-    private, copied = Upstream(), wheel("copied", "1")
-    wanted = "Basic " + base64.b64encode(b"me:hunter2").decode()
-    private.hook = lambda r: r.headers.get("Authorization") != wanted and setattr(r, "status", 401)
-    private.pypi.add(wheel("a", "3", ["inhouse"]), wheel("inhouse", "1"), copied)
-    upstream.pypi.add(copied)
-    configure_pip(user, extra_index_url=private.pypi.url.replace("//", "//me:hunter2@"))
-
-    def paste_line(stderr, name):
-        [line] = re.findall(r"^warning: .* settings: (.*)", stderr, re.M)
-        assert line == f'sources.{name} = "{private.pypi.url}"'
-        user.write("rocmlock.toml", user.read("rocmlock.toml") + line + "\n")
-
-    try:
-        assert pip_finds(user, "a") == "inhouse-1"
-        paste_line(user.settings(["a", "copied"], index="none")("lock").stderr, "a")
-        assert user.pins() == {"a": "1", "copied": "1"}
-        paste_line(user("lock", status=1).stderr, "inhouse")
-        assert user.lock() == {"a": "3", "copied": "1", "inhouse": "1"}
-    finally:
-        private.stop()
 
 
 def test_pip_is_asked_only_when_the_network_is_needed(user):

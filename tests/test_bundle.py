@@ -181,7 +181,7 @@ def test_a_bad_bundle_writes_no_lock(user, damage, said):
 
 
 @pytest.mark.parametrize("source", ["mirror", "bundle"])
-@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("number", [1, 2, 3])
 def test_every_format_still_opens(user, upstream, source, number):
     sample = FORMAT_1.with_name(f"format-{number}")
     shutil.copytree(sample / "project", user.root, dirs_exist_ok=True)

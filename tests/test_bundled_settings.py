@@ -59,10 +59,11 @@ def test_an_empty_folder_gets_all_that_sync_needs(user, new_user, upstream, tar)
     user.write("pyproject.toml", user.read("pyproject.toml").replace('["idna"]', "[]"))
     shutil.rmtree(user.root / "nodes/b")
     send(user, tar)
-    said = inside("bundle", "import", tar, "--overwrite").stderr
-    assert 'mirror = "../own"' in inside.read("pyproject.toml")
+    said = inside.fails("bundle", "import", tar, "--overwrite")
     assert "read nodes/b/requirements.txt, which is not in the bundle" in " ".join(said.split())
     shutil.rmtree(inside.root / "nodes/b")
+    inside("bundle", "import", tar, "--overwrite")
+    assert 'mirror = "../own"' in inside.read("pyproject.toml")
     assert inside.installed("--offline") == {"six", "pytest"}
 
 

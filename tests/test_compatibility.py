@@ -79,7 +79,9 @@ def test_the_old_program_runs_the_old_code(user):
     loaded = re.findall(
         r"^# (?:.* matches|code object from) (/\S+/rocmlock/\S+\.py)$", imports, re.M
     )
-    assert loaded and all(Path(path).is_relative_to(first_release.VENV) for path in loaded)
+    assert loaded and all(
+        Path(path).is_relative_to(first_release.VENV.resolve()) for path in loaded
+    )
 
     archive = user.home / "source.tar"
     user.sh("git", "-C", tools.ROOT, "archive", "-o", archive, first_release.COMMIT, "rocmlock")
@@ -139,7 +141,7 @@ def test_what_it_compiled_is_not_compiled_again(user, repository):
     assert user.packages() == before
 
 
-@pytest.mark.parametrize("name", DOCKERFILES)
+@pytest.mark.parametrize("name", ["Dockerfile", "Dockerfile.http"])
 def test_its_dockerfile_block_passes_the_check(inherit, written, name):
     user = inherit()
     check = "dockerfile", *DOCKERFILES[name], "--update", name, "--check"

@@ -137,7 +137,7 @@ def test_the_reference_names_every_key_command_and_flag():
 
 
 def test_links_lead_somewhere():
-    for page in (tools.ROOT / "README.md", *DOCS.glob("*.md")):
+    for page in (*tools.ROOT.glob("*.md"), *DOCS.glob("*.md")):
         for file, anchor in re.findall(r"\]\(([\w/.-]+\.md)(?:#([\w-]+))?\)", page.read_text()):
             headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text().lower(), re.M)
             assert anchor in ["", *(heading.replace(" ", "-") for heading in headings)], (

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support import first_release, projects, tools
+from tests.support import tools
 from tests.support.builds import torch
 from tests.support.user import TARGET
 from tests.support.wheels import wheel
@@ -217,15 +217,3 @@ def test_a_provided_package_must_have_its_stated_version(user, upstream):
     assert "hint: install that version" in user.fails("run", "--", "true")
     user.sh(*install, "base==1")
     assert user.python("import base; print(base.__version__)") == "1+x"
-
-
-def test_a_lock_that_cannot_install_the_project_itself_is_refused(user, upstream):
-    projects.publish(upstream, "six 1.17")
-    user.write_all(projects.project("app", ["six"]))
-    with first_release.used_by(user.settings(["-e ."])):
-        user("lock")
-    user("fetch")
-    error = user.fails("sync")
-    assert "too old to install app itself" in error and "run `rocmlock lock`" in error
-    projects.publish(upstream, "six 1.18")
-    assert user.lock() == {"six": "1.17"} and user.installed() == {"app", "six"}

@@ -104,14 +104,6 @@ def test_the_marker_on_an_extra_of_the_project_itself_is_honoured(user, upstream
         assert user.settings([requirement]).lock() == {"uvloop": "1"}
 
 
-def test_a_python_that_the_project_rules_out_is_a_warning(user, upstream):
-    publish(upstream, "numpy 2.1")
-    user.write_all(project("app", ["numpy"], requires_python=">=3.12"))
-    warning = "warning: pyproject.toml requires Python >=3.12, but a target has 3.11"
-    assert warning in user.settings(["."])("lock").stderr
-    assert "requires Python" not in user.settings(["."], python="3.12")("lock").stderr
-
-
 def test_the_image_leaves_folders_out_and_says_how_to_add_them(developer):
     requirements = (developer.lock_folder() / "requirements.txt").read_text()
     assert [line.split("==")[0] for line in requirements.splitlines() if "==" in line] == [

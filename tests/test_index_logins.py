@@ -147,3 +147,39 @@ def test_two_indexes_on_one_host_each_get_their_own_login(user, upstream):
 def test_retries_above_pips_default_add_tries(user, upstream):
     upstream.hook = lambda request: len(upstream.log) <= 5 and setattr(request, "status", 503)
     assert user.lock(env={"PIP_RETRIES": "6"}) == {"a": "1", "b": "1"}
+
+
+@pytest.mark.parametrize("key", ["sources", "pypi", "address", "--extra-index-url"])
+def test_a_file_that_the_mirror_lacks_is_downloaded_with_its_login(new_user, upstream, key):
+    index, file = upstream.index(f"/{GENERAL}/private/", "bare", hashes=True), wheel("a", "1")
+    index.add(file)
+    require_logins(upstream, {index.path: "ci:hunter2"})
+    url = index.url.replace("//", "//ci:hunter2@")
+    settings = {
+        "sources": {"requirements": ["a"], "sources": {"a": url}},
+        "pypi": {"requirements": ["a"], "pypi": url},
+        "address": {"requirements": [f"a @ {url}a/{file.filename}"]},
+        "--extra-index-url": {"requirements": [f"--extra-index-url {url}", "a"]},
+    }
+    author = new_user().settings(index="none", **settings[key])
+    author("lock")
+    colleague = new_user().checks_out(author)
+    del colleague.env["ROCMLOCK_MIRROR"]  # so the default one serves, which is empty
+    assert "a" in colleague.installed()
+
+
+@pytest.mark.parametrize(
+    ("table", "prefix"),
+    [
+        ('[[tool.uv.index]]\nname = "my-corp"\nurl = "{}"', "UV_INDEX_MY_CORP"),
+        ('[[tool.poetry.source]]\nname = "my-corp"\nurl = "{}"', "POETRY_HTTP_BASIC_MY_CORP"),
+    ],
+)
+def test_a_named_index_takes_its_login_from_that_tools_variables(user, upstream, table, prefix):
+    index = upstream.index(f"/{GENERAL}/private/", "bare")
+    index.add(wheel("corp", "1"))
+    require_logins(upstream, {index.path: "ci:a/b@c"})
+    user.write("pyproject.toml", table.format(index.url))
+    assert "401" in user.settings(["corp"], index="none").fails("lock")
+    user.env |= {f"{prefix}_USERNAME": "ci", f"{prefix}_PASSWORD": "a/b@c"}
+    assert user.lock() == {"corp": "1"}

@@ -177,6 +177,7 @@ def test_requirements_files(quick):
         "3.12",
     )
     assert "six==1.16.0 (x.txt, line 2)" in said
+    assert "x.txt: its hashes are not copied" in said and "line 1: --pre is not copied" in said
     dockerfile = (
         "FROM x\nWORKDIR /app\nCOPY req/ deps/\nRUN cd deps && pip install -r rocm.txt -r /no.txt\n"
     )
@@ -240,6 +241,7 @@ def test_a_second_index_and_a_loose_torch_on_an_image_that_has_one(quick):
         f"FROM x\nRUN pip install torch -i {NIGHTLY}\nRUN pip install a -i https://h.test/rocm/\n"
     )
     settings, said = adopt(quick, text)
-    assert settings["index"] == "pytorch-nightly" and "h.test/rocm/ is a second ROCm index" in said
+    assert settings["index"] == "pytorch-nightly" and "skipped" not in said
+    assert settings["requirements"] == ["--extra-index-url https://h.test/rocm/", "torch", "a"]
     settings, _ = adopt(quick, "FROM rocm/pytorch\nRUN pip install 'torch>=2' timm\n")
     assert (settings["requirements"], settings["provided"]) == (["timm"], ["torch", "torchvision"])

@@ -153,3 +153,14 @@ def test_one_of_several_rocm_extras_has_to_be_chosen(quick):
     quick.write("pyproject.toml", text)
     quick("init", "--from", "pyproject.toml", *TARGET_FLAGS)
     assert 'requirements = [".[old]"]' in quick.read("pyproject.toml")
+
+
+def test_the_rocm_index_of_a_poetry_project_is_taken(quick):
+    text = f"""[tool.poetry]
+package-mode = false
+dependencies.torch = {{ version = "*", source = "gpu" }}
+source = [{{ name = "gpu", url = "{NIGHTLY}", priority = "explicit" }}]
+"""
+    settings, _ = adopt(quick, text, name="pyproject.toml", finds=["rocm"])
+    assert settings["requirements"] == ["."]
+    assert (settings["index"], settings["rocm"]) == ("pytorch-nightly", "6.2")

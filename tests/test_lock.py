@@ -385,8 +385,8 @@ def test_pips_own_configuration_names_the_general_index(user, upstream):
         (lambda text: "<<<<<<< HEAD\n" + text, "merge conflict markers (line 1)"),
         (lambda text: text[: len(text) // 2], "pylock.toml is "),
         (
-            lambda text: text.replace("format = 2", "format = 3"),
-            "lock format 3; this rocmlock reads up to 2",
+            lambda text: text.replace("format = 3", "format = 4"),
+            "lock format 4; this rocmlock reads up to 3",
         ),
         (lambda text: text.replace('name = "numpy-', 'name = "../numpy-'), "filename"),
         (lambda text: text.replace('"2.1.3"', '"2.1.3\\n--index-url x"'), "version"),

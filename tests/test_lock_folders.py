@@ -57,7 +57,7 @@ def test_a_foreign_file_is_named_and_never_deleted(locked):
     assert listed in locked.settings(["torch"]).fails("lock")
     assert len(locked.json("history")["locks"]) == 1
     for name in names:
-        (folder / name).rename(locked.root / name)
+        (folder / name).rename(locked.home / name)
     locked("lock")
 
 

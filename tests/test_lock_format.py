@@ -75,6 +75,7 @@ def locks(draw, format):
         requirements=tuple(draw(st.lists(st.text()))),
         groups={group: tuple(draw(st.lists(st.text(), max_size=2))) for group in groups},
         folders={name: draw(st.text()) for name in folders},
+        options=tuple(draw(st.lists(st.text(), max_size=2))) if format >= 3 else (),
     )
     platforms = st.sampled_from(["manylinux_2_28_x86_64", "manylinux_2_31_x86_64"])
     return Lock(
@@ -87,14 +88,14 @@ def locks(draw, format):
     )
 
 
-@given(locks(format=1) | locks(format=2))
+@given(locks(format=1) | locks(format=2) | locks(format=3))
 def test_a_lock_is_valid_pep_751_and_survives_a_round_trip(lock):
     text = formats.render(lock)
     Pylock.from_dict(tomllib.loads(text))
     assert formats.parse(text, "lock") == lock
 
 
-@given(locks(format=2), st.sets(st.sampled_from(GROUPS)))
+@given(locks(format=2) | locks(format=3), st.sets(st.sampled_from(GROUPS)))
 def test_another_installer_selects_the_same_packages(lock, groups):
     entries = Pylock.from_dict(tomllib.loads(formats.render(lock))).packages
     environment = {"dependency_groups": groups}

@@ -31,11 +31,12 @@ def test_twelve_targets_share_one_table(user, upstream, snapshot):
 def test_small_downloads_are_summed_up_and_warnings_precede_an_error(user, upstream):
     names = [f"small{number}" for number in range(30)]
     upstream.pypi.add(*(wheel(name, "1") for name in names), wheel("big", "1", padding=20_000_000))
-    user.write("requirements.txt", "\n".join(["--pre", "big", *names]))
+    elsewhere = "-i https://download.pytorch.org/whl/cu128"
+    user.write("requirements.txt", "\n".join([elsewhere, "big", *names]))
     lines = merged(user.settings(["-r requirements.txt"], index="none"), "lock").splitlines()
     assert [line for line in lines if ".whl (" in line] == [
         "downloading big-1-py3-none-any.whl (20.0 MB)"
     ]
-    assert lines[-2] == "downloaded 31 files (20.0 MB)" and "--pre has no effect" in lines[-1]
-    user.write("requirements.txt", "--pre\nabsent")
+    assert lines[-2] == "downloaded 31 files (20.0 MB)" and "passed over" in lines[-1]
+    user.write("requirements.txt", f"{elsewhere}\nabsent")
     assert re.match(r"resolving \S+\nwarning: .*\nerror: ", merged(user, "lock", status=1))

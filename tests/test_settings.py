@@ -157,9 +157,7 @@ def test_requirements_files_and_the_projects_own_dependencies(load, tmp_path):
     project = load(requirements='["-r r/a.txt"]')
     [(_, lock)] = asked(project)
     assert (lock.requirements, lock.constraints) == (("a>=1", "c", "d", "my-app[dev]"), ("b<2",))
-    assert project.notices == (
-        "r/a.txt, line 1: --index-url has no effect; the settings choose the indexes",
-    )
+    assert lock.options == ("--index-url https://h/",)
 
 
 def test_includes_that_never_end(load, tmp_path):

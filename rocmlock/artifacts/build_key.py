@@ -1,9 +1,9 @@
 """The key under which the mirror keeps a build. A source is built again only if it changes.
 
-It covers the source archive and subdirectory, the tools, the variables, the GPUs and the way of
-repacking. By its `Scope` it also covers the Python, the platform, the entry's `toolchain` and
-`provided` packages, and the ROCm version. Released locks store their keys, so what an existing kind
-of build hashes must stay.
+It covers the source archive and subdirectory, the tools, the variables, the backend's settings, the
+GPUs and the way of repacking. By its `Scope` it also covers the Python, the platform, the entry's
+`toolchain` and `provided` packages, and the ROCm version. Released locks store their keys, so what
+an existing kind of build hashes must stay.
 """
 
 import hashlib
@@ -60,7 +60,7 @@ def build_inputs(
     archs: tuple[str, ...] = ()
     machine: list[object] = [target.python_version.release[:2], target.platform, None, {}]
     if entry:
-        env, archs = dict(sorted(entry.env.items())), entry.archs if entry.is_native else ()
+        env, archs = entry.recorded_env, entry.archs if entry.is_native else ()
         provided = {root.name: str(target.provided.get(root.name)) for root in entry.requires}
         machine[2:] = entry.toolchain, provided
     elif target.stack.is_always_built(name):
@@ -75,6 +75,8 @@ def build_inputs(
     keyed = [repack.RECIPE, files, env, archs, [] if scope is Scope.ANY else machine]
     if source.subdirectory:
         keyed.append(source.subdirectory)
+    if settings := target.config_settings(name):
+        keyed.append({"config-settings": settings})
     return BuildInputs(
         key=hashlib.sha256(json.dumps(keyed, sort_keys=True).encode()).hexdigest(),
         source=source.file,

@@ -91,7 +91,7 @@ class BuildRunner:
 
     def checkout(self, source: Source, rev: str) -> Checkout:
         """Return a checkout of a repository, which the caller must not change."""
-        repository = source.url or ""
+        repository = source.address or ""
         if self._offline and not (
             urls.local_path(repository) or (self._root / repository).exists()
         ):
@@ -161,8 +161,18 @@ class BuildRunner:
             cause = f"the source of {name} has no pyproject.toml or setup.py"
             raise Blocker(cause, hint="name the project's folder with #subdirectory=PATH")
         environ = {**self._build_environ(folder, trusted=entry is not None), **(env or {})}
+        if entry and env == entry.recorded_env:
+            environ |= entry.env  # with its logins
         log = self._reporter.say if entry and entry.is_native else lambda _: None
-        backend = Backend(name, project, folder / "venv", environ, log, self._running)
+        backend = Backend(
+            name,
+            project,
+            folder / "venv",
+            environ,
+            target.config_settings(name),
+            log,
+            self._running,
+        )
         with self._slots:
             self._create_environment(target, name, tools, local_copy, folder)
             added = backend.requirements(editable=editable)

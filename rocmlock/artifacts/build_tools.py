@@ -41,6 +41,7 @@ def tools_request(
     """
     entry = target.builds.get(name)
     named = entry.requires if entry else ()
+    only_wheels = {name: True for name, only in target.selection.wheels.items() if only}
     environment = replace(
         target,
         python=python,
@@ -48,6 +49,8 @@ def tools_request(
         constraints=(),
         overrides=(),
         builds={},
+        # A tool is taken from the same indexes. Building each from source would never end.
+        selection=replace(target.selection, prereleases={}, wheels=only_wheels, config_settings={}),
         exclude=target.exclude
         if entry
         else frozenset(filter(target.stack.is_foreign, target.exclude)),

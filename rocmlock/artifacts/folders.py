@@ -53,7 +53,7 @@ class Folder:
     def declared_facts(self) -> FolderFacts:
         """Return what pyproject.toml tells, with no code run."""
         project, requires = self._project, self.stack_tools
-        for extra, texts in {"": project.project.dependencies, **project.extras}.items():
+        for extra, texts in {"": project.dependencies("", project.shown), **project.extras}.items():
             for text in texts:
                 root = parse_line(text, project.shown, project.folder).root
                 requires.append(_as_metadata(root.requirement, extra, self._target))

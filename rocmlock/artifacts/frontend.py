@@ -3,7 +3,7 @@
 import os
 import subprocess
 import warnings
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -47,10 +47,12 @@ class Backend:
         project: PyProject,
         venv: Path,
         environ: Mapping[str, str],
+        config_settings: Sequence[str],
         log: Callable[[str], None],
         running: set["subprocess.Popen[str]"],
     ) -> None:
         self._name, self._log, self._running = name, log, running
+        self._settings = _as_table(config_settings) or None
         self._output = venv.parent / "built"
         path = os.pathsep.join([str(venv / "bin"), environ.get("PATH", os.defpath)])
         self._environ = {**_NO_NETWORK, **_REPEATABLE, **environ}
@@ -70,20 +72,20 @@ class Backend:
         """Return the build requirements that the backend adds to the declared ones."""
         with self._failures_explained():
             if editable:
-                return self._hooks.get_requires_for_build_editable()
-            return self._hooks.get_requires_for_build_wheel()
+                return self._hooks.get_requires_for_build_editable(self._settings)
+            return self._hooks.get_requires_for_build_wheel(self._settings)
 
     def metadata(self) -> str:
         """Return the headers of the METADATA that a wheel would have."""
         with self._failures_explained():
             self._output.mkdir(exist_ok=True)
-            info = self._hooks.prepare_metadata_for_build_wheel(str(self._output))
+            info = self._hooks.prepare_metadata_for_build_wheel(str(self._output), self._settings)
             return headers_of((self._output / info / "METADATA").read_bytes())
 
     def build_wheel(self) -> Path:
         with self._failures_explained():
             self._output.mkdir(exist_ok=True)
-            return self._output / self._hooks.build_wheel(str(self._output))
+            return self._output / self._hooks.build_wheel(str(self._output), self._settings)
 
     def _run(
         self,
@@ -122,3 +124,12 @@ class Backend:
             raise BuildFailed(cause, f"its backend cannot be used: {failure}", hint=hint) from None
         except (subprocess.CalledProcessError, FileNotFoundError):
             raise BuildFailed(cause, *self._tail, hint=hint) from None
+
+
+def _as_table(pairs: Sequence[str]) -> dict[str, str | list[str]]:
+    """Return `KEY=VALUE` texts as a backend takes them. As in pip, a repeated key gives a list."""
+    values = defaultdict(list)
+    for pair in pairs:
+        key, _, value = pair.partition("=")
+        values[key].append(value)
+    return {key: each if each[1:] else each[0] for key, each in values.items()}

@@ -17,15 +17,17 @@ from rocmlock.artifacts.store import ArtifactStore
 from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.index import Index
-from rocmlock.index.namesakes import namesake_warnings
+from rocmlock.index.namesakes import refuse_namesakes
 from rocmlock.index.source import PYPI, Source
 from rocmlock.mirror.records import FileId
 from rocmlock.progress import Reporter
+from rocmlock.project.options import is_for_the_stack, is_same_place
 from rocmlock.project.target import Target
 from rocmlock.rocm import packages, presets, selector
 from rocmlock.rocm.rescue import find_unlisted
 from rocmlock.rocm.stamps import release
 from rocmlock.threads import Once
+from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.metadata import Metadata, is_static, parse_metadata
 
 if TYPE_CHECKING:
@@ -40,6 +42,7 @@ class IndexProvider:
     """Answers the resolver for one target. `Provider` documents the methods that it shares.
 
     Without a `builder` it neither downloads nor builds, and raises NeedsDownload instead.
+    `locked_before` returns the hash of every file that the project has locked.
     """
 
     def __init__(
@@ -52,10 +55,11 @@ class IndexProvider:
         builder: "WheelBuilder | None",
         *,
         offline: bool,
+        locked_before: Callable[[], Collection[str]] = frozenset,
     ) -> None:
         self._target, self._index, self._store = target, index, store
         self._background, self._reporter, self._builder = background, reporter, builder
-        self.offline = offline
+        self.offline, self._locked_before = offline, locked_before
         self._mirrored: Once[list[Candidate]] = Once()
         self._projects: Once[set[str]] = Once()
         self._checked: Once[None] = Once()
@@ -64,11 +68,15 @@ class IndexProvider:
     def listed(self, source: Source, name: str) -> Sequence[Candidate]:
         if self.offline and not urls.local_path(source.url or ""):
             return self.mirrored(source, name)
+        if source in self._target.selection.links and not self._index.has_page(source):
+            if self.offline:
+                return self.mirrored(source, name)
+            cause = f"{source.place}: there is nothing at {source.label.removeprefix('path:')}"
+            raise Error(cause, hint="correct this --find-links, or remove it")
         if source == self._target.index and (projects := self.projects(source)):
             if name not in projects:
                 return []
-        # A wheel can be ruled out by an entry or by its age, and its sdist then counts.
-        needs_all = name in self._target.builds or self._target.exclude_newer
+        needs_all = self._may_refuse_wheels(name)
         files = self._index.files(
             source, name, None if needs_all else self._target.tags.fits_some_glibc
         )
@@ -76,9 +84,37 @@ class IndexProvider:
             return self.mirrored(source, name) or files
         if not files:
             self._checked.get(source, lambda: self._require_readable(source))
-            if source == self._target.pypi:
-                self.warn_of_namesakes(name)
+            if source == self._target.pypi and not self._is_found_elsewhere(name):
+                self._refuse_namesakes(name)
         return files
+
+    def has_project(self, index: Source, name: str) -> bool | None:
+        if self.offline and not urls.local_path(index.url or ""):
+            return True if self.mirrored(index, name) else None
+        return self._index.has_project(index, name)
+
+    def sha256_of(self, file: Candidate) -> str:
+        return file.sha256 or self._store.stage(file).file.sha256
+
+    def sha256_at(self, source: Source, like: Artifact) -> str | None:
+        """Return the hash of the file at an address now, or None if that cannot be had."""
+        with suppress(Error):
+            if not self.offline:
+                locked = Candidate.locked(like)
+                return self.sha256_of(
+                    structs.replace(locked, url=source.address, sha256=None, origin="index")
+                )
+        return None
+
+    def document(self, source: Source) -> bytes:
+        """Return the content of a requirements file on the web."""
+        if self.offline:
+            cause = f"{source.place}: cannot read {source.label}, since --offline is set"
+            raise Error(cause, hint="lock without --offline, or copy that file into the project")
+        return self._index.document(source)
+
+    def was_locked(self, file: Candidate) -> bool:
+        return file.sha256 in self._locked_before()
 
     def files_like(self, file: Candidate) -> Sequence[Candidate]:
         source = self._target.source_labelled(file.source)
@@ -92,19 +128,17 @@ class IndexProvider:
         if self.offline:
             cause = f"the mirror does not know when {files[0].name} was uploaded"
             raise Error(cause, hint="`exclude-newer` needs the index; lock without --offline")
+        name = files[0].name
+        if source.label != PYPI:
+            raise Error(
+                f"{source.label} gives no upload times for {name}",
+                hint=f'exempt it from `exclude-newer`: sources.{name} = "{source.label}"',
+            )
         raise Error(
-            f"the general index gives no upload times for {files[0].name}",
+            f"the general index gives no upload times for {name}",
             f"it is {self._index.shown_address(source)}",
             hint="set `pypi` to one that answers in JSON (PEP 700), or remove `exclude-newer`",
         )
-
-    def warn_of_namesakes(self, name: str) -> None:
-        """Warn if pip's configuration would find a package of the general index elsewhere too."""
-        target = self._target
-        if not self.offline and target.pypi.url is None and name not in target.sources:
-            searched = [target.index] if target.index else []
-            for warning in namesake_warnings(self._index, target.pypi, name, searched):
-                self._reporter.warn(warning)
 
     def projects(self, source: Source) -> Collection[str]:
         def read() -> set[str]:
@@ -137,7 +171,7 @@ class IndexProvider:
             return None
         names = self._index.names_at(channel)
         found = (presets.version_in(f"/{name}") for name in names if re.match("rocm", name))
-        return sorted(set(filter(None, found)), key=release)
+        return sorted(set(filter(None, found)), key=release) or self._index_of_its_line(source)
 
     def prefetch(self, work: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # the command has ended, and its threads are shut down
@@ -148,6 +182,8 @@ class IndexProvider:
 
     def peek(self, candidate: Candidate) -> Metadata | None:
         if candidate not in self._metadata:
+            if candidate.source == PYPI and candidate.origin == "index":
+                self._refuse_namesakes(candidate.name)
             headers = self._headers_without_download(candidate)
             if headers is not None and self._can_go_by(candidate, headers):
                 self._metadata.setdefault(candidate, self._expected(candidate, headers))
@@ -180,6 +216,40 @@ class IndexProvider:
         """Take a candidate's metadata from the caller, and return whether it is news."""
         before, self._metadata[candidate] = self._metadata.get(candidate), metadata
         return before is None or not before.says_the_same(metadata)
+
+    def _index_of_its_line(self, source: Source) -> list[str]:
+        """Return ["7.2"] for a source of ROCm 7.2.4, if that shorter version has an index."""
+        version = presets.version_in(source.url or "") or ""
+        line = ".".join(version.split(".")[:2])
+        other = replace(source, url=line.join((source.url or "").rsplit(version, 1)))
+        has_index = line != version and self._index.files(other, self._target.stack.core)
+        return [line] if has_index else []
+
+    def _may_refuse_wheels(self, name: str) -> bool:
+        """Whether a wheel that suits the target can be ruled out, so that its sdist counts."""
+        target = self._target
+        has_rule = name in target.hashes or target.selection.wheels_of(name) is False
+        return has_rule or name in target.builds or target.exclude_newer is not None
+
+    def _is_found_elsewhere(self, name: str) -> bool:
+        """Whether the stack's index or a flat page of the project's has a package."""
+        others = filter(None, (self._target.index, *self._target.selection.links))
+        with suppress(Error):
+            return any(self.listed(source, name) for source in others)
+        return False
+
+    def _refuse_namesakes(self, name: str) -> None:
+        """Raise Error if pip's settings lead to other files of a general index's package."""
+        target = self._target
+        if not self._builder or self.offline or name in target.sources:
+            return
+        searched = (target.index, target.pypi, *target.selection.declared)
+        extras = (
+            extra
+            for extra in self._index.extra_sources()
+            if not (is_for_the_stack(extra) or any(is_same_place(extra, s) for s in searched))
+        )
+        self._checked.get(name, lambda: refuse_namesakes(self._index, target.pypi, name, extras))
 
     def _can_go_by(self, candidate: Candidate, headers: str) -> bool:
         """Whether to resolve on these headers, rather than build an sdist to learn its own."""

@@ -8,11 +8,13 @@ from rocmlock import urls
 from rocmlock.artifacts.build_key import SourceArchive
 from rocmlock.artifacts.build_runner import BuildRunner
 from rocmlock.artifacts.store import ArtifactStore
+from rocmlock.errors import Blocker
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import Source
 from rocmlock.lockfile.lock import Lock, Package, normalised_entry
 from rocmlock.mirror.records import Record
 from rocmlock.project.addresses import git_source
+from rocmlock.project.earlier_locks import earlier_pins
 from rocmlock.project.target import Target
 from rocmlock.resolver.upgrades import UpgradePolicy
 from rocmlock.wheel.archive import source_facts
@@ -71,7 +73,10 @@ class SourceFetcher:
         if entry and entry.git:
             before, now = self.previous.inputs.builds.get(name, {}), normalised_entry(entry)
             return package if all(before.get(key) == now[key] for key in ("git", "rev")) else None
-        has_same_hash = direct.sha256 in (None, package.build.source.sha256)
+        sha256 = package.build.source.sha256
+        has_same_hash = direct.wanted_sha256 in (None, sha256) and self._has_given_hash(
+            name, sha256
+        )
         return package if package.build.origin == direct.label and has_same_hash else None
 
     def _revision(self, name: str, direct: Source) -> Record:
@@ -81,19 +86,33 @@ class SourceFetcher:
                 if record.file.name == name:
                     return record
             rev = kept.build.commit
+        elif self.previous is None and not self.upgrades.upgrades(name):
+            rev = earlier_pins(self.target).commit_of(direct) or rev
         with self.runner.folder() as folder:
             archive = self.runner.checkout(direct, rev).archive(name, folder)
             return self.store.stage_built(archive, name)
 
     def _archive(self, name: str, direct: Source) -> Record:
-        kept, url = self._kept(name, direct), direct.url or ""
+        kept = self._kept(name, direct)
+        # A value that is in the file's name must not become part of its name in the mirror.
+        named = direct.label if direct.has_variables else direct.url
         candidate = Candidate(
             name=name,
             version=Version("0"),
-            filename=safe_filename(urls.last_part(url)),
+            filename=safe_filename(urls.last_part(named or "")),
             source=direct.label,
-            url=url,
-            sha256=kept.upstream_file.sha256 if kept else direct.sha256,
+            url=direct.url if kept else direct.address,
+            sha256=kept.upstream_file.sha256 if kept else direct.wanted_sha256,
             origin="lock" if kept else "index",
         )
-        return self.store.stage(candidate)
+        record = self.store.stage(candidate)
+        if not self._has_given_hash(name, record.file.sha256):
+            raise Blocker(
+                f"{direct.label} does not have a --hash that is given",
+                f"its sha256 is {record.file.sha256}",
+                hint="correct the hash or, to set it aside, name the package in `overrides`",
+            )
+        return record
+
+    def _has_given_hash(self, name: str, sha256: str) -> bool:
+        return sha256 in self.target.hashes.get(name, [sha256])

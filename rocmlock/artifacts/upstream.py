@@ -127,8 +127,8 @@ class Upstream:
             if not self._may_reach(source.url or ""):
                 continue
             if source.layout in ("file", "archive"):
-                if source.url and source.url != candidate.url:
-                    yield source.url
+                if (address := source.address) and address != candidate.url:
+                    yield address
             else:
                 same_tags = candidate.tags.__eq__ if candidate.is_wheel else None
                 for listed in self._index.files(source, candidate.name, same_tags):

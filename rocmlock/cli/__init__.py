@@ -17,7 +17,7 @@ import packaging.requirements  # noqa: F401
 from rocmlock.cli.os_errors import explain_os_error
 from rocmlock.cli.terminal import show_error
 from rocmlock.errors import Error, suggest
-from rocmlock.logins import without_logins
+from rocmlock.logins import without_secrets
 
 # Each command is a module here, imported only when it is run.
 _JOBS = {
@@ -88,7 +88,7 @@ def main() -> NoReturn:
     except Exception:
         import traceback
 
-        sys.stderr.write(without_logins(traceback.format_exc()))
+        sys.stderr.write(without_secrets(traceback.format_exc()))
         status = 1
     with suppress(OSError):  # an error has been shown already
         sys.stdout.flush()

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from rocmlock.lockfile.lock import Lock
     from rocmlock.mirror.mirror import Mirror
     from rocmlock.net.client import Client
+    from rocmlock.net.settings import NetworkSettings
     from rocmlock.resolver.upgrades import UpgradePolicy
 
 _PREFETCH_THREADS = 16
@@ -123,7 +125,7 @@ class App:
             return self.open_mirror(
                 str(platformdirs.user_data_path("rocmlock") / "mirror"), is_default=True
             )
-        return self.open_mirror(self.project().mirror or "", self.project().root)
+        return self.open_mirror(self.project().mirror_location(self.environ), self.project().root)
 
     def open_mirror(
         self, location: str, base: Path | None = None, *, is_default: bool = False
@@ -162,9 +164,25 @@ class App:
         from rocmlock.net.client import Client
 
         return_freed_memory()
-        client = Client(self.environ, lambda: self.pip_config().network)
+        client = Client(self.environ, self._network_settings)
         self._closing.callback(client.close)
         return client
+
+    def _network_settings(self) -> "NetworkSettings":
+        """Return pip's settings, with the addresses and trusted hosts of the project's files.
+
+        A locked file's address has no login, so the client must know those of the settings first.
+        """
+        network = self.pip_config().network
+        try:
+            project = self.project()
+        except UsageError:  # this command does without a project, or else it says so itself
+            return network
+        return replace(
+            network,
+            index_urls=(*project.addresses, *network.index_urls),
+            trusted_hosts=(*network.trusted_hosts, *project.trusted_hosts),
+        )
 
     @_shared
     def pip_config(self) -> "PipConfig":
@@ -243,7 +261,16 @@ class App:
             self.reporter,
             builder,
             offline=self.offline,
+            locked_before=self._locked_before,
         )
+
+    @_shared
+    def _locked_before(self) -> set[str]:
+        """Return the hash of every file that the mirror knows this project to have locked."""
+        from rocmlock.mirror.history import history
+
+        generations = history(self.mirror(), self.project().name)
+        return {file.sha256 for generation in generations for file in generation.lock.files}
 
     def relock(
         self, targets: "Sequence[tuple[Target, Lock | None]]", upgrades: "UpgradePolicy"

@@ -106,7 +106,14 @@ def _show_dry_run(app: App, selected: list[Target], upgrades: UpgradePolicy, as_
     from rocmlock.operations.lock import dry_run
 
     app.reporter.hold_warnings()
-    diffs = dry_run(app.project(), selected, upgrades, preview=app.relock, reporter=app.reporter)
+    diffs = dry_run(
+        app.project(),
+        selected,
+        upgrades,
+        preview=app.relock,
+        reporter=app.reporter,
+        offline=app.offline,
+    )
     (print_changes_json if as_json else print_changes)(diffs)
     app.reporter.say("this was a dry run; nothing was written")
 
@@ -164,6 +171,7 @@ def lock_and_report(
         mirror=app.mirror(),
         open_files=app.locked_files,
         reporter=app.reporter,
+        offline=app.offline,
         test=test,
     )
     if as_json:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
 from rocmlock.errors import Error
-from rocmlock.logins import without_logins
+from rocmlock.logins import without_secrets
 from rocmlock.progress import Advance, format_size, plural
 
 if TYPE_CHECKING:
@@ -22,8 +22,8 @@ _LARGE_FILE = 20_000_000
 
 
 def printable(text: str) -> str:
-    """Remove logins, and replace control characters so that no index can steer the terminal."""
-    return re.sub(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]", "?", without_logins(text))
+    """Remove secrets, and replace control characters so that no index can steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]", "?", without_secrets(text))
 
 
 def show_error(error: Error, status: int) -> int:

@@ -112,9 +112,18 @@ class Installer:
             self._reporter.say("uv cannot read one of the wheels; installing with pip")
         _check(self._pip(venv, "install", "--ignore-installed", *options), "pip install")
 
-    def install_folder(self, venv: Path, source: Path, tools: Path, *, editable: bool) -> None:
+    def install_folder(
+        self,
+        venv: Path,
+        source: Path,
+        tools: Path,
+        config_settings: Sequence[str],
+        *,
+        editable: bool,
+    ) -> None:
         """Build and install a project, with only the wheels in the folder `tools` to build with."""
         options = ["--no-index", "--no-deps", "--find-links", tools.as_uri()]
+        options += [f"--config-settings={pair}" for pair in config_settings]
         options += (
             ["--editable", os.path.normpath(source)] if editable else [os.path.normpath(source)]
         )

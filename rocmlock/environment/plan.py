@@ -37,6 +37,8 @@ class SyncPlan(msgspec.Struct, frozen=True, kw_only=True):
     order: Sequence[Artifact]
     install: list[Artifact]
     install_folders: list[FolderPackage]
+    #: Each `KEY=VALUE` for the build backend of each folder.
+    config_settings: Mapping[str, Sequence[str]]
 
     @property
     def installs(self) -> int:
@@ -74,6 +76,7 @@ def plan_sync(
     lock: Lock,
     order: Sequence[Artifact],
     root: Path,
+    config_settings: Mapping[str, Sequence[str]],
     *,
     reinstall: bool,
     prune: bool | None,
@@ -86,7 +89,8 @@ def plan_sync(
     create = environment.needs_creating(lock.inputs.python)
     present, unfinished = environment.installed(), environment.unfinished
     remove = _unlocked(environment, present, lock, True if create else prune)
-    hashes = _hashes(lock, root)
+    hashes = {wheel.name: wheel.sha256 for wheel in lock.wheels}
+    hashes |= {f.name: fingerprint(f, root, config_settings[f.name]) for f in lock.folders}
     stale = {name for name in hashes if create or reinstall or present.get(name) != hashes[name]}
     if environment.is_writable:
         stale |= environment.hard_linked() & hashes.keys()
@@ -104,6 +108,7 @@ def plan_sync(
         added_by_user={name for name in remove - set(lock.remove) if present[name] is None},
         unfinished=unfinished,
         order=order,
+        config_settings=config_settings,
         install=[wheel for wheel in order if wheel.name in stale],
         install_folders=[folder for folder in lock.folders if folder.name in stale],
     )
@@ -154,14 +159,13 @@ def apply(
     environment.finish_change(hashes, remaining=folders)
     for folder in plan.install_folders:
         source, its_tools = root / folder.path, tools[folder.name].path
-        installer.install_folder(environment.path, source, its_tools, editable=folder.editable)
+        settings = plan.config_settings[folder.name]
+        installer.install_folder(
+            environment.path, source, its_tools, settings, editable=folder.editable
+        )
         folders.remove(folder.name)
-        environment.finish_change({folder.name: fingerprint(folder, root)}, remaining=folders)
-
-
-def _hashes(lock: Lock, root: Path) -> dict[str, str]:
-    hashes = {wheel.name: wheel.sha256 for wheel in lock.wheels}
-    return hashes | {folder.name: fingerprint(folder, root) for folder in lock.folders}
+        installed = {folder.name: fingerprint(folder, root, settings)}
+        environment.finish_change(installed, remaining=folders)
 
 
 def _unlocked(

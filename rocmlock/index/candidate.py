@@ -99,8 +99,10 @@ class Candidate(Struct, frozen=True, kw_only=True, gc=False):
 
     def artifact(self, sha256: str, size: int, url: str | None) -> Artifact:
         """Return this file as a lock records it, once its bytes have come from `url`."""
-        # A general index's addresses differ from site to site, so its files are found by name.
-        keeps_url = url and urls.is_web(url) and self.source != PYPI
+        # A general index's addresses differ from site to site, and those behind a variable hold
+        # its value. Such files are found again by name.
+        is_found_by_name = self.source == PYPI or urls.VARIABLE.search(self.source)
+        keeps_url = url and urls.is_web(url) and not is_found_by_name
         return Artifact(
             name=self.name,
             version=str(self.version),

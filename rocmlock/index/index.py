@@ -12,6 +12,7 @@ from msgspec import structs
 from packaging.utils import canonicalize_name
 
 from rocmlock import disk, limits, urls
+from rocmlock.errors import Error
 from rocmlock.index import pages
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.page_reader import PageReader
@@ -44,7 +45,7 @@ class Index:
         self._small: dict[str, bytes] = {}
 
     def _address(self, source: Source) -> str:
-        return self._client.routes.admit(source.url or self._pip_config().index_url)
+        return self._client.routes.admit(source.address or self._pip_config().index_url)
 
     def _is_turned_off(self, source: Source) -> bool:
         """Whether it is pip's index, and pip's `no-index` puts `find-links` in its place."""
@@ -95,7 +96,40 @@ class Index:
             return self._single_file(url, source)
         if source.layout == "flat":
             return self._files_on(url, source.label, None).get(name, [])
-        return self._files_on(f"{url}{name}/", source.label, usable).get(name, [])
+        files = self._files_on(f"{url}{name}/", source.label, usable).get(name, [])
+        for page in (url, url.removesuffix("/")) if source.may_be_flat else ():
+            files = files or self._files_on(page, source.label, None).get(name, [])
+        return files
+
+    def has_project(self, source: Source, name: str) -> bool:
+        """Whether a simple index has a page for a project. Raises Error if it will not say.
+
+        A bucket answers 403 for a missing page, as a server does for a wrong login. So that counts
+        as "no" only if the root page lists other projects.
+        """
+        if self._is_turned_off(source):
+            return bool(self.files(source, name))
+        url = f"{self._address(source)}{name}/"
+        if self._pages.page(url):
+            return True
+        if not self._pages.was_forbidden(url):
+            return False
+        listed = set(map(canonicalize_name, self.projects(source)))
+        if listed and name not in listed:
+            return False
+        raise Error(
+            f"{source.label} answered 403 for {name}, so nothing tells whether it has that package",
+            hint="put its login in ~/.netrc; or, for a bucket with no root page, take its address\n"
+            "out of the project's files, and name it under `sources` for each of its packages",
+        )
+
+    def has_page(self, source: Source) -> bool:
+        """Whether there is a page or folder at a source's own address."""
+        return self._pages.page(self._address(source)) is not None
+
+    def document(self, source: Source) -> bytes:
+        """Return the content of a small file on the web."""
+        return self._client.get(self._address(source), limits.TEXT_FILE)[1]
 
     def root_files(self, source: Source) -> list[Candidate]:
         """Return the files on the source's own page."""
@@ -176,10 +210,10 @@ class Index:
         wheel, path = Candidate.parse(urls.last_part(url), source.label), urls.local_path(url)
         if wheel is None or (path and not path.is_file()):
             return []
-        wheel = structs.replace(wheel, url=url, sha256=source.sha256)
+        wheel = structs.replace(wheel, url=url, sha256=source.wanted_sha256)
         filename = filename_for(wheel.filename, self.headers(wheel) or "")
         renamed = Candidate.parse(filename, source.label) or wheel
-        return [structs.replace(renamed, url=url, sha256=source.sha256)]
+        return [structs.replace(renamed, url=url, sha256=wheel.sha256)]
 
     def _files_on(
         self, url: str, label: str, usable: TagFilter | None

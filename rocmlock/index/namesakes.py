@@ -1,42 +1,39 @@
-"""Warning about packages that pip would also look for in other places than the general index."""
+"""Packages that pip, as this machine has it set up, would also find beside the general index.
 
-from collections.abc import Collection, Iterator
+This machine's settings are no input of a lock, so those places are never searched. But a private
+package there shows that the user may not mean the public one of the same name.
+"""
 
-from rocmlock import urls
-from rocmlock.errors import Error
+from collections.abc import Iterable
+
+from rocmlock.errors import Blocker, Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.index import Index
 from rocmlock.index.source import Source
 
 
-def namesake_warnings(
-    index: Index, general: Source, name: str, searched: Collection[Source]
-) -> Iterator[str]:
-    """Yield a warning for each of pip's extra indexes that has other files under this name.
-
-    Those among `searched`, the sources that are asked anyway, are left out.
-    """
-    known = {source.label.rstrip("/") for source in searched}
-    for extra in index.extra_sources():
-        if extra.label.rstrip("/") in known:
-            continue
+def refuse_namesakes(index: Index, general: Source, name: str, extras: Iterable[Source]) -> None:
+    """Raise Error if one of pip's extra sources has other files under a name, or cannot be read."""
+    for extra in extras:
         option = "find-links" if extra.layout == "flat" else "extra-index-url"
         try:
-            theirs = index.files(extra, name)
-        except Error:
-            yield f"cannot tell which packages pip's {option} {extra.label} has: it cannot be read"
-            continue
-        if theirs and not _are_copies(theirs, index.files(general, name)):
-            yield (
-                f"pip's {option} has its own {name}, and rocmlock does not search it; "
-                f"to take that one, {_how_to_take(theirs[-1], extra)}"
-            )
-
-
-def _how_to_take(file: Candidate, extra: Source) -> str:
-    if extra.layout == "flat":
-        return f"require `{file.name} @ {urls.public(file.url or '')}`"
-    return f'add this line to the settings: sources.{file.name} = "{extra.label}"'
+            is_listed = extra.layout == "flat" or index.has_project(extra, name)
+            theirs = index.files(extra, name) if is_listed else []
+        except Error as failure:
+            raise Error(
+                f"cannot tell which packages pip's {option} {extra.label} has",
+                failure.cause,
+                hint="mend its address or login, or take it out of pip's settings",
+            ) from None
+        public = index.files(general, name) if theirs else []
+        if not _are_copies(theirs, public):
+            choices = [f'sources.{name} = "{extra.label}"']
+            choices += [f'sources.{name} = "pypi"'] if public else []
+            raise Blocker(
+                f"pip's {option} has its own {name}, and the settings do not say which is meant",
+                *choices,
+                hint=f"add {'one of these lines' if public else 'this line'} to the settings",
+            ).of(name)
 
 
 def _are_copies(files: list[Candidate], originals: list[Candidate]) -> bool:

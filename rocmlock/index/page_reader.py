@@ -9,10 +9,11 @@ import msgspec
 
 from rocmlock import disk, limits, urls
 from rocmlock.index.pages import ACCEPT, Page
+from rocmlock.logins import without_secrets
 from rocmlock.net.client import Absent, Client
 from rocmlock.threads import Once
 
-_NOT_MODIFIED = 304
+_NOT_MODIFIED, _FORBIDDEN = 304, 403
 
 
 class PageReader:
@@ -21,11 +22,16 @@ class PageReader:
     def __init__(self, client: Client, cache: Path) -> None:
         self._client, self._cache = client, cache
         self._pages: Once[Page | None] = Once()
+        self._forbidden: set[str] = set()
 
     def page(self, url: str) -> Page | None:
         """Return the page at an address, or None if there is none."""
         path = urls.local_path(url)
         return self._pages.get(url, lambda: self._local(path) if path else self._remote(url))
+
+    def was_forbidden(self, url: str) -> bool:
+        """Whether a page that seemed absent was answered with 403, which may hide one."""
+        return url in self._forbidden
 
     def _remote(self, url: str) -> Page | None:
         path = self._cache / hashlib.sha256(self._client.routes.actual(url).encode()).hexdigest()
@@ -34,14 +40,17 @@ class PageReader:
             reply, body = self._client.get(
                 url, limits.PAGE, ACCEPT, etag=kept.etag if kept else None
             )
-        except Absent:
+        except Absent as absent:
+            if absent.status == _FORBIDDEN:
+                self._forbidden.add(url)
             return None
         if kept and reply.status == _NOT_MODIFIED:
             return kept
         content_type = reply.headers.get("content-type", "")
         page = Page.parse(body, content_type, reply.url, self._client.routes.join)
         # Last-Modified will not do: it cannot tell two uploads within one second apart.
-        if (etag := reply.headers.get("etag")) and not page.has_login:
+        has_secret = page.has_login or any(without_secrets(u) != u for u in (url, page.base))
+        if (etag := reply.headers.get("etag")) and not has_secret:
             data = msgspec.msgpack.encode(msgspec.structs.replace(page, etag=etag))
             with suppress(OSError):
                 disk.write_atomically(path, hashlib.sha256(data).digest() + data, durable=False)

@@ -1,7 +1,12 @@
 """Where a package comes from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
+
+from rocmlock import disk, urls
+from rocmlock.errors import UsageError
+from rocmlock.logins import without_logins
 
 #: The label of the general index, whatever its address.
 PYPI = "pypi"
@@ -18,7 +23,7 @@ FolderInstall = Literal["editable", "copy", "none"]
 class Source:
     """An index, or the address in a `name @ address` requirement."""
 
-    #: Its name in locks and mirrors; free of credentials and absolute paths.
+    #: Its name in locks and mirrors; free of credentials, variables' values and absolute paths.
     label: str
     #: None stands for the index that pip would use.
     url: str | None
@@ -38,6 +43,31 @@ class Source:
     digest: str | None = None
     #: False if the requirement gave no name, so that only a build can tell the real one.
     is_named: bool = True
+    #: Nothing says whether it is a simple index or a flat page, so both are tried.
+    may_be_flat: bool = field(default=False, compare=False)
+    #: Its label in lock formats 1 and 2, which filled in variables and knew no `#variant=`.
+    former_label: str | None = field(default=None, compare=False)
+    #: Where the user wrote it.
+    place: str = field(default="the settings", compare=False)
+
+    @property
+    def has_variables(self) -> bool:
+        """Whether a variable stands in its address, outside any login."""
+        return bool(urls.VARIABLE.search(self.label))
+
+    @property
+    def address(self) -> str | None:
+        """Its `url`, for a request. Raises UsageError if that needs a variable which is not set."""
+        if unset := urls.VARIABLE.search(without_logins(self.url or "")):
+            cause = f"{self.place}: the variable {unset[1]} is not set"
+            raise UsageError(cause, hint="set it, or write its value")
+        return self.url
+
+    @cached_property
+    def wanted_sha256(self) -> str | None:
+        """The hash that its address demands, or else that of the local file which it names."""
+        path = urls.local_path(self.url or "") if self.layout in ("file", "archive") else None
+        return self.sha256 or (disk.sha256_of(path) if path and path.is_file() else None)
 
     @property
     def is_source_tree(self) -> bool:

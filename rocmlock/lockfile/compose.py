@@ -134,9 +134,11 @@ def _is_pinned(target: Target, package: Package) -> bool:
 
 
 def _says_the_same(old: Lock, new: Lock) -> bool:
-    """Whether only the format would change, which is no reason to rewrite a lock."""
+    """Whether only the format, and what it records, would change. That is no reason to rewrite."""
     if old.platform is None and new.platform == new.inputs.platform:
         new = replace(new, platform=None)
+    if old.format < 3:
+        new = replace(new, inputs=replace(new.inputs, options=()))
     return replace(new, format=old.format) == old
 
 

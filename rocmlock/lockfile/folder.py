@@ -130,7 +130,7 @@ def write_locks(locks: Path, changed: Collection[Lock]) -> None:
 
 def replace_folders(locks: Path, changed: Collection[Lock]) -> None:
     """Draft all the folders first, and then replace each in one step."""
-    for abandoned in locks.glob(f"{disk.TEMPORARY}*"):
+    for abandoned in disk.drafts_in(locks):
         shutil.rmtree(abandoned)
     with ExitStack() as drafts:
         swaps = []

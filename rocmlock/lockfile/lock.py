@@ -1,13 +1,15 @@
 """A lock as a value, whatever its format on disk."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from datetime import date
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
 from rocmlock import urls
+from rocmlock.logins import without_logins
+from rocmlock.project.options import ALL
 from rocmlock.project.target import BuildEntry, RootRequirement, Target
 from rocmlock.rocm.gpu_code.evidence import Verdict
 from rocmlock.wheel.artifact import Artifact, Name, Sha256, VersionText
@@ -45,6 +47,8 @@ class LockInputs(_Value, frozen=True, kw_only=True):
     folders: dict[Name, str] = {}
     #: Only a fixed time. An age would outdate the lock by the minute.
     exclude_newer: str | None = None
+    #: The indexes, remote files and other options of the project's files, as pip spells them.
+    options: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, target: Target) -> "LockInputs":
@@ -70,6 +74,7 @@ class LockInputs(_Value, frozen=True, kw_only=True):
             groups={group: roots_of(group) for group in target.groups},
             folders={name: source.digest for name, source in sources.items() if source.digest},
             exclude_newer=target.exclude_newer.recorded if target.exclude_newer else None,
+            options=_options_of(target),
         )
 
     def differences(self, other: "LockInputs") -> list[str]:
@@ -91,16 +96,32 @@ def _normalised(roots: Iterable[RootRequirement]) -> tuple[str, ...]:
     return tuple(sorted(set(map(spell, roots))))
 
 
+def _options_of(target: Target) -> tuple[str, ...]:
+    """Spell a target's options. A backend's settings may hold a secret, so they are hashed."""
+    options = target.selection.spelled()
+    for file in target.remote_files:
+        address = file.written or file.value
+        digest = urls.query_digest(address.partition("?")[2])
+        options.append(f"{file.option} {urls.public(address)} {digest}".strip())
+    names = {*target.selection.config_settings, *(root.name for root in target.all_roots)}
+    for name in sorted(names):
+        settings = target.config_settings(name)
+        if settings and (name == ALL or settings != target.config_settings(ALL)):
+            options.append(f"--config-settings {name} {urls.short_digest(repr(settings))}")
+    return tuple(options)
+
+
 def normalised_entry(entry: BuildEntry) -> dict[str, Any]:
     """Return a [[build]] entry as a lock records it, without logins or absolute paths."""
+    git, rev = entry.recorded or (None, None)
     keys = {
-        "git": urls.public_repository(entry.git) if entry.git else None,
-        "rev": entry.rev,
+        "git": git,
+        "rev": rev,
         "subdirectory": entry.subdirectory,
         "requires": list(_normalised(entry.requires)),
-        "env": dict(sorted(entry.env.items())),
+        "env": entry.recorded_env,
         "archs": list(entry.archs),
-        "toolchain": entry.toolchain,
+        "toolchain": entry.toolchain and without_logins(entry.toolchain),
     }
     return {key: value for key, value in keys.items() if value}
 
@@ -229,6 +250,26 @@ class Lock(_Value, frozen=True, kw_only=True):
             packages=tuple(pins[name] for name in sorted(pins)),
             inputs=msgspec.structs.replace(self.inputs, exclude_newer=cutoff),
         )
+
+    def with_labels(self, labels: Mapping[str, str]) -> "Lock":
+        """Return this lock with some sources under new labels, and without their addresses."""
+        replace = msgspec.structs.replace
+
+        def relabelled(file: Artifact) -> Artifact:
+            if file.source not in labels:
+                return file
+            return replace(file, source=labels[file.source], url=None)
+
+        packages = []
+        for package in self.packages:
+            build = package.build and replace(
+                package.build,
+                source=relabelled(package.build.source),
+                tools=tuple(map(relabelled, package.build.tools)),
+                origin=labels.get(package.build.origin or "", package.build.origin),
+            )
+            packages.append(replace(package, file=relabelled(package.file), build=build))
+        return replace(self, packages=tuple(packages))
 
     def select(self, groups: Collection[str]) -> "Lock":
         """Return the part of this lock that is installed with these dependency groups."""

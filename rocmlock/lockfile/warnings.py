@@ -4,21 +4,19 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from rocmlock import disk, urls
 from rocmlock.errors import Error
-from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock, Package
 from rocmlock.project.target import Target
 
 
 def standing_warnings(target: Target, lock: Lock) -> Iterator[str]:
-    """Yield the warnings that follow from a lock and the files in the working tree.
+    """Yield the warnings that follow from a lock.
 
     Raise Error if a package was built for another torch than the lock's. A lock in an older format
     may have been written that way, and must stay usable, so there it is a warning.
     """
     for error in _built_for_another_core(target, lock):
-        if lock.format == formats.NEWEST:
+        if lock.format >= 3:
             raise error
         yield error.cause
     if lock.night in target.skip_nights:
@@ -33,7 +31,6 @@ def standing_warnings(target: Target, lock: Lock) -> Iterator[str]:
     for name in lock.inputs.builds:
         if not lock.package(name):
             yield f"nothing requires {name}, so its [[build]] entry is unused"
-    yield from _changed_local_files(target, lock)
 
 
 def _left_behind(target: Target, lock: Lock) -> Iterator[tuple[Package, str]]:
@@ -73,15 +70,3 @@ def _have_one_abi(first: str, second: str) -> bool:
     if old.is_prerelease or new.is_prerelease:
         return old == new
     return (old.major, old.minor, old.local) == (new.major, new.minor, new.local)
-
-
-def _changed_local_files(target: Target, lock: Lock) -> Iterator[str]:
-    for name, source in target.sources.items():
-        path = urls.local_path(source.url or "")
-        package = lock.built_from(source.label) or lock.package(name)
-        if package and path and path.is_file():
-            if disk.sha256_of(path) != package.upstream_file.sha256:
-                yield (
-                    f"{path.name} has changed since it was locked; "
-                    f"take it with `rocmlock lock --upgrade-package {package.name}`"
-                )

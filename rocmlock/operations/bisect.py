@@ -99,6 +99,7 @@ class NightTester:
             installer=self.installer,
             reporter=self.reporter,
         )
+        environment.require_visible(lock, self.environ)
         self.mirror.end_transaction()  # a long test must not hold up gc
         return Trial(lock.night or night, self._run(environment), _torch_commit(environment.path))
 

@@ -10,7 +10,7 @@ from rocmlock.lockfile.diff import Diff, nearest
 from rocmlock.lockfile.drift import drift
 from rocmlock.lockfile.lock import Lock, LockInputs
 from rocmlock.lockfile.merge import Conflict, Dispute, read_conflict
-from rocmlock.lockfile.staleness import orphans, predates_editables, staleness
+from rocmlock.lockfile.staleness import is_worth_resolving, orphans, staleness
 from rocmlock.lockfile.warnings import standing_warnings
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.operations.factories import OpenFiles, Relock
@@ -42,6 +42,7 @@ def lock(
     mirror: Mirror,
     open_files: OpenFiles,
     reporter: Reporter,
+    offline: bool,
     test: Callable[[list[Diff]], None] | None = None,
 ) -> list[Diff]:
     """Bring the targets' locks up to date. No lock is written unless all of them can be.
@@ -49,7 +50,7 @@ def lock(
     `test` sees the changes before any lock is published, and raises Error to refuse them.
     """
     with disk.taking_turns(project.locks_guard, reporter):
-        start = _start(project, targets, upgrades, reporter)
+        start = _start(project, targets, upgrades, reporter, offline)
         new = _new_locks(start, targets, upgrades, relock)
         changed = {}
         for target in targets:
@@ -86,9 +87,10 @@ def dry_run(
     *,
     preview: Relock,
     reporter: Reporter,
+    offline: bool,
 ) -> list[Diff]:
     """Return what `lock` would change."""
-    start = _start(project, targets, upgrades, reporter)
+    start = _start(project, targets, upgrades, reporter, offline)
     return _diffs(project, targets, start.old, _new_locks(start, targets, upgrades, preview))
 
 
@@ -104,7 +106,11 @@ def top_up_mirror(
 
 
 def _start(
-    project: Project, targets: list[Target], upgrades: UpgradePolicy, reporter: Reporter
+    project: Project,
+    targets: list[Target],
+    upgrades: UpgradePolicy,
+    reporter: Reporter,
+    offline: bool,
 ) -> _Start:
     for notice in project.notices:
         reporter.warn(notice)
@@ -120,7 +126,8 @@ def _start(
         target.name
         for target in targets
         if target.name in old
-        if upgrades != UpgradePolicy() or predates_editables(target, old[target.name])
+        if upgrades != UpgradePolicy()
+        or is_worth_resolving(target, old[target.name], offline=offline)
     }
     unresolved = [
         (target, bases.get(target.name) or nearest(LockInputs.of(target), bases.values()))

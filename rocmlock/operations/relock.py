@@ -10,18 +10,21 @@ from rocmlock.artifacts.acquire import Acquired, MetadataChanged, acquire_alias,
 from rocmlock.artifacts.build_runner import BuildRunner
 from rocmlock.artifacts.builder import WheelBuilder
 from rocmlock.artifacts.direct import read_direct_sources
+from rocmlock.artifacts.moving_addresses import require_locked_bytes
 from rocmlock.artifacts.preview import preview_lock
 from rocmlock.artifacts.provider import IndexProvider
 from rocmlock.artifacts.store import ArtifactStore
 from rocmlock.errors import Error, UsageError
 from rocmlock.index.candidate import Candidate
-from rocmlock.index.source import PYPI
 from rocmlock.lockfile.compose import compose
 from rocmlock.lockfile.lock import Lock, LockInputs
+from rocmlock.lockfile.staleness import relabelling
 from rocmlock.lockfile.wheel_checks import wheel_warnings
 from rocmlock.progress import Reporter
-from rocmlock.project import uv
+from rocmlock.project.earlier_locks import earlier_pins
+from rocmlock.project.remote_files import with_remote_files
 from rocmlock.project.target import Target
+from rocmlock.project.unhonoured import refuse
 from rocmlock.resolver import report
 from rocmlock.resolver.blockers import resolve_or_list_blockers
 from rocmlock.resolver.check import check
@@ -30,7 +33,6 @@ from rocmlock.resolver.resolve import Resolution
 from rocmlock.resolver.siblings import Sibling, align
 from rocmlock.resolver.twins import Twin
 from rocmlock.resolver.upgrades import UpgradePolicy
-from rocmlock.threads import gather
 
 _MOST_CHANGES_OF_ONE_FILE = 5
 
@@ -56,6 +58,7 @@ def relock(
     locks: dict[str, Lock] = {}
 
     def start(target: Target, base: Lock | None) -> _Job:
+        base = base and base.with_labels(relabelling(target))
         twin = _as_twin(target, base, upgrades, locks, lock_of)
         builder = WheelBuilder(
             target=target,
@@ -118,7 +121,14 @@ class _Job:
     ) -> None:
         self._inputs, self._base = LockInputs.of(builder.target), builder.previous
         self._twin, self._reporter = twin, reporter
-        self._direct = read_direct_sources(builder.target, root, builder.for_target, reporter)
+        provider = provider_for(builder)
+        target, notices = with_remote_files(builder.target, root, provider.document)
+        for notice in notices:
+            reporter.warn(notice)
+        refuse(target.refused_settings({root.name: False for root in target.requirements}))
+        if self._base:
+            require_locked_bytes(target, self._base, builder.upgrades, provider)
+        self._direct = read_direct_sources(target, root, builder.for_target, reporter)
         self._target = target = self._direct.target
         self._builder = builder.for_target(target)
         self._provider = provider_for(self._builder)
@@ -126,10 +136,8 @@ class _Job:
             if source.metadata:
                 self._provider.tell(source.candidate, source.metadata)
 
-        from_uv = (
-            uv.locked_versions(target.uv_lock, target) if target.uv_lock and not self._base else {}
-        )
-        request = builder.upgrades.request(target, self._base, from_uv)
+        first_versions = {} if self._base else earlier_pins(target).versions
+        request = builder.upgrades.request(target, self._base, first_versions)
         if twin:
             request = twin.request(request)
         held = {name: source.candidate for name, source in self._direct.found.items()}
@@ -171,14 +179,15 @@ class _Job:
     def _report(self, lock: Lock, resolution: Resolution, warnings: list[str]) -> None:
         if own_night := self.sibling.own_night:
             self._reporter.note(f"took {lock.night}, not {own_night}, so that the targets agree")
-        fresh = [f.name for f in resolution.files if f.source == PYPI and f.origin == "index"]
-        gather(self._provider.warn_of_namesakes, fresh)
+        if unbound := [p.name for p in lock.packages if p.rocm and p.name in self._target.hashes]:
+            self._reporter.note(f"--hash does not bind the ROCm builds of {', '.join(unbound)}")
         report.tell(self.sibling.request, resolution, self._reporter)
         for warning in (*warnings, *(self._twin.warnings(lock) if self._twin else ())):
             self._reporter.warn(warning)
 
     def _resolve(self, request: Request) -> Resolution:
         resolution = resolve_or_list_blockers(request, self._provider, self._direct.blockers)
+        refuse(self._target.refused_settings({f.name: not f.is_wheel for f in resolution.files}))
         if self._builder.upgrades.night and not (resolution.night or self._twin):
             cause = f"{self._target.name} has no nightly package for --night to move"
             raise UsageError(cause, hint="use --upgrade or --upgrade-package instead")

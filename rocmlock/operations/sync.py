@@ -16,7 +16,6 @@ from rocmlock.environment.plan import (
     with_overwritten,
 )
 from rocmlock.environment.venv import Environment
-from rocmlock.errors import Error
 from rocmlock.lockfile.lock import Lock
 from rocmlock.lockfile.staleness import predates_editables
 from rocmlock.operations.factories import OpenFiles
@@ -47,21 +46,27 @@ def sync(
     selected = lock if groups is None else lock.select(groups)
     require_glibc(selected)
     if own := predates_editables(target, lock):
-        cause = f"{target.name} is too old to install {own} itself, as `-e .` asks"
-        raise Error(cause, hint="run `rocmlock lock`, which keeps every version")
+        reporter.warn(f"this lock is too old to install {own} itself; run `rocmlock lock`")
     require_provided(environment, lock)
     order = install_order(lock, groups)
     if prune is None and not target.prune:
         prune = False
+    settings = {folder.name: target.config_settings(folder.name) for folder in lock.folders}
+
+    def current_plan() -> SyncPlan:
+        return plan_sync(
+            environment, selected, order, root, settings, reinstall=reinstall, prune=prune
+        )
+
     if not os.access(work, os.W_OK):
         # In a read-only project there is no file lock to take, and no need for one.
-        plan = plan_sync(environment, selected, order, root, reinstall=reinstall, prune=prune)
+        plan = current_plan()
         if plan.is_empty:
             return plan
 
     with disk.taking_turns(work / "syncing", reporter) as file_lock:
         installer = installer.holding(file_lock)
-        plan = plan_sync(environment, selected, order, root, reinstall=reinstall, prune=prune)
+        plan = current_plan()
         interpreter = installer.require_python(target.python) if plan.create else None
         wheels = fetch(
             target, lock, work, open_files, reporter, only=selected.wheels, rehash=reinstall

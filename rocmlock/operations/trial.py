@@ -62,6 +62,7 @@ def try_lock(
             installer=installer,
             reporter=reporter,
         )
+        environment.require_visible(change.new, environ)
         env = environment.activated(environ)
         status = subprocess.run(command, shell=True, env=env, stdout=sys.stderr).returncode
     finally:

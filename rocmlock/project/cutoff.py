@@ -19,6 +19,8 @@ class Cutoff(msgspec.Struct, frozen=True):
     moment: datetime
     #: It was given as an age, so it moves with the clock and no lock records it.
     is_age: bool = False
+    #: It stands in uv's settings, which lock formats 1 and 2 did not record.
+    is_from_uv: bool = False
 
     @classmethod
     def parse(cls, text: str, place: str) -> "Cutoff":

@@ -1,6 +1,7 @@
 """Following folder requirements and dependency groups into the requirements that they declare."""
 
 import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +26,8 @@ class Expansion:
     """
 
     root: Path
+    #: The values of `${NAME}`.
+    environ: Mapping[str, str] = field(default_factory=dict)
     lines: list[Line] = field(default_factory=list)
     #: Every project that was read, by folder.
     projects: dict[Path, PyProject] = field(default_factory=dict)
@@ -34,6 +37,11 @@ class Expansion:
     def top(self) -> PyProject:
         """The project beside the settings."""
         return PyProject.read(self.root)
+
+    @cached_property
+    def workspace(self) -> PyProject:
+        """The root of that project's uv workspace, whose settings hold for all members."""
+        return uv.workspace_of(self.top)
 
     def add(self, line: Line) -> None:
         """Take a line and, if it names a folder, what that folder requires."""
@@ -60,7 +68,8 @@ class Expansion:
         """Take the requirements of one of the project's dependency groups."""
         self.projects[self.root] = self.top
         where = f"{self.top.shown}, group {name}"
-        via = Line(RootRequirement(Requirement("group"), where, group=name))
+        when = frozenset(filter(None, [uv.group_marker(self.top, name)]))
+        via = Line(RootRequirement(Requirement("group"), where, group=name), when=when)
         for text in self.top.group(name, place):
             self._add_declared(self.top, text, name, where, via)
 
@@ -92,8 +101,9 @@ class Expansion:
                     self._add_declared(project, text, extra, place, via)
 
     def _add_possible(self, project: PyProject, via: Line) -> None:
-        """Take the uv sources that may apply to a project whose dependencies are dynamic."""
-        names = {*uv.settings_of(project).sources, *uv.settings_of(self.top).sources}
+        """Take the sources that may apply to a project whose dependencies are dynamic."""
+        names = {*uv.settings_of(project).sources, *uv.settings_of(self.workspace).sources}
+        names |= {*uv.settings_of(self.top).sources, *project.poetry.names}
         place = f"{project.shown}, [tool.uv.sources]"
         for name in sorted(set(map(canonicalize_name, names)) - {project.name}):
             if (
@@ -107,23 +117,54 @@ class Expansion:
         self, project: PyProject, text: str, section: str, place: str, via: Line
     ) -> None:
         """Take one requirement from a project's extra or group, which `section` names."""
-        parsed = parse_line(text, place, project.folder)
+        parsed = parse_line(text, place, project.folder, environ=self.environ)
         root = replace(parsed.root, group=via.root.group)
         line = replace(via, root=root, located=parsed.located)
         if root.name == project.name and not line.located and project.is_static:
             self._add_extras(project, ["", *root.requirement.extras], line)
             return
-        owner = project if uv.sources_of(project, root.name, section) else self.top
         markers: set[Marker] = set()
-        for source in uv.sources_of(owner, root.name, section):
-            where = f"{owner.shown}, [tool.uv.sources]"
-            marker = uv.marker_of(source, where)
-            located = uv.locate(source, root.name, owner, self.top, where)
+        for located, marker in (
+            *self._uv_sources(project, root.name, section),
+            *self._poetry_sources(project, root.name, section),
+        ):
             self.add(_from_source(line, located, marker))
             if marker is None:
                 return
             markers.add(marker)
         self.add(replace(line, unless=line.unless | markers))
+
+    def _uv_sources(
+        self, project: PyProject, name: str, section: str
+    ) -> Iterator[tuple[Located, Marker | None]]:
+        """Yield uv's sources for a dependency: the project's own, or else inherited ones."""
+        for owner in (project, self.top, self.workspace):
+            if sources := uv.sources_of(owner, name, section):
+                place = f"{owner.shown}, [tool.uv.sources]"
+                for source in sources:
+                    located = uv.locate(source, name, owner, self.workspace, place, self.environ)
+                    yield located, uv.marker_of(source, place)
+                return
+
+    def _poetry_sources(
+        self, project: PyProject, name: str, section: str
+    ) -> Iterator[tuple[Located, Marker | None]]:
+        """Yield Poetry's sources for a dependency, as far as its backend would not report them."""
+        poetry = project.poetry
+        for declared in poetry.declarations_of(name, section):
+            located = None
+            if declared.index:
+                located = Located.index(declared.index, poetry.folder, "simple", self.environ)
+            elif declared.is_editable or (declared.address and project.is_static):
+                located = parse_line(
+                    declared.requirement,
+                    poetry.place,
+                    poetry.folder,
+                    editable=declared.is_editable,
+                    environ=self.environ,
+                ).located
+            if located:
+                yield located, Marker(declared.marker) if declared.marker else None
 
 
 def _extra_with_source(project: PyProject, name: str, extras: set[str]) -> str:
@@ -135,7 +176,7 @@ def _extra_with_source(project: PyProject, name: str, extras: set[str]) -> str:
 
 
 def _from_source(line: Line, located: Located, marker: Marker | None) -> Line:
-    """Return a line with its uv source. As in uv, one that is not an index drops the specifier."""
+    """Return a line with its source. As in uv, one that is not an index drops the specifier."""
     requirement = Requirement(str(line.root.requirement))
     if located.layout not in ("simple", "flat"):
         requirement.specifier = SpecifierSet()

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -13,7 +14,8 @@ from rocmlock import urls
 from rocmlock.errors import UsageError
 from rocmlock.index.source import FolderInstall, Layout
 from rocmlock.project.target import RootRequirement
-from rocmlock.project.values import check_login, invalid
+from rocmlock.project.values import check_login, invalid, unset_variable
+from rocmlock.project.variables import as_written, expand
 from rocmlock.wheel.filenames import parse_filename
 from rocmlock.wheel.metadata import name_of
 
@@ -33,6 +35,15 @@ class Located:
     layout: Layout
     install: FolderInstall = "copy"
     is_named: bool = True
+    #: `where`, before its variables were filled in.
+    written: str | None = None
+
+    @classmethod
+    def index(
+        cls, written: str, base: Path, layout: Layout, environ: Mapping[str, str]
+    ) -> "Located":
+        """Return the index or flat page at an address, or the general index for `pypi`."""
+        return cls(where=expand(written, environ), base=base, layout=layout, written=written)
 
 
 @dataclass(frozen=True)
@@ -49,32 +60,47 @@ class Line:
     is_required: bool = True
 
 
-def parse_line(text: str, place: str, base: Path, *, editable: bool = False) -> Line:
-    """Parse one requirement. Nothing is read from disk."""
+def parse_line(
+    written: str,
+    place: str,
+    base: Path,
+    *,
+    editable: bool = False,
+    environ: Mapping[str, str] | None = None,
+) -> Line:
+    """Parse one requirement, with the variables of `environ`. Nothing is read from disk."""
+    text = expand(written, environ or {})
     head = text.partition(";")[0].strip()
     is_address = re.search(r"[@/\\]|^\.|\.whl$", head) or _ARCHIVE.search(head)
     parts = _LOCATED.fullmatch(re.sub(r"\s+;\s*", "; ", text))
     if not parts or not (is_address or editable):
+        if unset := urls.VARIABLE.search(text):
+            raise unset_variable(unset[1], place)
         return Line(RootRequirement(parse_requirement(text, place), place))
     where = parts["where"]
     if "://" in where:
         _check_address(where, place)
-    if unset := re.search(r"\$\{(\w+)\}", urls.public(where) if "://" in where else where):
-        raise invalid(place, f"the variable {unset[1]} is not set", "set it, or write its value")
+    # The rest of a remote address is needed only for a request.
+    is_remote = "://" in where and "file:" not in where
+    if unset := urls.VARIABLE.search(chooser(where) if is_remote else where):
+        raise unset_variable(unset[1], place)
+    written = as_written(where, written, environ or {}) if is_remote else where
     layout = _layout_of(where, place)
     egg = re.match(r"([\w.-]+)(\[.*\])?", fragment(where, "egg"))
     name = parts["name"] or (egg and egg[1]) or _name_in_filename(where, layout)
     extras = parts["extras"] or parts["trailing_extras"] or (egg and egg[2]) or ""
     marker = f"; {parts['marker']}" if parts["marker"] else ""
     requirement = parse_requirement(
-        f"{name or _guessed_name(where, layout)}{extras}{marker}", place
+        f"{name or _guessed_name(written, layout)}{extras}{marker}", place
     )
     if layout == "file" and _name_in_filename(where, layout) != name_of(requirement):
         raise invalid(place, f"{_filename(where)} is not {requirement.name}", "correct the name")
     install: FolderInstall = "editable" if editable else "copy"
     if re.fullmatch(r"\./?", where) and not editable:
         install = "none"
-    located = Located(where=where, base=base, layout=layout, install=install, is_named=bool(name))
+    located = Located(
+        where=where, base=base, layout=layout, install=install, is_named=bool(name), written=written
+    )
     return Line(RootRequirement(requirement, place, is_named=bool(name)), located)
 
 
@@ -103,9 +129,27 @@ def split_git_url(where: str) -> tuple[str, str | None]:
     return address, unquote(rev) if at else None
 
 
+def variant(located: Located) -> str:
+    """Return a digest of what chooses the file at an address and is not in its label, or "".
+
+    That is the query, and whatever a variable puts in the file name, revision or subdirectory.
+    """
+    where, written = located.where, located.written or located.where
+    query = urls.query_digest(written.partition("#")[0].partition("?")[2])
+    chosen = chooser(where)
+    return query + (urls.short_digest(chosen) if chosen != chooser(written) else "")
+
+
+def chooser(where: str) -> str:
+    """Return the parts of an address that say which file or revision it is, with its fragment."""
+    path = urls.public(where).partition("://")[2].partition("/")[2]
+    last = path.partition("@")[2] if where.startswith("git+") else path.rpartition("/")[2]
+    return f"{last}#{where.partition('#')[2]}"
+
+
 def _check_address(where: str, place: str) -> None:
     if option := re.search(r"\s(--?[a-z][a-z-]*)[\s=]", where):
-        hint = "remove it; the `index`, `pypi` and `sources` keys choose the indexes"
+        hint = "put it on a line of its own, or name this package's index under `sources`"
         raise invalid(place, f"a requirement cannot take the option {option[1]}", hint)
     check_login(where, place)
     try:

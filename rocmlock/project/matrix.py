@@ -15,10 +15,13 @@ from rocmlock.project.build_entries import build_entries
 from rocmlock.project.cutoff import Cutoff
 from rocmlock.project.document import PYPROJECT, Table
 from rocmlock.project.folders import Expansion
+from rocmlock.project.options import Option
+from rocmlock.project.other_tools import projects_read, with_their_lines, with_their_settings
 from rocmlock.project.requirements import Requirements
 from rocmlock.project.roots import Lists, with_roots
 from rocmlock.project.target import DEFAULT_PLATFORM, Target
 from rocmlock.project.values import invalid
+from rocmlock.project.variables import expand
 from rocmlock.rocm import presets
 from rocmlock.rocm.gpus import CPU
 
@@ -43,6 +46,7 @@ TARGET_KEYS = (
     "allow-missing-arch",
     "all-devices",
     "no-build",
+    "ignore",
     "prune",
     "build",
 )
@@ -82,14 +86,14 @@ class Matrix:
             dict.fromkeys(values.python_version(*text) for text in self._texts("python")),
         ):
             target = self._bare_target(rocm, archs, python)
-            builds = build_entries(self._table("build").tables("build"), target)
+            builds = build_entries(self._table("build").tables("build"), target, self._environ)
             target = replace(target, sources=self._sources(target), builds=builds)
             lists = self._lists
             if not target.gpus and not self._is_for_cpu_alone("provided"):
                 lists = replace(lists, provided=())  # a CPU twin does not run in that image
             target, notices = with_roots(target, lists)
             self.notices += notices
-            yield target
+            yield with_their_settings(target, lists.requirements)
 
     def _table(self, key: str) -> Table:
         return self._own if key in self._own.data else self._top
@@ -111,31 +115,37 @@ class Matrix:
     def _list(self, key: str) -> Requirements:
         listed = Requirements(self._root, self._environ)
         for text, place in self._texts(key):
-            listed.add(text, place, self._root)
-        self.notices += listed.notices
+            listed.add(text, place, self._root, constraint=key == "constraints")
         self.files |= listed.files
         return listed
 
     @cached_property
     def _lists(self) -> Lists:
-        required, constraints = self._list("requirements"), self._list("constraints")
-        if not required.lines:
+        keys = ("requirements", "constraints", "overrides", "provided")
+        required, constraints, overrides, provided = every = list(map(self._list, keys))
+        if not (required.lines or _remote_files(required)):
             place = self._table("requirements").place("requirements")
             raise invalid(place, "`requirements` names no package", "is a `-r` file empty?")
-        expansion = Expansion(self._root)
+        expansion = Expansion(self._root, self._environ)
         own_places = {place for _, place in self._texts("requirements")}
         for line in required.lines:
             root = replace(line.root, is_own=line.root.place in own_places)
             expansion.add(replace(line, root=root))
         for text, place in self._texts("groups"):
             expansion.add_group(values.package_name(text, place), place)
-        self.folders.update(expansion.projects)
-        return Lists(
+        for remote in _remote_files(overrides) + _remote_files(provided):
+            cause = "`overrides` and `provided` take no file from the web"
+            raise invalid(remote.place, cause, "copy the file into the project")
+        self.folders.update(project.folder for project in projects_read(expansion))
+        lists = Lists(
             requirements=expansion,
-            constraints=constraints.lines + constraints.constraints + required.constraints,
-            overrides=self._list("overrides").lines,
-            provided=self._list("provided").lines,
+            constraints=constraints.constraints
+            + [line for one in (required, overrides, provided) for line in one.constraints],
+            overrides=overrides.lines,
+            provided=provided.lines,
+            options=[option for one in every for option in one.options],
         )
+        return with_their_lines(lists)
 
     def _bare_target(self, rocm: str, archs: tuple[str, ...], python: str) -> Target:
         name, platform = f"rocm{rocm}-{'+'.join(archs)}-py{python}", self._one("platform")
@@ -156,6 +166,7 @@ class Matrix:
             exclude_newer=Cutoff.parse(*cutoff) if (cutoff := self._one("exclude-newer")) else None,
             skip_nights=frozenset(values.night(*text) for text in self._texts("skip-nights")),
             no_build=self._table("no-build").flag("no-build"),
+            ignored=frozenset(text.strip() for text, _ in self._texts("ignore")),
             prune=self._table("prune").flag("prune", default=True),
             key_prefix="tool.rocmlock." if self._top.path.name == PYPROJECT else "",
             exclude=self._names("exclude"),
@@ -171,26 +182,32 @@ class Matrix:
         text, place = flat or index or (presets.DEFAULT, table.path.name)
         if archs == (CPU,):
             return self._cpu_index(text.strip(), place, rocm)
-        return values.rocm_index(text, flat is not None, rocm, archs, place, self._root)
+        return self._address(text, place, rocm, archs, flat=flat is not None)
 
     def _cpu_index(self, rocm_index: str, place: str, rocm: str) -> Source | None:
         """Return the source that `cpu-index` names, or else the one beside the ROCm index."""
         if given := self._one("cpu-index"):
             text, place = given[0].strip(), given[1]
-            address = text if "/" in text else presets.cpu_index_for(text) or text
+            address = text if values.is_address(text) else presets.cpu_index_for(text) or text
         elif rocm_index.lower() == presets.NONE:
             return None
         elif not (address := presets.cpu_index_for(rocm_index) or ""):
             hint = 'set cpu-index to their address, or to "pytorch-nightly" or "pytorch-stable"'
             raise invalid(place, "this index does not tell where the CPU builds are", hint)
-        return values.rocm_index(address, False, rocm, (CPU,), place, self._root)
+        return self._address(address, place, rocm, (CPU,))
+
+    def _address(
+        self, text: str, place: str, rocm: str, archs: tuple[str, ...], *, flat: bool = False
+    ) -> Source | None:
+        return values.rocm_index(text, flat, rocm, archs, place, self._root, self._environ)
 
     @cached_property
     def _pypi(self) -> Source:
         if not (given := self._one("pypi")):
             return Source(label=PYPI, url=None)
         text, place = given
-        return replace(values.source(text, "simple", place, self._root, self._root), label=PYPI)
+        address = expand(text, self._environ)
+        return replace(values.source(address, "simple", place, self._root, self._root), label=PYPI)
 
     def _sources(self, target: Target) -> dict[str, Source]:
         table, sources = self._table("sources"), {}
@@ -204,13 +221,15 @@ class Matrix:
                 sources[name] = target.pypi
             elif word == "rocm" and target.index:
                 sources[name] = target.index
-            elif "/" in text and (
-                index := values.rocm_index(
-                    text, False, target.rocm, target.archs, place, self._root
-                )
+            elif values.is_address(text) and (
+                index := self._address(text, place, target.rocm, target.archs)
             ):
-                sources[name] = index
+                sources[name] = replace(index, may_be_flat=True)
             else:
                 hint = 'use "pypi", an index URL, or "rocm" if `index` is not "none"'
                 raise invalid(place, f"`{text}` is not a source", hint)
         return sources
+
+
+def _remote_files(listed: Requirements) -> list[Option]:
+    return [option for option in listed.options if option.is_include]

@@ -18,14 +18,14 @@ from rocmlock.errors import UsageError
 from rocmlock.logins import without_logins
 from rocmlock.progress import Reporter
 from rocmlock.project.document import PYPROJECT, parse_toml
+from rocmlock.project.lines import chooser
 from rocmlock.project.project import Project
 from rocmlock.project.pyproject import BUILD_FILES, PyProject
 from rocmlock.project.requirements import logical_lines
 
 #: A login whose secret comes from the environment.
 _VARIABLE_LOGIN = re.compile(r"(?<=://)(?:(?:[\w.%-]+|\$\{\w+\}):)?\$\{\w+\}@")
-#: The query of an address, unless it ends in a variable.
-_QUERY = re.compile(r"""(https?://[^\s"'?#]+)\?[^\s"'#;]*+(?<!\})""")
+_QUERY = re.compile(r"""(https?://[^\s"'?#]+)\?([^\s"'#;]*)""")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,11 +86,20 @@ def without_secrets(name: str, data: bytes) -> bytes:
         literal = _VARIABLE_LOGIN.sub("", line)
         if without_logins(literal) != literal:
             line = without_logins(line)
-        return line if keeps_queries else _QUERY.sub(r"\1", line)
+        return line if keeps_queries else _QUERY.sub(_without_query, line)
 
     text, encoding = _decoded(data)
     clean = "\n".join(map(cleaned, text.split("\n")))
     return data if clean == text else clean.encode(encoding)
+
+
+def _without_query(address: re.Match[str]) -> str:
+    """Put in a query's place the digest that locks know it by. One of variables alone can stay."""
+    values = (pair.partition("=")[2] for pair in address[2].split("&"))
+    if all(map(urls.VARIABLE.fullmatch, values)):
+        return address[0]
+    digest = urls.query_digest(address[2])
+    return address[1] + (f"?{urls.QUERY_DIGEST}={digest}" if digest else "")
 
 
 def with_mirror(name: str, data: bytes, mirror: str | None) -> bytes:
@@ -143,8 +152,9 @@ def _changes_a_digest(project: Project, path: Path, data: bytes) -> bool:
 
 
 def _variables(project: Project) -> Iterator[str]:
-    """Yield the variables in requirements files, but for those of logins and index options."""
+    """Yield the variables in requirements files without which those cannot be read."""
     for path in project.requirement_files:
         for _, line in logical_lines("\n".join(lines_of(path.read_bytes()))):
             if not re.match(r"-i|-f|--(extra-)?index-url|--find-links", line):
-                yield from re.findall(r"\$\{(?!PROJECT_ROOT\})([A-Z0-9_]+)\}", without_logins(line))
+                needed = re.sub(r"\S+://\S+", lambda address: chooser(address[0]), line)
+                yield from set(urls.VARIABLE.findall(needed)) - {"PROJECT_ROOT"}

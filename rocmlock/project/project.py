@@ -8,13 +8,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from rocmlock import limits
+from rocmlock import limits, urls
 from rocmlock.errors import UsageError, suggest
 from rocmlock.git import GitError, git
+from rocmlock.logins import without_logins
 from rocmlock.project.document import Table
 from rocmlock.project.matrix import TARGET_KEYS, Matrix
+from rocmlock.project.options import LOGIN
 from rocmlock.project.target import Target
 from rocmlock.project.twins import with_twins
+from rocmlock.project.values import unset_variable
+from rocmlock.project.variables import expand
 from rocmlock.rocm import gpus
 
 LOCKS = "locks"
@@ -82,14 +86,37 @@ class Project:
         It is the same in every clone. When in doubt it differs, and gc then keeps more.
         """
         if self.given_name:
-            return self.given_name
+            return without_logins(self.given_name)
         try:
             remote = git(self.root, "config", "--get", "remote.origin.url")
             inside = git(self.root, "rev-parse", "--show-prefix")
         except GitError:
             return f"{os.uname().nodename}:{self.root}"
+        remote = urls.public(remote) if urls.is_web(remote) else remote
         host_and_path = re.sub(r"^(\w+://)?([^/]*@)?|(\.git)?/?$", "", remote).replace(":", "/")
         return f"{host_and_path.lower()}/{inside}".rstrip("/")
+
+    def mirror_location(self, environ: Mapping[str, str]) -> str:
+        """Return the `mirror` key with its variables filled in."""
+        location = expand(self.mirror or "", environ)
+        if unset := urls.VARIABLE.search(location):
+            raise unset_variable(unset[1], f"{self.settings.name}, `mirror`")
+        return location
+
+    @property
+    def addresses(self) -> list[str]:
+        """The address of every index and file that it names, with any login."""
+        sources = (s for target in self.targets for s in target.all_sources if s.layout != "git")
+        return [*self._values_of(LOGIN), *dict.fromkeys(s.url for s in sources if s.url)]
+
+    @property
+    def trusted_hosts(self) -> list[str]:
+        """The hosts whose certificates the project's files say not to check."""
+        return self._values_of("--trusted-host")
+
+    def _values_of(self, name: str) -> list[str]:
+        options = (option for target in self.targets for option in target.options)
+        return sorted({option.value for option in options if option.option == name})
 
     @property
     def locks(self) -> Path:

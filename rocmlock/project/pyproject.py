@@ -4,6 +4,7 @@ import hashlib
 import json
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -14,10 +15,24 @@ from packaging.version import InvalidVersion, Version
 from rocmlock import disk
 from rocmlock.errors import UsageError, suggest
 from rocmlock.project.document import PYPROJECT, parse_toml
+from rocmlock.project.poetry import Poetry, PoetryTable
 from rocmlock.project.values import invalid, package_name
 from rocmlock.wheel.metadata import DEFAULT_BUILD_REQUIRES
 
 BUILD_FILES = (PYPROJECT, "setup.py", "setup.cfg")
+UV_FILE = "uv.toml"
+#: The keys of [tool.uv] that count even beside a uv.toml, which replaces the others.
+_UV_PROJECT_KEYS = (
+    "sources",
+    "workspace",
+    "package",
+    "dependency-groups",
+    "dev-dependencies",
+    "constraint-dependencies",
+    "override-dependencies",
+    "exclude-dependencies",
+    "build-constraint-dependencies",
+)
 #: Where a backend usually finds dependencies that [project] does not list.
 _DYNAMIC_SOURCES = (
     *BUILD_FILES[1:],
@@ -77,6 +92,27 @@ class PyProject:
     def project(self) -> ProjectTable:
         return self.table(ProjectTable, "project")
 
+    @cached_property
+    def poetry(self) -> Poetry:
+        table = self.table(PoetryTable, "tool", "poetry")
+        return Poetry(table, self.folder, f"{self.shown}, [tool.poetry]")
+
+    @cached_property
+    def uv(self) -> dict[str, Any]:
+        """uv's settings for it, from [tool.uv] and uv.toml."""
+        table = self.table(dict[str, Any], "tool", "uv")
+        if not (path := self.folder / UV_FILE).is_file():
+            return table
+        own = {key: table[key] for key in _UV_PROJECT_KEYS if key in table}
+        return parse_toml(disk.read_text(path), self.uv_place) | own
+
+    @property
+    def uv_place(self) -> str:
+        """What messages call uv's settings."""
+        if (self.folder / UV_FILE).is_file():
+            return Path(self.shown).with_name(UV_FILE).as_posix()
+        return f"{self.shown}, [tool.uv]"
+
     @property
     def name(self) -> str | None:
         name = self.project.name
@@ -91,9 +127,22 @@ class PyProject:
 
     @property
     def is_static(self) -> bool:
-        """Whether [project] lists all dependencies, so that no backend has to be asked."""
-        dynamic = set(self.project.dynamic)
-        return "project" in self.data and not dynamic & {"dependencies", "optional-dependencies"}
+        """Whether pyproject.toml lists all dependencies, so that no backend has to be asked."""
+        dynamic = set(self.project.dynamic) & {"dependencies", "optional-dependencies"}
+        return self._is_for_poetry_alone or ("project" in self.data and not dynamic)
+
+    @cached_property
+    def _is_for_poetry_alone(self) -> bool:
+        """Whether its dependencies stand in Poetry's table, and no backend would report them."""
+        if not self.poetry.names or self.project.dependencies:
+            return False
+        has_backend = "build-system" in self.data or (self.folder / "setup.py").is_file()
+        is_unlisted = "project" in self.data and "dependencies" not in self.project.dynamic
+        return is_unlisted or not (self.poetry.table.package_mode and has_backend)
+
+    @property
+    def requires_python(self) -> str | None:
+        return self.project.requires_python or self.poetry.requires_python
 
     @property
     def build_system(self) -> BuildSystem:
@@ -103,6 +152,8 @@ class PyProject:
     def extras(self) -> dict[str, list[str]]:
         """The requirements of each extra, by its normalised name."""
         optional = self.project.optional_dependencies
+        if self._is_for_poetry_alone and not optional:
+            optional = {name: self.poetry.requirements(name) for name in self.poetry.table.extras}
         return {canonicalize_name(extra): lines for extra, lines in optional.items()}
 
     def dependencies(self, extra: str, place: str) -> list[str]:
@@ -110,11 +161,15 @@ class PyProject:
         if extra and extra not in self.extras:
             cause = f"{self.shown} has no extra `{extra}`"
             raise invalid(place, cause, suggest(extra, self.extras) if self.extras else "remove it")
-        return self.extras[extra] if extra else self.project.dependencies
+        if extra:
+            return self.extras[extra]
+        if self._is_for_poetry_alone:
+            return self.poetry.requirements("")
+        return self.project.dependencies
 
     @property
     def group_names(self) -> list[str]:
-        """The dependency groups, with `dev` if uv's older `dev-dependencies` defines it."""
+        """The dependency groups, with Poetry's, and with uv's older `dev-dependencies`."""
         return sorted(set(map(canonicalize_name, self._groups)))
 
     def group(self, name: str, place: str) -> list[str]:
@@ -137,6 +192,9 @@ class PyProject:
         groups = self.table(dict[str, list[Any]], "dependency-groups")
         if legacy := self.table(dict[str, Any], "tool", "uv").get("dev-dependencies"):
             groups["dev"] = [*groups.get("dev", []), *legacy]
+        for name, entries in self.poetry.groups().items():
+            key = next((key for key in groups if canonicalize_name(key) == name), name)
+            groups[key] = [*groups.get(key, []), *entries]
         return groups
 
     @property
@@ -144,6 +202,8 @@ class PyProject:
         """The requirement that stands for this project, or None if it declares no dependencies."""
         project, has_setup_py = self.project, (self.folder / "setup.py").is_file()
         is_poetry = "poetry" in self.table(dict[str, Any], "tool") and "build-system" in self.data
+        if self._is_for_poetry_alone or (is_poetry and not self.poetry.table.package_mode):
+            return "."
         if not (project.dependencies or "dependencies" in project.dynamic):
             if "project" in self.data or not (has_setup_py or is_poetry):
                 return None
@@ -175,7 +235,7 @@ class PyProject:
     @property
     def files(self) -> list[Path]:
         """The files that its requirements and its digest are read from."""
-        own = [path] if (path := self.folder / PYPROJECT).is_file() else []
+        own = [path for name in (PYPROJECT, UV_FILE) if (path := self.folder / name).is_file()]
         return own if self.is_static else own + self._dynamic_sources()
 
     def _dynamic_sources(self) -> list[Path]:

@@ -3,46 +3,49 @@
 import glob
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
-import msgspec
+from msgspec import structs
 
-from rocmlock import disk, limits
+from rocmlock import disk, limits, urls
 from rocmlock.errors import UsageError, suggest
 from rocmlock.project.lines import Line, parse_line
+from rocmlock.project.options import ALL, Option
 from rocmlock.project.values import invalid
+from rocmlock.project.variables import as_written, expand
 
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[\s=]*(.*)", re.S)
+#: An option's value, and the options after it. A path may hold spaces.
+_VALUE = re.compile(r"""("[^"]+"|'[^']+'|[^-\s].*?)(?:\s+(-[a-z-].*))?""", re.S)
+#: An option that belongs to the requirement before it.
+_OWN_OPTION = re.compile(
+    r"""\s+(?:(--hash|--config-settings?)[\s=]+|-C\s*)((?:"[^"]*"|'[^']*'|\S)+)"""
+)
 LONG_NAMES = {
     "-r": "--requirement",
     "-c": "--constraint",
     "-e": "--editable",
     "-i": "--index-url",
     "-f": "--find-links",
+    "--pypi-url": "--index-url",
 }
 INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links")
-#: Options that would change what pip chooses, and what to do instead.
-_NOT_HONOURED = {
-    "--no-binary": "a [[build]] entry builds a package that has wheels",
-    "--only-binary": "see the `no-build` key",
-    "--prefer-binary": "see the `no-build` key",
-    "--pre": "a specifier such as >=2.0a1 admits one package's pre-releases",
-}
-_WITHOUT_EFFECT = (
-    *_NOT_HONOURED,
-    "--no-index",
-    "--require-hashes",
+_WITH_A_VALUE = (
+    *INDEX_OPTIONS,
+    "--no-binary",
+    "--only-binary",
+    "--all-releases",
+    "--only-final",
     "--trusted-host",
     "--use-feature",
 )
-
-
-class IndexOption(msgspec.Struct, frozen=True):
-    option: str
-    value: str
-    place: str
+#: The last two have no bearing here, like `--use-feature`: every locked file has a hash.
+_FLAGS = ("--no-index", "--prefer-binary", "--pre", "--require-hashes", "--no-require-hashes")
+_KNOWN = sorted({*LONG_NAMES.values(), *_WITH_A_VALUE, *_FLAGS})
 
 
 @dataclass
@@ -50,37 +53,38 @@ class Requirements:
     """Collects requirement lines, following `-r` and `-c`. `root` is the project's folder."""
 
     root: Path
-    #: The values of `${NAME}` in files.
+    #: The values of `${NAME}`.
     environ: Mapping[str, str] = field(default_factory=dict)
     lines: list[Line] = field(default_factory=list)
     constraints: list[Line] = field(default_factory=list)
-    index_options: list[IndexOption] = field(default_factory=list)
+    #: The options that stand alone, with each `-r` and `-c` whose file is on the web.
+    options: list[Option] = field(default_factory=list)
     #: Every file that was read.
     files: set[Path] = field(default_factory=set)
-    _other_notices: list[str] = field(default_factory=list)
     _open_files: list[Path] = field(default_factory=list)
     _taken: set[tuple[Path, bool]] = field(default_factory=set)
 
     @property
-    def notices(self) -> list[str]:
-        """Warnings about the options that have no effect."""
-        why = "has no effect; the settings choose the indexes"
-        return [f"{o.place}: {o.option} {why}" for o in self.index_options] + self._other_notices
+    def index_options(self) -> list[Option]:
+        return [option for option in self.options if option.option in INDEX_OPTIONS]
 
     def add(self, text: str, place: str, base: Path, *, constraint: bool = False) -> None:
         """Take one line. Paths in it start at `base`."""
-        text = re.sub(r"\s+--hash[\s=]+\S+", "", re.sub(r"(^|\s)#.*", "", text)).strip()
-        if option := _OPTION.fullmatch(text):
-            name = LONG_NAMES.get(option[1], option[1])
-            self._add_option(name, option[2], place, base, constraint)
+        text = re.sub(r"(^|\s)#.*", "", text).strip()
+        option = _OPTION.fullmatch(expand(text, self._variables).strip())
+        if option and _long_name(option[1], place) == "--editable":
+            rest = (_OPTION.fullmatch(text) or option)[2]
+            self._add_requirement(rest, place, base, constraint, editable=True)
+        elif option:
+            self._add_options(option[0], text, place, base, constraint)
         elif text:
-            self.add_line(parse_line(text, place, base), constraint=constraint)
+            self._add_requirement(text, place, base, constraint, editable=False)
 
     def add_line(self, line: Line, *, constraint: bool) -> None:
         (self.constraints if constraint else self.lines).append(line)
 
     def add_file(self, path: Path, place: str, *, constraint: bool = False) -> None:
-        """Take every line of a requirements file. `place` is where it was named."""
+        """Take every line of a requirements file, once. `place` is where it was named."""
         path = Path(os.path.normpath(path))
         shown = os.path.relpath(path, self.root)
         if path in self._open_files:
@@ -93,35 +97,92 @@ class Requirements:
             return
         self._open_files.append(path)
         for number, text in logical_lines(disk.read_text(path, any_unicode=True)):
-            text = self._expanded(text)
             self.add(text, f"{shown}, line {number}", path.parent, constraint=constraint)
         self._open_files.pop()
         self._taken.add((path.resolve(), constraint))
 
-    def _expanded(self, text: str) -> str:
-        """Fill in `${NAME}`. As with pip, an unset one stays: a login may not be needed."""
-        values = {"PROJECT_ROOT": str(self.root), **self.environ}
-        return re.sub(r"\$\{([A-Z0-9_]+)\}", lambda name: values.get(name[1]) or name[0], text)
+    def include(self, option: Option) -> None:
+        """Take the files that a `-r` or `-c` names. One on the web is left for `lock` to read."""
+        if urls.is_web(option.value):
+            self.options.append(option)
+            return
+        pattern = str(urls.local_path(option.value) or option.value).replace("\\", "/")
+        for path in _files_named(pattern, option.base or self.root, option.place):
+            self.add_file(path, option.place, constraint=option.option == "--constraint")
 
-    def _add_option(self, name: str, rest: str, place: str, base: Path, constraint: bool) -> None:
-        value = rest.strip("\"'")
-        if name in ("--requirement", "--constraint"):
-            for path in _files_named(value.replace("\\", "/"), base, place):
-                self.add_file(path, place, constraint=constraint or name == "--constraint")
-        elif name == "--editable":
-            text = rest if ";" in rest else value
-            self.add_line(parse_line(text, place, base, editable=True), constraint=constraint)
-        elif name in INDEX_OPTIONS or name in _WITHOUT_EFFECT:
-            takes_value = name in INDEX_OPTIONS or not rest.startswith("-")
-            value, _, more = rest.partition(" ") if takes_value else ("", "", rest)
-            if name in INDEX_OPTIONS:
-                self.index_options.append(IndexOption(name, value.strip("\"'"), place))
-            elif name in _NOT_HONOURED:
-                self._other_notices.append(f"{place}: {name} has no effect; {_NOT_HONOURED[name]}")
-            self.add(more, place, base, constraint=constraint)
-        else:
-            known = [*LONG_NAMES.values(), *INDEX_OPTIONS, *_WITHOUT_EFFECT]
-            raise invalid(place, f"unknown option {name}", suggest(name, known))
+    @cached_property
+    def _variables(self) -> dict[str, str]:
+        return {"PROJECT_ROOT": str(self.root), **self.environ}
+
+    def _add_requirement(
+        self, text: str, place: str, base: Path, constraint: bool, *, editable: bool
+    ) -> None:
+        hashes: list[str] = []
+        settings: list[str] = []
+        for name, value in _OWN_OPTION.findall(text):
+            value = expand(_unquoted(value, place), self._variables)
+            (hashes if name == "--hash" else settings).append(value)
+        text = _OWN_OPTION.sub("", text)
+        if editable and ";" not in text:
+            text = text.strip("\"'")
+        line = parse_line(text, place, base, editable=editable, environ=self._variables)
+        if hashes and line.located and line.located.layout in ("git", "folder"):
+            cause = "a repository or folder has no file for --hash to check"
+            raise invalid(place, cause, "remove the hash; a commit after `@` pins a repository")
+        for setting in settings:
+            if "=" not in setting:
+                raise invalid(place, "--config-settings needs KEY=VALUE", "correct it")
+        root = replace(line.root, hashes=_sha256s(hashes, place), config_settings=tuple(settings))
+        self.add_line(replace(line, root=root), constraint=constraint)
+
+    def _add_options(
+        self, text: str, written: str, place: str, base: Path, constraint: bool
+    ) -> None:
+        """Take a line of options. `written` is that line before its variables were filled in."""
+        while text:
+            if not (option := _OPTION.fullmatch(text)):
+                cause = "a requirement cannot follow an option"
+                raise invalid(place, cause, "put each on a line of its own")
+            name, rest = _long_name(option[1], place), option[2]
+            if name == "--editable":
+                raise invalid(place, "-e cannot follow an option", "put it on a line of its own")
+            if name in _FLAGS:
+                value, text = "", rest
+            elif given := _VALUE.fullmatch(rest):
+                value, text = given[1].strip("\"'"), given[2] or ""
+            else:
+                raise invalid(place, f"{name} needs a value", "give it one, or remove it")
+            found = Option(name, value, place, base, as_written(value, written, self._variables))
+            if name == "--pre":
+                self.options.append(Option("--all-releases", ALL, place))
+            elif found.is_include:
+                self.include(structs.replace(found, option="--constraint") if constraint else found)
+            else:
+                self.options.append(found)
+
+
+def _long_name(name: str, place: str) -> str:
+    """Return an option's full name. As in pip, any start that only one has will do."""
+    name = LONG_NAMES.get(name, name)
+    matches = [known for known in _KNOWN if known.startswith(name)]
+    if name not in matches and len(matches) != 1:
+        raise invalid(place, f"unknown option {name}", suggest(name, _KNOWN))
+    return name if name in matches else matches[0]
+
+
+def _unquoted(word: str, place: str) -> str:
+    try:
+        return "".join(shlex.split(word))
+    except ValueError:
+        raise invalid(place, "a quote is not closed", "close it") from None
+
+
+def _sha256s(hashes: list[str], place: str) -> frozenset[str]:
+    """Return the sha256 digests among the values of `--hash`. A lock knows no other kind."""
+    digests = [value[7:].lower() for value in hashes if value.lower().startswith("sha256:")]
+    if hashes and not digests:
+        raise invalid(place, "--hash gives no sha256", "write it as --hash=sha256:DIGEST")
+    return frozenset(digests)
 
 
 def _files_named(pattern: str, base: Path, place: str) -> list[Path]:

@@ -1,22 +1,20 @@
 """From requirement lines to one target's requirements, constraints, overrides and sources."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from rocmlock import urls
-from rocmlock.index.source import Source
-from rocmlock.project import uv
+from rocmlock.index.source import PYPI, Source
 from rocmlock.project.addresses import source_of
 from rocmlock.project.folders import Expansion
-from rocmlock.project.lines import Line, parse_line
-from rocmlock.project.target import RootRequirement, Target
+from rocmlock.project.lines import Line, fragment, split_git_url
+from rocmlock.project.options import Option, is_for_cuda, is_same_place, selection_of
+from rocmlock.project.target import BuildEntry, RootRequirement, Target
+from rocmlock.project.unhonoured import Unhonoured
 from rocmlock.project.values import invalid
 from rocmlock.wheel.metadata import exact_pin
 
@@ -27,8 +25,10 @@ class Lists:
 
     requirements: Expansion
     constraints: Sequence[Line]
-    overrides: Sequence[Line]
-    provided: Sequence[Line]
+    overrides: Sequence[Line] = ()
+    provided: Sequence[Line] = ()
+    exclude: Collection[str] = ()
+    options: Sequence[Option] = ()
 
 
 def applies(target: Target, line: Line) -> bool:
@@ -45,19 +45,13 @@ def applies(target: Target, line: Line) -> bool:
 
 
 def with_roots(target: Target, lists: Lists) -> tuple[Target, list[str]]:
-    """Return a target with the lines that apply to it, and warnings about what has no effect."""
+    """Add to a target the lines that apply to it. Also return warnings about what has no effect."""
     expansion = lists.requirements
     constraints, overrides, exclude = [*lists.constraints], [*lists.overrides], set(target.exclude)
-    if top := expansion.projects.get(expansion.root):
-        settings, place = uv.settings_of(top), f"{top.shown}, [tool.uv]"
-        constraints += [parse_line(t, place, top.folder) for t in settings.constraint_dependencies]
-        overrides += [parse_line(t, place, top.folder) for t in settings.override_dependencies]
-        exclude.update(map(canonicalize_name, settings.exclude_dependencies))
-
     # An override replaces every requirement on its package, even if its own marker is false.
     overridden = {line.root.name for line in overrides}
     overrides = [line for line in overrides if applies(target, line)]
-    exclude |= overridden - {line.root.name for line in overrides}
+    exclude |= {*lists.exclude} | (overridden - {line.root.name for line in overrides})
     constraints = [line for line in constraints if applies(target, line)]
     required = [line for line in expansion.lines if applies(target, line)]
     for root in (line.root for line in required):
@@ -66,35 +60,49 @@ def with_roots(target: Target, lists: Lists) -> tuple[Target, list[str]]:
     required = [line for line in required if line.root.name not in exclude]
     possible = [line for line in required if not line.is_required]
     required = [line for line in required if line.is_required]
-
     provided = _provided(target, lists.provided, required)
     required = [line for line in required if provided.get(line.root.name, "") is not None]
-    target, notices = _with_sources(target, [*required, *constraints, *overrides], expansion.root)
-    settled = {*target.sources, *target.builds, *provided}
+    counted = [*required, *constraints, *overrides]
+    target, notices = _with_sources(target, counted, expansion.root)
+    settled = {*target.sources, *target.builds, *provided} - target.possible_sources
     possible = [line for line in possible if line.root.name not in {*target.sources, *provided}]
     target, more_notices = _with_sources(target, possible, expansion.root)
+    options = (*target.options, *lists.options)
+    selection, passed_over = selection_of(options, target.pypi, target.index, expansion.root)
     target = replace(
         target,
         possible_sources=frozenset(target.sources.keys() - settled),
-        requirements=_distinct(required),
-        constraints=_distinct(constraints),
-        overrides=_distinct(overrides),
+        requirements=_distinct(target.requirements, required),
+        constraints=_distinct(target.constraints, constraints),
+        overrides=_distinct(target.overrides, overrides),
         exclude=frozenset(exclude),
         provided=provided,
-        uv_lock=top.folder / uv.LOCK if top and (top.folder / uv.LOCK).is_file() else None,
+        options=options,
+        selection=selection,
+        unhonoured=(*target.unhonoured, *_unchecked_hashes(counted)),
     )
-    return target, [*notices, *more_notices, *_project_notices(target, expansion)]
+    return target, [*notices, *more_notices, *passed_over]
 
 
-def _distinct(lines: Sequence[Line]) -> tuple[RootRequirement, ...]:
-    return tuple(dict.fromkeys(line.root for line in lines))
+def _unchecked_hashes(lines: Sequence[Line]) -> Iterator[Unhonoured]:
+    """Yield the hashes in addresses that pip would check. A lock knows only sha256."""
+    for line in lines:
+        for kind in ("md5", "sha1", "sha224", "sha384", "sha512"):
+            if line.located and fragment(line.located.where, kind):
+                yield Unhonoured(key=f"#{kind}=", place=line.root.place, instead="#sha256=")
+
+
+def _distinct(
+    roots: Sequence[RootRequirement], lines: Sequence[Line]
+) -> tuple[RootRequirement, ...]:
+    return tuple(dict.fromkeys([*roots, *(line.root for line in lines)]))
 
 
 def _provided(
     target: Target, lines: Sequence[Line], required: Sequence[Line]
 ) -> dict[str, Version | None]:
     """Return the image's packages that stay, each with its version if that is known."""
-    provided = {}
+    provided = dict(target.provided)
     for line in lines:
         root = line.root
         pin = exact_pin(root.requirement)
@@ -135,23 +143,20 @@ def _with_sources(target: Target, lines: Sequence[Line], root: Path) -> tuple[Ta
         if not line.located:
             continue
         name, place = line.root.name, line.root.place
-        source = source_of(line.located, place, root)
-        if source.layout in ("simple", "flat"):  # an index, from `tool.uv.sources`
-            if name in target.sources or _is_same_index(source, target.index):
+        is_general = line.located.where == PYPI and line.located.layout == "simple"
+        source = target.pypi if is_general else source_of(line.located, place, root)
+        if source.layout in ("simple", "flat"):  # an index, from uv's or Poetry's sources
+            if name in target.sources or is_same_place(source, target.index):
                 continue
-            if target.stack.may_include(name):
-                notices.append(
-                    f"{place}: uv takes {name} from {source.label}; here the `index` key decides"
-                )
+            if target.stack.may_include(name) or is_for_cuda(source):
+                notices.append(f"{place}: passed over {source.label} for {name}; see `sources`")
                 continue
-        if source.layout == "git" and name in builds:
-            if not builds[name].git:
-                builds[name] = replace(
-                    builds[name],
-                    git=source.url,
-                    rev=source.rev or "HEAD",
-                    subdirectory=source.subdirectory,
-                )
+        entry = builds.get(name)
+        if entry and entry.git and source.layout != "simple":
+            if (entry.git, entry.rev) != (source.url, source.rev or "HEAD"):
+                notices.append(f"{place}: {name} comes from its [[build]] entry, not this address")
+        if entry and source.layout == "git":
+            builds[name] = entry if entry.git else _with_repository(entry, source)
         elif merged := _merged(sources.get(name, source), source):
             sources[name] = merged
         else:
@@ -159,8 +164,19 @@ def _with_sources(target: Target, lines: Sequence[Line], root: Path) -> tuple[Ta
     return replace(target, sources=sources, builds=builds), notices
 
 
-def _is_same_index(source: Source, index: Source | None) -> bool:
-    return index is not None and source.label.rstrip("/") == index.label.rstrip("/")
+def _with_repository(entry: BuildEntry, source: Source) -> BuildEntry:
+    """Return an entry that builds the repository which a requirement names."""
+    recorded = urls.public_repository(source.url or ""), source.rev or "HEAD"
+    if source.has_variables:
+        address, rev = split_git_url(source.label)
+        recorded = address, f"{rev or 'HEAD'} {fragment(source.label, 'variant')}".strip()
+    return replace(
+        entry,
+        git=source.url,
+        rev=source.rev or "HEAD",
+        subdirectory=source.subdirectory,
+        recorded=recorded,
+    )
 
 
 def _merged(first: Source, second: Source) -> Source | None:
@@ -171,21 +187,3 @@ def _merged(first: Source, second: Source) -> Source | None:
     if first.label != second.label or len(hashes) > 1:
         return None
     return first if first.sha256 else second
-
-
-def _project_notices(target: Target, expansion: Expansion) -> Iterator[str]:
-    for project in expansion.projects.values():
-        needed = project.project.requires_python or ""
-        with suppress(InvalidSpecifier):  # installing the project will say so
-            if not SpecifierSet(needed).contains(target.python_version, prereleases=True):
-                yield f"{project.shown} requires Python {needed}, but a target has {target.python}"
-    if top := expansion.projects.get(expansion.root):
-        yield from uv.not_honoured(top)
-        known = [source.url for source in (target.index, target.pypi) if source and source.url]
-        for index in uv.settings_of(top).index:
-            url = urls.public(index.url).rstrip("/")
-            if not index.explicit and url not in (urls.public(u).rstrip("/") for u in known):
-                yield (
-                    f"{top.shown}: uv also searches {url}, which rocmlock does not; "
-                    "see the `pypi`, `index` and `sources` keys"
-                )

@@ -12,7 +12,10 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from rocmlock.index.source import Source
+from rocmlock.logins import without_logins
 from rocmlock.project.cutoff import Cutoff
+from rocmlock.project.options import ALL, Option, Selection
+from rocmlock.project.unhonoured import Unhonoured
 from rocmlock.rocm import packages
 from rocmlock.rocm.cpu import CpuStack
 from rocmlock.rocm.gpus import CPU
@@ -36,6 +39,10 @@ class RootRequirement:
     is_own: bool = False
     #: If not, it is only an address, and its name is a guess until it is built.
     is_named: bool = True
+    #: The sha256 digests of its `--hash` options.
+    hashes: frozenset[str] = frozenset()
+    #: Each `KEY=VALUE` of its `--config-settings` options.
+    config_settings: tuple[str, ...] = ()
 
     @cached_property
     def name(self) -> str:
@@ -50,10 +57,17 @@ class BuildEntry:
     git: str | None = None
     rev: str | None = None
     subdirectory: str = ""
+    #: `git` and `rev` as a lock records them: without a login, and with variables as written.
+    recorded: tuple[str, str] | None = None
     requires: tuple[RootRequirement, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     archs: tuple[str, ...] = ()
     toolchain: str | None = None
+
+    @property
+    def recorded_env(self) -> dict[str, str]:
+        """Its `env` as a lock records it. The build itself gets the logins too."""
+        return {name: without_logins(value) for name, value in sorted(self.env.items())}
 
     @property
     def is_native(self) -> bool:
@@ -87,14 +101,20 @@ class Target:
     allow_missing_arch: frozenset[str] = frozenset()
     all_devices: bool = False
     builds: Mapping[str, BuildEntry] = field(default_factory=dict)
+    #: pip's options in the project's files, and what they add up to.
+    options: tuple[Option, ...] = ()
+    selection: Selection = field(default_factory=Selection)
+    unhonoured: tuple[Unhonoured, ...] = ()
+    #: The `ignore` key: those of the unhonoured settings that are not to be refused.
+    ignored: frozenset[str] = frozenset()
     no_build: bool = False
     exclude_newer: Cutoff | None = None
     prune: bool = True
     skip_nights: frozenset[date] = frozenset()
     #: For a CPU twin, the name of the ROCm target whose versions it follows.
     twin_of: str | None = None
-    #: The project's uv.lock, whose pins a first lock prefers.
-    uv_lock: Path | None = None
+    #: The project's uv.lock or poetry.lock, whose pins a first lock prefers.
+    earlier_lock: Path | None = None
     #: What a table's header starts with in this project's settings file.
     key_prefix: str = ""
 
@@ -163,6 +183,49 @@ class Target:
         specifiers = (root.requirement.specifier for root in self.all_roots if root.name == name)
         return all(specifier.contains(version, prereleases=True) for specifier in specifiers)
 
+    @cached_property
+    def hashes(self) -> dict[str, frozenset[str]]:
+        """The hashes that each package with a `--hash` may have. An override sets them aside."""
+        overridden = {root.name for root in self.overrides}
+        roots = [r for r in (*self.requirements, *self.constraints) if r.name not in overridden]
+        hashes: dict[str, frozenset[str]] = {}
+        for root in (*roots, *self.overrides):
+            if root.hashes:
+                hashes[root.name] = hashes.get(root.name, root.hashes) & root.hashes
+        return hashes
+
+    def is_chosen_by_options(self, name: str) -> bool:
+        """Whether `selection` has a say in an ordinary package: it has no address and no entry."""
+        source = self.sources.get(name)
+        return name not in self.builds and (source is None or source.layout in ("simple", "flat"))
+
+    def config_settings(self, name: str) -> list[str]:
+        """Return each `KEY=VALUE` for a package's build backend."""
+        shared = self.selection.config_settings
+        own = (
+            pair for root in self.all_roots if root.name == name for pair in root.config_settings
+        )
+        return list(dict.fromkeys([*shared.get(ALL, ()), *shared.get(name, ()), *own]))
+
+    def refused_settings(self, is_built: Mapping[str, bool]) -> list[Unhonoured]:
+        """Return the unhonoured settings that bear on these packages, some of which are built."""
+        without_entry = {
+            name: built and name not in self.builds and not self.stack.is_always_built(name)
+            for name, built in is_built.items()
+        }
+        wanted = (one for one in self.unhonoured if one.key not in self.ignored)
+        return [one for one in wanted if one.matters(without_entry)]
+
+    @property
+    def remote_files(self) -> list[Option]:
+        """Each `-r` and `-c` whose file is on the web. Only `lock` reads those."""
+        return [one for one in self.options if one.is_include]
+
+    @property
+    def general_indexes(self) -> tuple[Source, ...]:
+        """The indexes of the ordinary packages, in the order of the search."""
+        return (self.pypi,) if self.selection.indexes is None else self.selection.indexes
+
     def may_build(self, name: str) -> bool:
         """Whether the settings allow a package's source code to run."""
         return not self.no_build or name in self.builds or self.stack.is_always_built(name)
@@ -172,9 +235,15 @@ class Target:
         values = {"name": name, **keys}.items()
         return [f"[[{self.key_prefix}build]]", *(f"{k} = {json.dumps(v)}" for k, v in values)]
 
+    @property
+    def all_sources(self) -> list[Source]:
+        sources = (self.pypi, self.index, *self.sources.values(), *self.selection.declared)
+        return list(filter(None, sources))
+
     def source_labelled(self, label: str) -> Source | None:
-        sources = (self.pypi, self.index, *self.sources.values())
-        return next((source for source in sources if source and source.label == label), None)
+        """Return the source that a lock calls this. One of an older format has a former label."""
+        exact = [source for source in self.all_sources if source.label == label]
+        return next(iter(exact or [s for s in self.all_sources if s.former_label == label]), None)
 
     @property
     def device_archs(self) -> tuple[str, ...]:

@@ -44,6 +44,7 @@ def _twin(target: Target, sibling: Target) -> Target:
     return replace(
         target,
         twin_of=sibling.name,
+        selection=target.selection.without(sibling.index),
         requirements=requirements,
         constraints=adapted(target.constraints),
         overrides=adapted(target.overrides),

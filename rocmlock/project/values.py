@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Mapping
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -11,6 +13,7 @@ from packaging.utils import canonicalize_name
 from rocmlock import logins, urls
 from rocmlock.errors import UsageError, suggest
 from rocmlock.index.source import Layout, Source
+from rocmlock.project.variables import expand
 from rocmlock.rocm import gpus, presets
 from rocmlock.rocm.stamps import parse_night
 from rocmlock.wheel.tags import LEGACY_MANYLINUX
@@ -91,6 +94,10 @@ def package_name(text: str, place: str) -> str:
         raise invalid(place, f"`{text}` is not a package name", hint) from None
 
 
+def unset_variable(name: str, place: str) -> UsageError:
+    return invalid(place, f"the variable {name} is not set", "set it, or write its value")
+
+
 def check_login(address: str, place: str) -> None:
     """Refuse an address that would be cut inside its login, with a part taken for the host."""
     if logins.has_unescaped_login(address):
@@ -108,14 +115,21 @@ def web_address(text: str, place: str) -> str:
     raise invalid(place, "this is not a valid URL", "check its host and port, and remove spaces")
 
 
-def source(text: str, layout: Layout, place: str, base: Path, root: Path) -> Source:
-    """Return the source at a URL, or at a path that starts at `base`."""
+def source(
+    text: str, layout: Layout, place: str, base: Path, root: Path, written: str | None = None
+) -> Source:
+    """Return the source at a URL, or at a path that starts at `base`.
+
+    `written` is the text before its variables were filled in.
+    """
     text = text.strip()
     if urls.is_web(text):
-        url = web_address(text, place)
+        url, label = web_address(text, place), urls.public((written or text).strip())
         if layout == "simple":
-            url = url.rstrip("/") + "/"
-        return Source(label=urls.public(url), url=url, layout=layout)
+            url, label = url.rstrip("/") + "/", label.rstrip("/") + "/"
+        return Source(label=label, url=url, layout=layout, place=place)
+    if unset := urls.VARIABLE.search(text):
+        raise unset_variable(unset[1], place)
     if "://" in text and not text.startswith("file:"):
         raise invalid(place, f"cannot read from `{urls.public(text)}`", "use http(s) or a path")
     path = local_path(text, base)
@@ -123,9 +137,8 @@ def source(text: str, layout: Layout, place: str, base: Path, root: Path) -> Sou
         label = f"local:{path.name}"
     else:
         label = f"path:{Path(os.path.relpath(path, root)).as_posix()}"
-    return Source(
-        label=label, url=path.as_uri() + ("/" if layout == "simple" else ""), layout=layout
-    )
+    url = path.as_uri() + ("/" if layout == "simple" else "")
+    return Source(label=label, url=url, layout=layout, place=place)
 
 
 def local_path(text: str, base: Path) -> Path:
@@ -135,11 +148,17 @@ def local_path(text: str, base: Path) -> Path:
 
 
 def rocm_index(
-    text: str, flat: bool, rocm: str, target_archs: tuple[str, ...], place: str, root: Path
+    text: str,
+    flat: bool,
+    rocm: str,
+    target_archs: tuple[str, ...],
+    place: str,
+    root: Path,
+    environ: Mapping[str, str],
 ) -> Source | None:
     """Return the source that `index` names, or `find-links` if `flat` is set."""
     template = text.strip()
-    if not flat and "/" not in template:
+    if not flat and not is_address(template):
         if template.lower() == presets.NONE:
             return None
         if not (preset := presets.PRESETS.get(template.lower())):
@@ -151,14 +170,18 @@ def rocm_index(
         cause = f"this index serves one GPU family, and the target has {' and '.join(families)}"
         raise invalid(place, cause, 'make a target of each, as in arch = ["gfx942", "gfx950"]')
     address = presets.expand(template, rocm, families[0])
-    if unknown := re.search(r"\{\w*\}", address):
+    if unknown := re.search(r"\{\w*\}", urls.VARIABLE.sub("", address)):
         raise invalid(place, f"unknown placeholder {unknown[0]}", "use {rocm} or {family}")
-    found = source(address, "flat" if flat else "simple", place, root, root)
+    layout: Layout = "flat" if flat else "simple"
+    found = source(expand(address, environ), layout, place, root, root, address)
     family = re.search(r"/(gfx[0-9a-zA-Z-]+)(?:/|$)", found.label)
-    return Source(
-        label=found.label,
-        url=found.url,
-        layout=found.layout,
+    return replace(
+        found,
         rocm=rocm if "{rocm}" in template else presets.version_in(found.label),
         family=family[1] if family else None,
     )
+
+
+def is_address(text: str) -> bool:
+    """Whether the value of a setting is an address or path, rather than a word such as a preset."""
+    return "/" in text or bool(urls.VARIABLE.search(text))

@@ -12,6 +12,7 @@ from packaging.version import Version
 from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import PYPI, Source
+from rocmlock.resolver.general_sources import general_sources
 from rocmlock.resolver.provider import Provider
 from rocmlock.resolver.request import Request
 from rocmlock.threads import Once, gather
@@ -27,6 +28,8 @@ TOO_NEW = "is newer than the night asked for"
 UPLOADED_LATER = "was uploaded after `exclude-newer`"
 NO_UPLOAD_TIME = "has no upload time to compare with `exclude-newer`"
 SKIPPED = "is of a night in `skip-nights`"
+OTHER_HASH = "has no file for this target with a --hash that is given"
+RULED_OUT = "is ruled out by"
 
 
 class CandidateFinder:
@@ -49,8 +52,13 @@ class CandidateFinder:
         """Return where a package's best files are, or None if it can have no source."""
         sources = self.stack.sources_of(name)
         if len(sources) > 1 and not any(map(self.in_stack, self.files(name))):
-            return sources[-1]
-        return sources[0] if sources else None
+            sources = sources[-1:]
+        return next(reversed(self._behind(sources[0], name)), sources[0]) if sources else None
+
+    def is_from_its_source(self, pin: Candidate) -> bool:
+        """Whether a locked file comes from where the settings would look for it now."""
+        behind = (self._behind(source, pin.name) for source in self.stack.sources_of(pin.name))
+        return any(pin.source == source.label for sources in behind for source in sources)
 
     def in_stack(self, candidate: Candidate) -> bool:
         return self.stack.includes(candidate.name, candidate.source)
@@ -82,6 +90,10 @@ class CandidateFinder:
             return TOO_NEW
         if self._is_skipped(file):
             return SKIPPED
+        if option := self._option_against(file):
+            return f"{RULED_OUT} {option}"
+        if file.sha256 and not self._has_given_hash(file):
+            return OTHER_HASH
         if file.is_wheel and not self._fits_platform(file):
             return OTHER_TAGS
         if file.is_wheel and file.name in target.builds:
@@ -90,7 +102,11 @@ class CandidateFinder:
             return SOURCE_ONLY
         if file.yanked and not self._is_pinned(file):
             return YANKED
-        return _python_rejection(file.requires_python or "", target.python) or self._lateness(file)
+        reason = _python_rejection(file.requires_python or "", target.python)
+        # The hash comes last, since it may take a download.
+        return (
+            reason or self._lateness(file) or (None if self._has_given_hash(file) else OTHER_HASH)
+        )
 
     def glibc_of(self, file: Candidate) -> int | None:
         """Return the glibc that a wheel needs, or None if no glibc would let the target use it."""
@@ -112,9 +128,6 @@ class CandidateFinder:
     def metadata_rejection(self, candidate: Candidate) -> str | None:
         """Read a candidate's metadata, and say why that rules it out, if it does."""
         metadata = self.metadata(candidate)
-        if candidate.name not in self.target.allow_missing_arch:
-            if missing := self.stack.missing_device(candidate, metadata):
-                return missing
         needed = str(metadata.requires_python or "")
         return metadata.error or _python_rejection(needed, self.target.python)
 
@@ -123,15 +136,47 @@ class CandidateFinder:
         if request.shortlist:
             return request.shortlist(name)
         locked = request.locked.get(name)
-        files = self.stack.files_of(name, locked, self._listed)
+        files = self.stack.files_of(name, locked, self._listed_behind)
         files += [file for file in self._rescued if file.name == name]
         if self._has_no_fallback([file for file in files if self.in_stack(file)]):
             files = list(filter(self.in_stack, files))
-        if locked and locked.source in (source.label for source in sources):
-            files.insert(0 if name in request.preferred else len(files), locked)
-        if sources and sources[0].sha256:
-            files = [file for file in files if file.sha256 == sources[0].sha256]
+        if locked and self.is_from_its_source(locked):
+            if name in request.preferred:
+                files.insert(0, locked)
+            elif not any(file.yanked and file.filename == locked.filename for file in files):
+                files.append(locked)
+        if sources and (sha256 := sources[0].wanted_sha256):
+            files = [file for file in files if file.sha256 == sha256]
         return files
+
+    def _behind(self, source: Source, name: str) -> list[Source]:
+        """Return a source or, for the general index, those that the project puts in its place."""
+        is_general = source == self.target.pypi
+        return general_sources(self.request, self.provider, name) if is_general else [source]
+
+    def _listed_behind(self, source: Source, name: str) -> list[Candidate]:
+        return [file for one in self._behind(source, name) for file in self._listed(one, name)]
+
+    def _is_general(self, name: str, label: str) -> bool:
+        """Whether a package's source is the general index, or one that is searched with it."""
+        searched = () if name in self.target.sources else self.target.general_indexes
+        return label == PYPI or any(label == index.label for index in searched)
+
+    def _option_against(self, file: Candidate) -> str | None:
+        """Return the option of the project's files that rules out an ordinary package's file."""
+        selection = self.target.selection
+        option = selection.option_against(file.name, file.version, is_wheel=file.is_wheel)
+        is_bound = option and self.target.is_chosen_by_options(file.name)
+        return option if is_bound and not self.in_stack(file) else None
+
+    def _has_given_hash(self, file: Candidate) -> bool:
+        """Whether a file meets any `--hash`. Those of the stack are taken to be of CUDA builds."""
+        hashes = self.target.hashes.get(file.name)
+        if hashes is None or self.in_stack(file):
+            return True
+        if not self.target.admits(file.name, file.version):
+            return True  # it is never chosen, so it is not worth a download
+        return self.provider.sha256_of(file) in hashes
 
     def _listed(self, source: Source, name: str) -> list[Candidate]:
         """Return what a source lists for a package and, if allowed, what the mirror has from it."""
@@ -156,9 +201,9 @@ class CandidateFinder:
                 raise
             self.unasked[name] = failure
             return []
-        if source.label == PYPI and self.target.exclude_newer:
+        if self._is_general(name, source.label) and self.target.exclude_newer:
             self.provider.require_upload_times(source, files)
-        if source.label == PYPI and not self.target.may_build(name):
+        if self._is_general(name, source.label) and not self.target.may_build(name):
             files = _without_forgotten_dev_wheels(files)
         if self.request.use_mirror and (in_stack or source.layout == "file"):
             if files or not is_only_a_guess:
@@ -201,7 +246,7 @@ class CandidateFinder:
     def _lateness(self, file: Candidate) -> str | None:
         """Say why `exclude-newer` rules out a file. A pin that is kept is not chosen anew."""
         cutoff = self.target.exclude_newer
-        if not cutoff or file.source != PYPI:
+        if not cutoff or not self._is_general(file.name, file.source):
             return None
         if file.origin == "lock" and self.request.preferred.get(file.name) == file.version:
             return None
@@ -272,8 +317,10 @@ class CandidateFinder:
         if anchor := self.request.anchor:
             own.sort(key=lambda c: abs((self.night(c) or date.min) - anchor))
         general.sort(key=lambda c: c.version, reverse=True)
-        if not wants_prereleases:
+        if not (wants_prereleases or self.target.selection.prereleases_of(name)):
             general.sort(key=lambda c: c.version.is_prerelease)
+        if self.target.selection.prefers_wheels:
+            general.sort(key=lambda c: not c.is_wheel)
         if not general or wants_prereleases:
             return own + general
         first = [candidate for candidate in own if self.stack.displaces(candidate, general[0])]
@@ -299,22 +346,27 @@ class CandidateFinder:
         if len(wheels) == 1:
             return wheels[0]
         ranks = self.target.tags.ranks
-        origins = (
-            {"index": 1, "mirror": 2, "lock": 3} if self.request.prefer_mirrored else {"index": 1}
-        )
 
         def fitness(file: Candidate) -> tuple[object, ...]:
             rank = min((ranks[tag] for tag in file.tags if tag in ranks), default=len(ranks))
             is_tar = not file.filename.endswith(".zip")
             return (
                 -(self.glibc_of(file) or 0),
-                origins.get(file.origin, 0),
+                self._standing(file),
                 -rank,
                 file.build_tag,
                 is_tar,
             )
 
         return max(wheels or usable, key=fitness)
+
+    def _standing(self, file: Candidate) -> int:
+        """Rank the files of one version by origin. Anyone may have put bytes into the mirror."""
+        if self.request.prefer_mirrored and file.origin == "lock":
+            return 3
+        if self.request.prefer_mirrored and file.origin == "mirror":
+            return 2 if self.provider.was_locked(file) else 0
+        return 1 if file.origin == "index" else 0
 
 
 @cache

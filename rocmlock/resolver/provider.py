@@ -22,6 +22,15 @@ class Provider(Protocol):
         Those that the target would never take may be missing; `files_like` has them.
         """
 
+    def has_project(self, index: Source, name: str) -> bool | None:
+        """Whether an index has a page for a package, or None if that cannot be known offline."""
+
+    def sha256_of(self, file: Candidate) -> str:
+        """Return a file's hash, by a download if its index gives none."""
+
+    def was_locked(self, file: Candidate) -> bool:
+        """Whether this project has ever locked these bytes."""
+
     def files_like(self, file: Candidate) -> Sequence[Candidate]:
         """Return every file that a candidate's index has of its version."""
 

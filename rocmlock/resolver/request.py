@@ -37,7 +37,9 @@ class Request:
     like: Mapping[str, Version] = field(default_factory=dict)
     #: Also offer the stack's files that only the mirror still has.
     use_mirror: bool = False
-    #: Take the bytes that were seen before over a new upload under the same name.
+    #: The old lock was made with other indexes, so it does not show which of them has a package.
+    has_new_indexes: bool = False
+    #: Take the bytes that this project locked before over a new upload under the same name.
     prefer_mirrored: bool = False
     #: Probe for files that the index has stopped listing.
     rescue: bool = False

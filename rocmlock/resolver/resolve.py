@@ -7,7 +7,7 @@ from datetime import date, timedelta
 
 from packaging.version import Version
 
-from rocmlock.errors import UsageError
+from rocmlock.errors import Blocker, UsageError
 from rocmlock.index.candidate import Candidate
 from rocmlock.project.target import RootRequirement, Target
 from rocmlock.resolver import explain
@@ -141,12 +141,20 @@ def _attempts(request: Request, provider: Provider) -> Iterator[Request]:
 def _usable_pins(finder: CandidateFinder) -> dict[str, Candidate]:
     """Return the locked files that are to stay, still suit the target, and have the same source."""
     request = finder.request
-    return {
-        name: pin
+    pins = [
+        pin
         for name, pin in request.locked.items()
         if name in request.preferred and finder.rejection(pin) is None
-        if pin.source in (source.label for source in finder.stack.sources_of(name))
-    }
+    ]
+
+    def stays(pin: Candidate) -> bool:
+        with suppress(Blocker):  # it is raised again if anything still requires the package
+            return finder.is_from_its_source(pin)
+        return False
+
+    # With several indexes, each answer takes a request.
+    answers = gather(stays, pins) if request.target.general_indexes[1:] else map(stays, pins)
+    return {pin.name: pin for pin, is_kept in zip(pins, answers, strict=True) if is_kept}
 
 
 def _solve(request: Request, provider: Provider) -> Resolution:

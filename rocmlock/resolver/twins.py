@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from packaging.version import Version
 
 from rocmlock.errors import Error
-from rocmlock.index.source import PYPI
 from rocmlock.lockfile.lock import Lock, Package
 from rocmlock.project.target import Target
 from rocmlock.resolver.request import Request
@@ -67,9 +66,10 @@ class Twin:
                 f"{lock.target} takes the nearest CPU build, {name} {taken[name]}: "
                 f"there is none to match {self._siblings_stack[name]}"
             )
+        general = [index.label for index in self.target.general_indexes]
         for package in lock.packages:
             theirs = self.sibling.package(package.name)
-            if theirs and theirs.rocm and package.upstream_file.source == PYPI:
+            if theirs and theirs.rocm and package.upstream_file.source in general:
                 # PyPI's Triton is the real one.
                 if package.name not in (*self.sibling.remove, *self.target.sources):
                     self._refuse_namesake(package, theirs)

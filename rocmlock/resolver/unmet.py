@@ -10,8 +10,10 @@ from rocmlock.index.source import PYPI, Source
 from rocmlock.resolver.dependencies import Dependency
 from rocmlock.resolver.finder import (
     NO_SDIST,
+    OTHER_HASH,
     OTHER_STACK,
     OTHER_TAGS,
+    RULED_OUT,
     SOURCE_ONLY,
     TOO_NEW,
     UPLOADED_LATER,
@@ -21,6 +23,7 @@ from rocmlock.resolver.finder import (
 from rocmlock.resolver.graph import Graph
 from rocmlock.resolver.night_table import nights_on_offer
 from rocmlock.resolver.platforms import no_wheel_error
+from rocmlock.rocm.sdk_index import sdk_index
 from rocmlock.rocm.stamps import stamp_of
 from rocmlock.wheel.metadata import exact_pin
 
@@ -30,6 +33,8 @@ _PYTHONS_TO_TRY = 10
 #: The hint for a rejection reason, by how the reason starts.
 _HINTS = {
     UPLOADED_LATER: "move it later, or ask for an older version",
+    OTHER_HASH: "correct the hash or, to set it aside, name the package in `overrides`",
+    RULED_OUT: "ask for another version, or take that option out of the project's files",
     YANKED: "pin it exactly to take it anyway",
     "has no device extra": "choose another arch or index",
     NO_SDIST: "remove the entry to take the wheel, or give it `git` and `rev`",
@@ -123,16 +128,25 @@ def _shown(finder: CandidateFinder, source: Source) -> str:
 
 
 def _no_project(finder: CandidateFinder, dependency: Dependency, source: Source) -> Error:
-    cause = f"{_shown(finder, source)} has no {dependency.name}"
+    name, links = dependency.name, finder.target.selection.links
+    cause = f"{_shown(finder, source)} has no {name}"
     if source.layout == "file":
         cause = f"{source.label.removeprefix('path:')} does not exist and is not in the mirror"
         hint = "check the path, or name the mirror with --mirror"
+    elif not finder.target.general_indexes and source in (finder.target.pypi, *links):
+        cause = f"--no-index is set, and no --find-links has {name}"
+        hint = "put its files there, or name its index under `sources`"
     elif finder.provider.offline:
         hint = "lock without --offline, or import a bundle that has it"
     elif source.label == PYPI:
         hint = "check its spelling, or name its index under `sources`"
+    elif source in finder.target.general_indexes:
+        hint = f'check its spelling, or take it from the general index: sources.{name} = "pypi"'
+    elif source.may_be_flat and source != finder.target.index:
+        hint = f"check the address in sources.{name}, and that you may read it"
+    elif finder.stack.is_runtime(name) and (home := sdk_index(finder.usable_files)):
+        hint = f'take it from where the rest of the SDK is:\nsources.{name} = "{home}"'
     elif finder.provider.projects(source):
-        name = dependency.name
         hint = f"do without {name}, or name an index that has it under `sources`"
         if not any(root.name == name and root.is_own for root in finder.target.requirements):
             hint = f'add exclude = ["{name}"], or name an index that has it under `sources`'

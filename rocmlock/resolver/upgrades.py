@@ -54,19 +54,22 @@ class UpgradePolicy:
         reusable = _reusable_packages(target, base) if base else []
         locked = {package.name: Candidate.locked(package.upstream_file) for package in reusable}
         versions = {name: pin.version for name, pin in locked.items()}
-        if base and base.inputs.python != target.python:
-            # An sdist that one Python had to build may have a wheel for another.
-            for name in [n for n, pin in locked.items() if not pin.is_wheel and pin.source == PYPI]:
-                del locked[name]
-        elif base is None:
+        general = {PYPI, *(index.label for index in target.general_indexes)}
+        withdrawn = _withdrawn_options(target, base)
+        if base is None:
             versions = dict(first_versions)
+        elif base.inputs.python != target.python or "--no-binary" in withdrawn:
+            # An sdist that had to be built may have a wheel that will do now.
+            locked = {n: p for n, p in locked.items() if p.is_wheel or p.source not in general}
         if base and _has_earlier_cutoff(target, base):
             # Their versions stay the first choice, but only the index knows when they came.
-            locked = {name: pin for name, pin in locked.items() if pin.source != PYPI}
+            locked = {name: pin for name, pin in locked.items() if pin.source not in general}
         in_stack = {package.name for package in reusable if package.rocm}
 
         upgraded = self.upgraded | _ruled_out_by_settings(target, locked)
         released = set(versions) if self.upgrade_all else set(upgraded)
+        if "--all-releases" in withdrawn:
+            released |= {name for name, pin in versions.items() if pin.is_prerelease} - in_stack
         if self.upgrade_all or self.night or core in upgraded:
             upgraded |= {core}
             released |= in_stack
@@ -79,6 +82,7 @@ class UpgradePolicy:
             preferred={name: pin for name, pin in versions.items() if name not in released},
             upgraded=upgraded,
             keep_core=is_same_target and in_stack.isdisjoint(released),
+            has_new_indexes=bool(base and base.format >= 3 and _has_other_indexes(target, base)),
             night=self.night,
             use_mirror=self.night is not None,
             prefer_mirrored=self.night not in (None, date.max),
@@ -100,6 +104,17 @@ def _reusable_packages(target: Target, base: Lock) -> list[Package]:
     return reusable
 
 
+def _withdrawn_options(target: Target, base: Lock | None) -> set[str]:
+    """Return the names of the options that an old lock was made with, and that have changed."""
+    gone = set(base.inputs.options if base else ()).difference(target.selection.spelled())
+    return {option.split()[0] for option in gone}
+
+
+def _has_other_indexes(target: Target, base: Lock) -> bool:
+    before = [option for option in base.inputs.options if option.startswith("--index-url ")]
+    return before != [f"--index-url {index.label}" for index in target.selection.indexes or ()]
+
+
 def _has_earlier_cutoff(target: Target, base: Lock) -> bool:
     """Whether `exclude-newer` is now a fixed time that an old lock's files may have missed."""
     now = target.exclude_newer.recorded if target.exclude_newer else None
@@ -114,6 +129,6 @@ def _ruled_out_by_settings(target: Target, locked: dict[str, Candidate]) -> set[
     """
     ruled_out = {name for name, pin in locked.items() if not target.admits(name, pin.version)}
     for name, source in target.sources.items():
-        if name in locked and source.sha256 not in (None, locked[name].sha256):
+        if name in locked and source.wanted_sha256 not in (None, locked[name].sha256):
             ruled_out.add(name)
     return ruled_out

@@ -74,7 +74,7 @@ class StackPolicy(Protocol):
         """Say why a version cannot be a build for the target, if its text shows that."""
 
     def missing_device(
-        self, candidate: Candidate, metadata: Metadata, applies: Applies = ...
+        self, candidate: Candidate, metadata: Metadata, applies: Applies
     ) -> str | None:
         """Say which of the target's GPUs a candidate offers no device package for."""
 

@@ -76,6 +76,7 @@ class RocmStack:
             or (self.index is not None and source == self.index.label)
             or (
                 packages.is_often_rocm(name)
+                and name in self.sources
                 and source not in (PYPI, BUILT)
                 and name not in self.built
             )
@@ -122,7 +123,7 @@ class RocmStack:
         return f"is not a build for ROCm {self.rocm}"
 
     def missing_device(
-        self, candidate: Candidate, metadata: Metadata, applies: Applies = lambda *_: True
+        self, candidate: Candidate, metadata: Metadata, applies: Applies
     ) -> str | None:
         declared = self._device_archs(candidate, metadata)
         for arch in self.archs if declared else ():

@@ -10,7 +10,8 @@ from tests.support.upstream import GENERAL
 from tests.support.wheels import core_metadata, sdist, wheel
 
 # A quick backend for [project] tables. It packs src/, and takes dynamic dependencies from
-# requirements.txt. A build first runs the project's build.py, which may add to src/ and set TAG.
+# requirements.txt. A build first runs the project's build.py, which may read SETTINGS, add to src/
+# and set TAG.
 BACKEND = """
 import pathlib, runpy, tomllib, zipfile
 
@@ -23,9 +24,9 @@ def get_requires_for_build_wheel(config_settings=None):
 
 get_requires_for_build_editable = get_requires_for_build_wheel
 
-def _build(directory, editable):
+def _build(directory, editable, settings):
     project, source = _read()[0], pathlib.Path("src").resolve()
-    made = runpy.run_path("build.py") if pathlib.Path("build.py").exists() else {}
+    made = runpy.run_path("build.py", {"SETTINGS": settings}) if pathlib.Path("build.py").exists() else {}
     tag, module = made.get("TAG", "py3-none-any"), project["name"].replace("-", "_")
     requires = project.get("dependencies", [])
     if "dependencies" in project.get("dynamic", []):
@@ -50,10 +51,10 @@ def _build(directory, editable):
     return f"{stem}-{tag}.whl"
 
 def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
-    return _build(wheel_directory, False)
+    return _build(wheel_directory, False, config_settings)
 
 def build_editable(wheel_directory, config_settings=None, metadata_directory=None):
-    return _build(wheel_directory, True)
+    return _build(wheel_directory, True, config_settings)
 """
 TARGET_FLAGS = ("--rocm", "6.2", "--arch", "gfx942", "--python", "3.11")
 

@@ -1,6 +1,7 @@
 """`init --from`: settings from a Dockerfile, shell script, requirements file or project."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,8 @@ from rocmlock.docker.importer.script import Script
 from rocmlock.docker.importer.settings_lines import settings_lines
 from rocmlock.errors import UsageError
 from rocmlock.rocm import packages
+
+_SECRET = re.compile(r"TOKEN|SECRET|PASSW|(^|_)(KEY|PAT)$", re.I)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +59,8 @@ def adopt(
     """
     shown, path = str(path), Path(os.path.normpath(project_root / path))
     kind = kind_of(path, shown)
+    # The settings are committed, and can take a secret from a variable of the same name.
+    arguments = {k: f"${{{k}}}" if v and _SECRET.search(k) else v for k, v in arguments.items()}
     if kind is FileKind.DOCKERFILE:
         result = analyze_dockerfile(path, project_root, arguments, stage, rocm)
     elif stage or (arguments and kind is not FileKind.SCRIPT):
@@ -118,7 +123,7 @@ def _settings_from(result: ImportResult, kind: FileKind, rocm: str | None) -> Im
     selection.drop_from_other_indexes(result, index.url)
     provided = selection.drop_provided(result, has_own_index=index.is_for_torch)
     selection.drop_without_their_query(result)
-    found = settings_lines(result)
+    found = settings_lines(result, index.url)
     if kind is FileKind.PROJECT:
         found |= {key: result.facts.get(key, []) for key in ("requirements", "groups")}
     for key in ("index", "find-links", "rocm", "arch", "python"):

@@ -9,12 +9,16 @@ from packaging.version import Version
 from rocmlock import urls
 from rocmlock.docker.importer.hints import is_rocm_build, version_of
 from rocmlock.docker.importer.result import Confidence, ImportResult, Install
-from rocmlock.project.requirements import IndexOption
+from rocmlock.project.options import Option
 from rocmlock.rocm import gpus, packages, presets
 from rocmlock.rocm.stamps import stamp_of
 
 #: The GPUs of a family that a `-dgpu` index leaves out, because they are part of a processor.
 _INTEGRATED = ("gfx1033", "gfx1035", "gfx1036", "gfx1103")
+
+_WELL_KNOWN_HOST = re.compile(
+    r"https?://([\w.-]+\.)?((pypi|python|pytorch)\.org|(amd|radeon|nvidia)\.com)(/|$)", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -39,17 +43,22 @@ class IndexChoice:
     is_for_torch: bool = False
 
 
-def address_of(option: IndexOption) -> str:
+def address_of(option: Option) -> str:
     """Return an option's address in the form that is compared and stored."""
     return presets.whole_index(urls.public(option.value)).rstrip("/")
 
 
-def is_rocm_index(option: IndexOption) -> bool:
+def is_rocm_index(option: Option) -> bool:
     """Return whether an address looks as if it serves ROCm builds."""
     return urls.is_web(option.value) and bool(re.search("rocm|gfx", address_of(option), re.I))
 
 
-def is_general_index(option: IndexOption) -> bool:
+def is_custom_index(option: Option) -> bool:
+    """Return whether an address is neither PyPI's nor a GPU vendor's, so that it may be private."""
+    return not _WELL_KNOWN_HOST.match(address_of(option))
+
+
+def is_general_index(option: Option) -> bool:
     """Return whether an address looks like PyPI or a copy of it."""
     return not is_rocm_index(option) and bool(re.search("pypi|mirror", address_of(option), re.I))
 
@@ -90,29 +99,29 @@ def choose_index(result: ImportResult, rocm: str | None) -> IndexChoice:
     )
     # A stamp that is not PyTorch's belongs to one of several AMD indexes.
     is_stamped = any(stamp_of(pin.name, pin.version).rocm for pin in pins)
-    others = filter(_is_third_party, torch_install.index_options if torch_install else ())
+    others = filter(_may_have_rocm_builds, torch_install.index_options if torch_install else ())
     return IndexChoice(is_in_doubt=is_elsewhere or is_stamped, candidates=_offers(others))
 
 
-def _offers(options: Iterable[IndexOption]) -> tuple[str, ...]:
+def _offers(options: Iterable[Option]) -> tuple[str, ...]:
     """Return these addresses as --index takes them."""
     addresses = [urls.public(o.value) for o in options if o.option != "--find-links"]
     return tuple(dict.fromkeys(presets.preset_of(url) or url for url in addresses))
 
 
-def _is_third_party(option: IndexOption) -> bool:
-    """Return whether an address is on a host that is neither PyTorch's nor named for PyPI."""
+def _may_have_rocm_builds(option: Option) -> bool:
+    """Return whether an address is on a host that is neither well known nor named for PyPI."""
     host = re.match(r"https?://([^/]+)", address_of(option), re.I)
-    return host is not None and not re.search(r"pypi|mirror|\.pytorch\.org$", host[1], re.I)
+    return bool(host and is_custom_index(option) and not re.search("pypi|mirror", host[1], re.I))
 
 
-def _indexes_of_rocm_builds(result: ImportResult) -> list[IndexOption]:
+def _indexes_of_rocm_builds(result: ImportResult) -> list[Option]:
     """Return the addresses, whatever they look like, that a pinned ROCm build is asked of."""
     options = [
         option
         for entry in result.entries
         if not entry.line.located and is_rocm_build(entry.line)
-        for option in filter(_is_third_party, entry.install.index_options)
+        for option in filter(_may_have_rocm_builds, entry.install.index_options)
     ]
     return [option for option in options if not is_general_index(option)] or options
 
@@ -123,12 +132,12 @@ def _pins(result: ImportResult) -> Iterator[Pin]:
             yield Pin(line.root.name, version, line.root.place)
 
 
-def _wheel_folders(result: ImportResult) -> Iterator[IndexOption]:
+def _wheel_folders(result: ImportResult) -> Iterator[Option]:
     """Yield the known indexes that wheels are taken from by address."""
     for entry in result.entries:
         folder = entry.line.located.where.rpartition("/")[0] if entry.line.located else ""
         for index in filter(presets.preset_of, (folder, folder.rpartition("/")[0])):
-            yield IndexOption("--index-url", index, entry.place)
+            yield Option("--index-url", index, entry.place)
 
 
 def _torch_install(result: ImportResult) -> Install | None:
@@ -158,14 +167,14 @@ def _may_serve(url: str, pin: Pin) -> bool:
     return ("nightl" in url) == bool(stamp.night)
 
 
-def _report(
-    result: ImportResult, option: IndexOption, chosen: str | None, *, is_rocm: bool
-) -> None:
+def _report(result: ImportResult, option: Option, chosen: str | None, *, is_rocm: bool) -> None:
     url = urls.public(option.value)
-    if not is_rocm:
-        why = f"{url} is not a ROCm index; see the `pypi` and `sources` keys"
-    elif not chosen:
+    if is_rocm and not chosen:
         why = f"{url} is one of several ROCm indexes, and no pin tells which is meant"
+    elif address_of(option) != chosen and is_custom_index(option):
+        return  # it stays with the requirements
+    elif not is_rocm:
+        why = f"{url} is not a ROCm index; see the `pypi` and `sources` keys"
     elif address_of(option) != chosen:
         why = f"{url} is a second ROCm index; see the `sources` key"
     elif url != option.value:
@@ -175,7 +184,7 @@ def _report(
     result.skip(why, option.place)
 
 
-def _record(result: ImportResult, option: IndexOption, pins: list[Pin]) -> None:
+def _record(result: ImportResult, option: Option, pins: list[Pin]) -> None:
     """Record an index, and the ROCm version and archs that its address implies."""
     url, place = urls.public(option.value), option.place
     preset = presets.preset_of(url)

@@ -12,7 +12,8 @@ from rocmlock.docker.importer.pip_commands import PipCommand, is_known_option
 from rocmlock.docker.importer.requirement_lines import LineReader
 from rocmlock.docker.importer.result import ImportResult, Install, Step
 from rocmlock.docker.importer.script import Command, Word
-from rocmlock.project.requirements import INDEX_OPTIONS, IndexOption
+from rocmlock.project.options import Option
+from rocmlock.project.requirements import INDEX_OPTIONS
 from rocmlock.rocm import presets
 
 _PIP_VARIABLES = {
@@ -135,18 +136,18 @@ class PipReader:
             return
         elif isinstance(text, Unknown):
             lines.leave_out(f"{text} depends on something that cannot be known", place)
-            install.has_unknown_index_url |= option == "--index-url"
+            install.has_unknown_index |= option in INDEX_OPTIONS
             install.may_have_other_index |= is_index or (not option and text.startswith("$"))
         elif option == "--torch-backend":
             if rocm := presets.version_in(f"/{text}"):
                 url = presets.expand(presets.PRESETS["pytorch-stable"].url, rocm, "")
-                install.index_options.append(IndexOption("--extra-index-url", url, place))
+                install.index_options.append(Option("--extra-index-url", url, place))
             else:
                 install.may_have_other_index = True
         elif is_index:
             # uv lets an index have a name, as in `rocm=https://…`.
             url = re.sub(r"^[\w-]+=(?=\w+://)", "", text)
-            install.index_options.append(IndexOption(option, url, place))
+            install.index_options.append(Option(option, url, place))
         elif not text:
             lines.leave_out(f"{option} has no value; pass it with --build-arg", place)
         elif option in ("--requirement", "--constraint"):

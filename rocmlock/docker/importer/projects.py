@@ -14,9 +14,9 @@ from rocmlock.docker.importer.result import ImportResult, Install, Step
 from rocmlock.errors import UsageError
 from rocmlock.project import uv
 from rocmlock.project.document import PYPROJECT, parse_toml
-from rocmlock.project.lines import Line, parse_line
+from rocmlock.project.lines import Line, Located, parse_line
+from rocmlock.project.options import Option
 from rocmlock.project.pyproject import PyProject
-from rocmlock.project.requirements import IndexOption
 from rocmlock.rocm import packages, presets
 
 
@@ -30,7 +30,7 @@ class Variant:
     lines: list[Line]
 
     @property
-    def indexes(self) -> list[IndexOption]:
+    def indexes(self) -> list[Option]:
         return _rocm_indexes(self.lines)
 
     @property
@@ -59,9 +59,10 @@ def analyze_project(path: Path, root: Path, rocm: str | None, given: Sequence[st
         raise _nothing_to_require(f"{PYPROJECT} declares no dependencies")
     result.declared += [*plain, *(chosen.lines if chosen else ())]
     place = f"{PYPROJECT}, [tool.uv]"
-    listed = [IndexOption("--index", i.url, place) for i in uv.settings_of(project).index]
+    listed = [Option("--index", i.url, place) for i in uv.settings_of(project).index]
+    listed += [*uv.index_options(project), *project.poetry.options()]
     options = [o for o in _rocm_indexes(result.declared) if o.option]
-    options = options or list(filter(is_rocm_index, listed))
+    options = options or [o for o in listed if is_rocm_index(o)]
     result.installs.append(Install(step=Step(place), place=place, index_options=options))
 
     if chosen and not chosen.is_group:
@@ -110,6 +111,11 @@ def _stack_lines(project: PyProject, section: str, *, is_group: bool = False) ->
         if packages.is_rocm_only(name := line.root.name):
             sources = uv.sources_of(project, name, section)
             located = [uv.locate(source, name, project, project, place) for source in sources]
+            located += [
+                Located(where=declared.index, base=project.folder, layout="simple")
+                for declared in project.poetry.declarations_of(name, section)
+                if declared.index
+            ]
             lines += [replace(line, located=one) for one in located] or [line]
     return lines
 
@@ -126,13 +132,13 @@ def _variants(project: PyProject, plain: list[Line]) -> Iterator[Variant]:
                 yield Variant(name=name, is_group=is_group, lines=lines)
 
 
-def _rocm_indexes(lines: list[Line]) -> list[IndexOption]:
+def _rocm_indexes(lines: list[Line]) -> list[Option]:
     """Return the ROCm addresses that these lines take their packages from."""
     options = []
     for line in lines:
         if located := line.located:
             kind = {"simple": "--index", "flat": "--find-links"}.get(located.layout, "")
-            options.append(IndexOption(kind, located.where, line.root.place))
+            options.append(Option(kind, located.where, line.root.place))
     return list(filter(is_rocm_index, options))
 
 

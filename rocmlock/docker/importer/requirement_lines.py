@@ -78,7 +78,7 @@ class LineReader:
             listed = RequirementsFile(self.result.root)
             listed.add(f"{'-c' if constraint else '-r'} {file.name}", place, file.parent)
             self.add_listed(listed, FileReference(self.result.shown(file), place))
-            if not (listed.lines or listed.constraints or listed.failures):
+            if not (listed.lines or listed.constraints or listed.options or listed.failures):
                 self.result.skip(f"{path} names no package", place)
             elif self.peculiarity and not constraint:
                 self.result.notes.append(f"{place} installs {path} {self.peculiarity}")
@@ -86,6 +86,7 @@ class LineReader:
     def add_listed(self, listed: RequirementsFile, file: FileReference | None) -> None:
         """Take the lines of a requirements file. Without a `file` to refer to, they are copied."""
         self.install.index_options += listed.index_options
+        self.install.file_options |= dict.fromkeys(listed.options, file)
         reasons_to_copy = []
         for failure in listed.failures:
             self.leave_out(failure.value, failure.place)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rocmlock.logins import without_logins
 from rocmlock.project.lines import Line
-from rocmlock.project.requirements import IndexOption
+from rocmlock.project.options import Option
 from rocmlock.rocm import packages
 
 
@@ -51,10 +51,12 @@ class Install:
 
     step: Step
     place: str
-    index_options: list[IndexOption] = field(default_factory=list)
+    index_options: list[Option] = field(default_factory=list)
+    #: Every option in its requirements files, with the file if the settings can name it.
+    file_options: dict[Option, "FileReference | None"] = field(default_factory=dict)
     #: One of its words cannot be known, and may name an index.
     may_have_other_index: bool = False
-    has_unknown_index_url: bool = False
+    has_unknown_index: bool = False
     #: It replaces a package that is installed already, even if that would do.
     upgrades: bool = False
 

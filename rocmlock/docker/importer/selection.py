@@ -62,7 +62,7 @@ def drop_unlockable(result: ImportResult) -> list[Entry]:
 
 
 def drop_from_other_indexes(result: ImportResult, rocm_index: str | None) -> None:
-    """Drop the names that come from an index which the lock will not ask.
+    """Drop the names that come from an unknown index, or a vendor's that the lock will not ask.
 
     The general index may have an unrelated package under such a name.
     """
@@ -70,10 +70,12 @@ def drop_from_other_indexes(result: ImportResult, rocm_index: str | None) -> Non
         if entry.line.located or entry.is_constraint or packages.is_rocm_only(entry.name):
             continue
         options = [o for o in entry.install.index_options if o.option == "--index-url"]
-        if entry.install.has_unknown_index_url:
+        if entry.install.has_unknown_index:
             address = "an index that cannot be known"
-        elif options and not indexes.is_general_index(options[-1]):
-            address = indexes.address_of(options[-1])
+        elif options and not (
+            indexes.is_general_index(last := options[-1]) or indexes.is_custom_index(last)
+        ):
+            address = indexes.address_of(last)
         else:
             continue
         # The index that torch came from gives way to the ROCm index, which serves the same names.

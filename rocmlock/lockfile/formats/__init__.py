@@ -13,7 +13,7 @@ import msgspec
 import tomli
 
 from rocmlock.errors import Error
-from rocmlock.lockfile.formats import format_1, format_2
+from rocmlock.lockfile.formats import format_1, format_2, format_3
 from rocmlock.lockfile.lock import Lock, Package
 from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.filenames import parse_filename
@@ -29,7 +29,7 @@ class _Format(Protocol):
     def layers(self, lock: Lock) -> dict[str, list[Package]]: ...
 
 
-_FORMATS: dict[int, _Format] = {1: format_1, 2: format_2}
+_FORMATS: dict[int, _Format] = {1: format_1, 2: format_2, 3: format_3}
 NEWEST = max(_FORMATS)
 #: One hunk of a merge conflict. With git's style diff3, the common ancestor stands in the middle.
 CONFLICT = re.compile(

@@ -1,7 +1,7 @@
 """Lock format 2: format 1, plus groups, folders, image layers, the glibc floor and origins.
 
-Frozen once released, like format 1. The files for pip keep their meaning, because Dockerfile lines
-from the first release read them.
+Frozen, like format 1. The files for pip keep their meaning, because Dockerfile lines from the first
+release read them.
 """
 
 import posixpath
@@ -43,14 +43,14 @@ def _read_folder(entry: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def write(lock: Lock) -> str:
-    """Return the canonical text of pylock.toml."""
+def write(lock: Lock, more_inputs: Mapping[str, Any] | None = None) -> str:
+    """Return the canonical text of pylock.toml. `more_inputs` are those of a later format."""
     inputs = lock.inputs
     version_only = msgspec.structs.replace(inputs, python=inputs.python.removesuffix("t"))
     top = format_1.top_keys(version_only) | non_empty({"dependency-groups": list(inputs.groups)})
     if not (lock.packages or lock.folders):
         top["packages"] = []
-    facts = {"format": 2, **format_1.lock_keys(lock), "platform": lock.platform}
+    facts = {"format": lock.format, **format_1.lock_keys(lock), "platform": lock.platform}
     sections = [
         table(format_1.HEADER, top),
         table("[tool.rocmlock]", non_empty(facts)),
@@ -58,7 +58,8 @@ def write(lock: Lock) -> str:
             "[tool.rocmlock.inputs]",
             format_1.input_keys(inputs)
             | non_empty({"groups": inputs.groups, "folders": inputs.folders})
-            | non_empty({"exclude-newer": inputs.exclude_newer}),
+            | non_empty({"exclude-newer": inputs.exclude_newer})
+            | dict(more_inputs or {}),
         ),
     ]
     for package in lock.packages:

@@ -1,0 +1,43 @@
+"""Lock format 3: format 2, plus the options of the project's files among the inputs.
+
+Frozen once released. The files for pip keep their meaning, because released Dockerfile lines read
+them.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rocmlock.lockfile.formats import format_2
+from rocmlock.lockfile.formats.toml_text import non_empty
+from rocmlock.lockfile.lock import Lock, Package
+
+_SDK = re.compile(r"rocm|rocm-sdk-.+|rocm-profiler")
+
+
+def read(document: Mapping[str, Any]) -> Lock:
+    """Return the lock in a parsed pylock.toml."""
+    return format_2.read(document)
+
+
+def write(lock: Lock) -> str:
+    """Return the canonical text of pylock.toml."""
+    return format_2.write(lock, more_inputs=non_empty({"options": lock.inputs.options}))
+
+
+def layers(lock: Lock) -> dict[str, list[Package]]:
+    """Return the packages of each image layer, from the one that changes least."""
+    return format_2.layers(lock)
+
+
+def exports(lock: Lock, lock_id: str) -> dict[str, str]:
+    """Return the files for pip, by name.
+
+    Where the SDK is installed, preflight.py removes the rest of the image's. So those files say
+    which of its packages the image provides, with or without a version.
+    """
+    files = format_2.exports(lock, lock_id)
+    kept = "".join(f"# keep: {name}\n" for name in lock.inputs.provided if _SDK.fullmatch(name))
+    for name in ("requirements.txt", "layer-sdk.txt"):
+        files[name] += kept
+    return files
