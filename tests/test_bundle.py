@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import first_release
 from tests.support.builds import slim
 from tests.support.bundles import rewritten
 from tests.support.user import TARGET
@@ -209,16 +208,3 @@ def test_the_small_bundle_of_format_2_still_opens(user):
     user("bundle", "import", sample / "bundle.tar")
     user("bundle", "import", sample / "small-bundle.tar", "--overwrite")
     assert user.python("import torchvision, six; print('ok')", "--offline") == "ok"
-
-
-def test_the_first_release_imports_what_it_can_and_refuses_the_rest_by_name(user, new_user):
-    shutil.copytree(FORMAT_1 / "project", user.root, dirs_exist_ok=True)
-    shutil.copytree(FORMAT_1 / "mirror", user.mirror)
-    user.commit()
-    user("bundle", "create", user.home / "full.tar", "--offline")
-    user("bundle", "create", user.home / "small.tar", "--offline", "--since", "HEAD")
-    with first_release.used_by(new_user().settings(rocm="7.14")) as inside:
-        inside("bundle", "import", user.home / "full.tar")
-        assert inside.lock_bytes() == user.lock_bytes()
-        for newer in (user.home / "small.tar", FORMAT_1.with_name("format-2") / "bundle.tar"):
-            assert "bundle format 2" in inside.fails("bundle", "import", newer)

@@ -141,17 +141,6 @@ def test_what_it_compiled_is_not_compiled_again(user, repository):
     assert user.packages() == before
 
 
-@pytest.mark.parametrize("name", ["Dockerfile", "Dockerfile.http"])
-def test_its_dockerfile_block_passes_the_check(inherit, written, name):
-    user = inherit()
-    check = "dockerfile", *DOCKERFILES[name], "--update", name, "--check"
-    user(*check)
-    user("lock", "--night", "latest")
-    assert "has the lines of an earlier release" in user(*check).stderr
-    assert user.read(name) == written.read(name)
-    assert "is out of date" in user.fails(*check, "--mirror-url", "http://127.0.0.1:8")
-
-
 def test_its_lock_gets_lines_that_install_it_and_the_next(buildah, inherit):
     user = inherit()
     update = "dockerfile", "--update", "Dockerfile"
@@ -162,7 +151,7 @@ def test_its_lock_gets_lines_that_install_it_and_the_next(buildah, inherit):
 
     user("lock", "--night", "latest")
     assert f"got 2.14.0.dev{NEW_NIGHT}" in user.build_dockerfile()
-    assert "installs the lock in one layer" in user(*update, "--check").stderr
+    assert "is out of date" in user.fails(*update, "--check")
     user(*update)
     assert "layer-sdk.txt" in user.read("Dockerfile")
     assert "lines" not in user(*update, "--check").stderr

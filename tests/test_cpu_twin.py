@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocmlock.rocm.presets import cpu_index_for
+from rocmlock.accelerators.presets import cpu_index_for
 from tests.support import builds, hip_extension
 from tests.support.builds import days, tag
 from tests.support.user import TARGET

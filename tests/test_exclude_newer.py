@@ -7,7 +7,7 @@ import time
 import pytest
 
 from rocmlock.errors import UsageError
-from rocmlock.project.cutoff import Cutoff
+from rocmlock.project.values import Cutoff
 from tests.support import projects, tools
 from tests.support.wheels import wheel
 

@@ -15,9 +15,9 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocmlock.rocm.gpu_code.evidence import Library, verdict
-from rocmlock.rocm.gpu_code.scan import scan
-from rocmlock.rocm.gpu_code.sections import find_sections
+from rocmlock.accelerators.gpu_code.evidence import Library, verdict
+from rocmlock.accelerators.gpu_code.scan import scan
+from rocmlock.wheel.elf import find_sections
 from rocmlock.wheel.inflate import member_chunks
 from tests.support.wheels import bundle, elf, elf_ends, gpu_library, wheel
 

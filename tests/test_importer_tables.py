@@ -2,8 +2,8 @@
 
 import pytest
 
+from rocmlock.accelerators import presets
 from rocmlock.errors import UsageError
-from rocmlock.rocm import presets
 from tests.support.dockerfiles import NIGHTLY, Imported
 
 STABLE = "https://download.pytorch.org/whl/rocm6.1"

@@ -10,13 +10,13 @@ from contextlib import closing
 import pytest
 from packaging.utils import canonicalize_name
 
+from rocmlock.accelerators import presets
+from rocmlock.accelerators.packages import TRITONS
+from rocmlock.accelerators.stamps import age_order, release, stamp_of
 from rocmlock.index.index import Index
 from rocmlock.index.pip_config import read_pip_config
 from rocmlock.net.client import Client
 from rocmlock.project.values import rocm_index
-from rocmlock.rocm import presets
-from rocmlock.rocm.packages import TRITONS
-from rocmlock.rocm.stamps import age_order, release, stamp_of
 from rocmlock.wheel.metadata import describes, parse_metadata
 
 pytestmark = pytest.mark.live

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rocmlock.resolver.explain import Unsatisfiable
+from rocmlock.resolver.explain.conflict import Unsatisfiable
 from tests.support import tools
 from tests.support.memory import MemoryProvider
 

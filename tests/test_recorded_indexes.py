@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from rocmlock.rocm import gpus, presets
+from rocmlock.accelerators import gpus, presets
 from tests.support import recorded, tools
 
 FOLDER = os.environ.get("ROCMLOCK_TESTS_INDEXES")

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
-from rocmlock.resolver.explain import Unsatisfiable
+from rocmlock.resolver.explain.conflict import Unsatisfiable
 from rocmlock.resolver.finder import CandidateFinder
 from rocmlock.resolver.graph import Conflict
 from rocmlock.resolver.night_sets import NightSets

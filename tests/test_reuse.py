@@ -11,8 +11,8 @@ from functools import cache
 
 import pytest
 
-from rocmlock.artifacts.store import ArtifactStore
 from rocmlock.mirror.donors import closest
+from rocmlock.store.store import ArtifactStore
 from rocmlock.threads import gather
 from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.filenames import parse_filename

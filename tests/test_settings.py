@@ -4,11 +4,11 @@ import tomllib
 
 import pytest
 
+from rocmlock.accelerators.host import host_archs, host_rocm
 from rocmlock.errors import UsageError
 from rocmlock.lockfile.lock import LockInputs
 from rocmlock.project.document import find_settings
 from rocmlock.project.project import Project
-from rocmlock.rocm.host import host_archs, host_rocm
 from tests.support.wheels import wheel
 
 CLEAN = {"requirements": '["torch"]', "rocm": '"6.2"', "arch": '"gfx942"', "python": '"3.10"'}

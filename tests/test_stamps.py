@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from rocmlock.rocm.stamps import age_order, on_night, stamp_of
+from rocmlock.accelerators.stamps import age_order, on_night, stamp_of
 
 
 @pytest.mark.parametrize(

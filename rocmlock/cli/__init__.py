@@ -10,10 +10,6 @@ from typing import NoReturn
 
 import click
 
-# Every command needs it. At the end of a long chain of imports, its patterns take 15 ms longer to
-# compile, since CPython maps and unmaps a piece of its frame stack for each call at that depth.
-import packaging.requirements  # noqa: F401
-
 from rocmlock.cli.os_errors import explain_os_error
 from rocmlock.cli.terminal import show_error
 from rocmlock.errors import Error, suggest

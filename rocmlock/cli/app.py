@@ -24,20 +24,20 @@ from rocmlock.threads import Once
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-    from rocmlock.artifacts.build_runner import BuildRunner
-    from rocmlock.artifacts.builder import WheelBuilder
-    from rocmlock.artifacts.locked_files import LockedFiles
-    from rocmlock.artifacts.provider import IndexProvider
-    from rocmlock.artifacts.store import ArtifactStore
-    from rocmlock.artifacts.upstream import Upstream
+    from rocmlock.build.builder import WheelBuilder
+    from rocmlock.build.runner import BuildRunner
     from rocmlock.environment.installer import Installer, Tool
     from rocmlock.index.index import Index
     from rocmlock.index.pip_config import PipConfig
+    from rocmlock.locker.provider import IndexProvider
     from rocmlock.lockfile.lock import Lock
     from rocmlock.mirror.mirror import Mirror
     from rocmlock.net.client import Client
     from rocmlock.net.settings import NetworkSettings
     from rocmlock.resolver.upgrades import UpgradePolicy
+    from rocmlock.store.locked_files import LockedFiles
+    from rocmlock.store.store import ArtifactStore
+    from rocmlock.store.upstream import Upstream
 
 _PREFETCH_THREADS = 16
 _DEFAULT_CACHE_SIZE = "50GB"
@@ -101,7 +101,7 @@ class App:
         named = [target for target in self.named_targets(word) if target in among]
         if len(candidates := named or among) == 1:
             return candidates[0]
-        from rocmlock.rocm.host import host_archs
+        from rocmlock.accelerators.host import host_archs
 
         return for_machine(candidates, host_archs())
 
@@ -160,10 +160,8 @@ class App:
 
     @_shared
     def client(self) -> "Client":
-        from rocmlock.cli.memory import return_freed_memory
         from rocmlock.net.client import Client
 
-        return_freed_memory()
         client = Client(self.environ, self._network_settings)
         self._closing.callback(client.close)
         return client
@@ -198,7 +196,7 @@ class App:
 
     @_shared
     def upstream(self) -> "Upstream":
-        from rocmlock.artifacts.upstream import Upstream
+        from rocmlock.store.upstream import Upstream
 
         project = self.project_if_any()
         return Upstream(
@@ -212,13 +210,13 @@ class App:
 
     @_shared
     def store(self) -> "ArtifactStore":
-        from rocmlock.artifacts.store import ArtifactStore
+        from rocmlock.store.store import ArtifactStore
 
         return ArtifactStore(self.mirror(), self.upstream, self.scratch, self.reporter)
 
     @_shared
     def build_runner(self) -> "BuildRunner":
-        from rocmlock.artifacts.build_runner import BuildRunner
+        from rocmlock.build.runner import BuildRunner
 
         runner = BuildRunner(
             self.project().root, self.scratch(), self.environ, self.reporter, offline=self.offline
@@ -245,13 +243,13 @@ class App:
         return Installer(self.environ, self.reporter, tool)
 
     def locked_files(self, target: Target, lock: "Lock") -> "LockedFiles":
-        from rocmlock.artifacts.locked_files import LockedFiles
+        from rocmlock.store.locked_files import LockedFiles
 
         return LockedFiles(target, lock, self.store(), self.build_runner)
 
     def provider(self, target: Target, builder: "WheelBuilder | None" = None) -> "IndexProvider":
         """Return a provider. Without a builder, it never downloads a whole wheel."""
-        from rocmlock.artifacts.provider import IndexProvider
+        from rocmlock.locker.provider import IndexProvider
 
         return IndexProvider(
             target,
@@ -279,8 +277,8 @@ class App:
         if not self.offline:
             self.background().submit(self.pip_config)  # it takes as long as the import below
 
+        from rocmlock.locker.locker import relock
         from rocmlock.lockfile.folder import readable_lock
-        from rocmlock.operations.relock import relock
 
         return relock(
             targets,

@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from rocmlock.cli import options
-from rocmlock.docker.emit.context import ignores_work_folder
-from rocmlock.docker.emit.style import Style, folder_arguments
+from rocmlock.image.files import ignores_work_folder
+from rocmlock.image.lines import Style, folder_arguments
 from rocmlock.operations import dockerfile
 from rocmlock.project.project import WORK
 
@@ -68,7 +68,7 @@ def command(
     if not file:
         click.echo("\n".join(lines))
     elif check:
-        dockerfile.check(file, app.cwd, lines, chosen.name, style, app.reporter)
+        dockerfile.check(file, app.cwd, lines)
         app.reporter.say(f"{file} is up to date")
     else:
         changed = dockerfile.update(file, app.cwd, lines)

@@ -11,8 +11,7 @@ from rocmlock.cli.app import App
 from rocmlock.errors import Error
 from rocmlock.operations.edit import entry_reader, saved_unless_failed
 from rocmlock.project.document import find_settings
-from rocmlock.project.editor import Editor
-from rocmlock.project.entries import EntryReader
+from rocmlock.project.editor import Editor, EntryReader
 from rocmlock.project.project import WORK
 from rocmlock.project.values import package_name
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rocmlock.accelerators import gpus, host, packages, presets
 from rocmlock.cli import options
 from rocmlock.cli.output import print_wrapped, shown
 from rocmlock.cli.terminal import show_error
@@ -24,10 +25,9 @@ from rocmlock.project import uv
 from rocmlock.project import values as parse
 from rocmlock.project.document import OWN_FILE, PYPROJECT
 from rocmlock.project.pyproject import PyProject
-from rocmlock.rocm import gpus, host, packages, presets
 
 if TYPE_CHECKING:
-    from rocmlock.docker.importer.importer import ImportedSettings
+    from rocmlock.importer.importer import ImportedSettings
 
 _EXAMPLES = {"rocm": "7.2", "arch": "gfx942", "python": "3.12"}
 _LISTS = ("requirements", "constraints", "provided", "exclude", "groups")
@@ -152,7 +152,7 @@ def _adopt(
     stage: str | None,
     given: dict[str, list[str]],
 ) -> "ImportedSettings":
-    from rocmlock.docker.importer.importer import adopt
+    from rocmlock.importer.importer import adopt
 
     pairs = (argument.partition("=") for argument in build_args)
     arguments = {

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
+from rocmlock.accelerators.gpu_code.evidence import Library, archs_in, verdict
 from rocmlock.cli import options
 from rocmlock.cli.output import print_json, print_wrapped
 from rocmlock.operations.inspect import inspect
 from rocmlock.project.values import archs as parse_archs
-from rocmlock.rocm.gpu_code.evidence import Library, archs_in, verdict
 
 
 @click.command("inspect")

@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import click
 
+from rocmlock.accelerators.stamps import parse_night
 from rocmlock.cli.app import App
 from rocmlock.cli.terminal import Terminal
 from rocmlock.errors import Error, UsageError, suggest
 from rocmlock.project.target import Target
 from rocmlock.project.values import package_name
-from rocmlock.rocm.stamps import parse_night
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import click
 
+from rocmlock.accelerators.presets import PRESETS
 from rocmlock.cli import options
 from rocmlock.cli.output import print_json, print_table, print_wrapped
 from rocmlock.errors import Error
-from rocmlock.lockfile.drift import drift
+from rocmlock.lockfile.diff import drift
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.operations.status import Status, Yank, status
 from rocmlock.progress import plural
-from rocmlock.rocm.presets import PRESETS
 
 _RUN_LOCK = "run `rocmlock lock`"
 

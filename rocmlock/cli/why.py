@@ -11,7 +11,7 @@ from rocmlock.lockfile.staleness import current_lock
 from rocmlock.operations.why import not_locked_error, recorded_metadata
 from rocmlock.project.target import Target
 from rocmlock.project.values import package_name
-from rocmlock.resolver.dependents import Dependents, Edge, Node
+from rocmlock.resolver.explain.dependents import Dependents, Edge, Node
 
 
 @click.command("why")

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from packaging.specifiers import SpecifierSet
 
+from rocmlock.accelerators.packages import TRITONS
 from rocmlock.environment.folders import fingerprint
 from rocmlock.environment.installer import Installer
 from rocmlock.environment.order import batches
@@ -15,7 +16,6 @@ from rocmlock.environment.venv import Environment
 from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.errors import Error
 from rocmlock.lockfile.lock import FolderPackage, Lock
-from rocmlock.rocm.packages import TRITONS
 from rocmlock.wheel.artifact import Artifact
 
 # `python -m venv` and its like put these in, so their presence says nothing about the user.

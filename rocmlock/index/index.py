@@ -15,20 +15,29 @@ from rocmlock import disk, limits, urls
 from rocmlock.errors import Error
 from rocmlock.index import pages
 from rocmlock.index.candidate import Candidate
-from rocmlock.index.page_reader import PageReader
-from rocmlock.index.pages import TagFilter
+from rocmlock.index.pages import PageReader, TagFilter
 from rocmlock.index.pip_config import PipConfig
-from rocmlock.index.remote_zip import WINDOW, remote_file
 from rocmlock.index.source import Source
 from rocmlock.net.client import Absent, Client, Refused
-from rocmlock.net.download import Changed, Download, RangesRefused, Remote, Scan, download
+from rocmlock.net.download import (
+    Changed,
+    Download,
+    RangesRefused,
+    Remote,
+    Scan,
+    download,
+    read_range,
+)
 from rocmlock.net.pieces import FindLocal
 from rocmlock.progress import Advance
+from rocmlock.random_access import RandomAccess
 from rocmlock.threads import Once
 from rocmlock.wheel import archive
 from rocmlock.wheel.metadata import describes, filename_for, headers_of
 
 _SMALL_SDIST = limits.MIB
+#: The least that one request reads. A wheel's METADATA is usually this near its directory.
+WINDOW = 32 * 1024
 
 
 class Index:
@@ -293,3 +302,21 @@ def _read_headers(path: Path, candidate: Candidate) -> str:
         return archive.source_facts(path, candidate.filename)[0]
     with archive.open_zip(path, candidate.filename) as wheel:
         return archive.wheel_headers(wheel, candidate.filename)
+
+
+def remote_file(client: Client, remote: Remote) -> RandomAccess:
+    """Return a seekable view of a remote file, which fetches and keeps ranges on demand."""
+    size = remote.size or 0
+    pieces: dict[int, bytes] = {}
+
+    def read_at(position: int, wanted: int) -> bytes:
+        start = next((s for s in pieces if s <= position < s + len(pieces[s])), None)
+        if start is None:
+            # A request ends where fetched bytes begin. zipfile starts at the end of the file and
+            # moves backwards, so the rest of the window goes to the bytes before `position`.
+            end = min([size, position + max(wanted, WINDOW), *(s for s in pieces if s > position)])
+            start = max(0, min(position, end - WINDOW))
+            pieces[start] = read_range(client, remote, start, end)
+        return pieces[start][position - start : position - start + wanted]
+
+    return RandomAccess(size, read_at)

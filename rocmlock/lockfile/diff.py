@@ -1,12 +1,16 @@
-"""What changed between two sets of locks."""
+"""How locks differ: before and after a change, and between one project's targets."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from rocmlock.accelerators.stamps import release
 from rocmlock.lockfile.lock import Lock, LockInputs
-from rocmlock.rocm.stamps import release
 from rocmlock.wheel.artifact import Artifact
+
+#: Stands in the place of a package's name. No package can be called this.
+NIGHT = "the night"
 
 
 @dataclass(frozen=True)
@@ -81,3 +85,28 @@ def pair(old: Mapping[str, Lock], new: Mapping[str, Lock]) -> list[Diff]:
             before[name] = gone.pop(former)
     kept = [Diff(name, before.get(name), lock) for name, lock in new.items()]
     return kept + [Diff(name, lock, None) for name, lock in gone.items()]
+
+
+@dataclass(frozen=True)
+class Drift:
+    """The night, or an ordinary package, with the targets that have each value of it."""
+
+    name: str
+    targets: dict[str, list[str]]
+
+    def __str__(self) -> str:
+        values = (f"{value} for {', '.join(names)}" for value, names in self.targets.items())
+        return f"the targets differ in {self.name}: {'; '.join(values)}"
+
+
+def drift(locks: Iterable[Lock]) -> list[Drift]:
+    """Return each thing that these locks could share and do not."""
+    values: dict[str, dict[str, list[str]]] = {NIGHT: defaultdict(list)}
+    for lock in locks:
+        if lock.night:
+            values[NIGHT][str(lock.night)].append(lock.target)
+        for package in lock.packages:
+            if not package.rocm:
+                versions = values.setdefault(package.name, defaultdict(list))
+                versions[package.file.version].append(lock.target)
+    return [Drift(name, dict(targets)) for name, targets in values.items() if len(targets) > 1]

@@ -2,11 +2,10 @@
 
 import re
 import shutil
+import tomllib
 from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from pathlib import Path
-
-import tomli
 
 from rocmlock import disk
 from rocmlock.errors import Error
@@ -107,7 +106,7 @@ def _holds(path: Path, expected: str) -> bool:
     text = _text_of(path)
     if text is None or text == expected or path.name != PYLOCK:
         return text == expected
-    return tomli.loads(text) == tomli.loads(expected)
+    return tomllib.loads(text) == tomllib.loads(expected)
 
 
 def _text_of(path: Path) -> str | None:

@@ -8,10 +8,10 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from rocmlock import urls
+from rocmlock.accelerators.gpu_code.evidence import Verdict
 from rocmlock.logins import without_logins
 from rocmlock.project.options import ALL
 from rocmlock.project.target import BuildEntry, RootRequirement, Target
-from rocmlock.rocm.gpu_code.evidence import Verdict
 from rocmlock.wheel.artifact import Artifact, Name, Sha256, VersionText
 
 #: The version of a provided package for which none was given.

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from rocmlock.rocm.gpu_code.evidence import Library
+from rocmlock.accelerators.gpu_code.evidence import Library
 from rocmlock.wheel.artifact import Artifact, Sha256
 
 Document = TypeVar("Document", bound=msgspec.Struct)

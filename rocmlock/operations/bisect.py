@@ -12,6 +12,7 @@ from typing import Literal
 import msgspec
 
 from rocmlock import disk
+from rocmlock.accelerators.stamps import spell_night
 from rocmlock.environment.installer import Installer
 from rocmlock.environment.venv import Environment
 from rocmlock.errors import Error, UsageError
@@ -23,10 +24,9 @@ from rocmlock.operations.nights import nights
 from rocmlock.operations.sync import sync
 from rocmlock.progress import Reporter, plural
 from rocmlock.project.target import Target
-from rocmlock.resolver.explain import Unsatisfiable
-from rocmlock.resolver.provider import Provider
+from rocmlock.resolver.explain.conflict import Unsatisfiable
+from rocmlock.resolver.request import Provider
 from rocmlock.resolver.upgrades import UpgradePolicy
-from rocmlock.rocm.stamps import spell_night
 
 _SKIP_STATUS = 125
 Verdict = Literal["good", "bad", "skip"]

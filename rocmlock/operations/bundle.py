@@ -5,15 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from rocmlock.bundle.archive import MANIFEST
+from rocmlock.bundle.create import Contents, write_bundle
+from rocmlock.bundle.settings import pack
 from rocmlock.errors import UsageError
 from rocmlock.lockfile.history import locks_at
 from rocmlock.lockfile.staleness import current_lock
-from rocmlock.mirror.bundle import Contents, write_bundle
-from rocmlock.mirror.bundle_format import MANIFEST
 from rocmlock.mirror.records import FileId
 from rocmlock.operations.factories import OpenFiles
 from rocmlock.progress import Reporter
-from rocmlock.project import portable
 from rocmlock.project.project import Project
 from rocmlock.project.target import Target
 
@@ -40,7 +40,7 @@ def create(
     """Write a bundle of the targets' current locks, less the files of the locks at a git ref."""
     locks = [current_lock(project, target) for target in targets]
     sent = set() if since is None else _files_at(project, targets, since, reporter)
-    settings = portable.pack(project, reporter)
+    settings = pack(project, reporter)
     for thing in settings.not_carried:
         reporter.warn(f"the bundle does not carry {thing}")
     paths, records = {}, []

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import IO
 
 from rocmlock import disk
+from rocmlock.bundle.incoming import IncomingBundle, bundled_at, open_bundle
+from rocmlock.bundle.settings import compare, files_read, is_vacant, to_write, written
 from rocmlock.errors import Error, UsageError
 from rocmlock.lockfile import folder
 from rocmlock.lockfile.diff import Diff
 from rocmlock.lockfile.lock import Lock
 from rocmlock.lockfile.staleness import changed_settings
-from rocmlock.mirror.bundle_import import IncomingBundle, bundled_at, open_bundle
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.progress import Reporter
-from rocmlock.project import portable, unpacking
 from rocmlock.project.project import LOCKS, LOCKS_GUARD, Project
 
 
@@ -79,9 +79,7 @@ def _require_newer(
     """Raise Error if the bundle would undo what a newer one brought."""
     present = _present_locks(project.locks)
     changes_settings = bool(
-        overwrite
-        and bundle.settings
-        and unpacking.compare(bundle.settings, project.root, project).different
+        overwrite and bundle.settings and compare(bundle.settings, project.root, project).different
     )
     changed = {lock.target for lock in bundle.locks if lock != present.get(lock.target)}
     # A target's name changes with its ROCm version, so a new name may be an old lock's too.
@@ -110,9 +108,9 @@ def _plan_settings(
     settings, project = bundle.settings, site.project
     if not settings or overwrite is False:
         return _SettingsPlan()
-    found = unpacking.compare(settings, site.root, project)
+    found = compare(settings, site.root, project)
     if not overwrite and not project:
-        if found.different or not unpacking.is_vacant(site.root, settings, mirror.location):
+        if found.different or not is_vacant(site.root, settings, mirror.location):
             return _SettingsPlan()
     if not overwrite and project and found.different:
         if not _fits(project, bundle.locks):
@@ -123,7 +121,7 @@ def _plan_settings(
             )
         return _SettingsPlan(kept=found.different)
     names_to_write = found.absent + found.different
-    return _SettingsPlan(unpacking.to_write(settings, names_to_write, site.root, project))
+    return _SettingsPlan(to_write(settings, names_to_write, site.root, project))
 
 
 def _update_project(
@@ -137,7 +135,7 @@ def _update_project(
 ) -> list[Diff]:
     """Write the settings and the locks, and say what still keeps `sync` from using them."""
     project = site.project
-    with unpacking.written(plan.write):
+    with written(plan.write):
         try:
             project = site.read_project_again()
             problems = _problems(project, bundle)
@@ -207,7 +205,7 @@ def _files_of_its_own(project: Project, bundle: IncomingBundle) -> list[str]:
     """Return the files that the settings read and the bundle lacks, such as a glob's old match."""
     if not bundle.settings:
         return []
-    return [name for name in portable.files_read(project) if name not in bundle.settings.files]
+    return [name for name in files_read(project) if name not in bundle.settings.files]
 
 
 def _problems(project: Project, bundle: IncomingBundle) -> list[str]:

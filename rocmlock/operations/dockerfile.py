@@ -5,19 +5,17 @@ import re
 from pathlib import Path
 
 from rocmlock import disk
-from rocmlock.docker.emit.lines import (
+from rocmlock.errors import Error
+from rocmlock.image.files import replace_block
+from rocmlock.image.lines import (
     BEGIN,
     END,
-    first_release_lines,
+    Style,
     layered_lines,
     one_step_lines,
 )
-from rocmlock.docker.emit.markers import replace_block
-from rocmlock.docker.emit.style import Style
-from rocmlock.docker.importer.analyzer import analyze_dockerfile
-from rocmlock.errors import Error
+from rocmlock.importer.analyzer import analyze_dockerfile
 from rocmlock.lockfile import folder, formats
-from rocmlock.progress import Reporter
 from rocmlock.project.project import Project
 
 
@@ -40,23 +38,12 @@ def update(path: Path, root: Path, lines: list[str]) -> bool:
     return new != old
 
 
-def check(
-    path: Path, root: Path, lines: list[str], target: str, style: Style, reporter: Reporter
-) -> None:
-    """Fail unless the file holds these lines, or earlier ones that install the same."""
+def check(path: Path, root: Path, lines: list[str]) -> None:
+    """Fail unless the file holds these lines."""
     old = path.read_bytes()
     new = _with_block(path, root, old, lines)
     if new == old:
         return
-    earlier = {
-        "has the lines of an earlier release, which break a later "
-        "`pip install --no-build-isolation`": first_release_lines(target, style),
-        "installs the lock in one layer, which any change rebuilds": one_step_lines(target, style),
-    }
-    for drawback, block in earlier.items():
-        if not style.groups and old == _with_block(path, root, old, block):
-            reporter.warn(f"{path} {drawback}; --update without --check writes better lines")
-            return
     before, after = (data.decode("utf-8", "replace").splitlines() for data in (old, new))
     changes = [line for line in difflib.ndiff(before, after) if re.match("[-+] ", line)]
     raise Error(f"{path} is out of date", *changes, hint="run this command without --check")

@@ -9,8 +9,7 @@ from rocmlock.errors import Error, UsageError, suggest
 from rocmlock.lockfile import folder
 from rocmlock.lockfile.lock import Lock, LockInputs
 from rocmlock.progress import Reporter
-from rocmlock.project.editor import Editor
-from rocmlock.project.entries import Entry, EntryReader
+from rocmlock.project.editor import Editor, Entry, EntryReader
 from rocmlock.project.project import LOCKS, Project
 from rocmlock.project.roots import applies
 

@@ -10,8 +10,8 @@ from rocmlock.lockfile.lock import Lock
 from rocmlock.project.target import Target
 
 if TYPE_CHECKING:
-    from rocmlock.artifacts.locked_files import LockedFiles
     from rocmlock.resolver.upgrades import UpgradePolicy
+    from rocmlock.store.locked_files import LockedFiles
 
 #: Opens the files of a target's lock.
 OpenFiles = Callable[[Target, Lock], "LockedFiles"]

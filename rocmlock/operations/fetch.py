@@ -17,7 +17,7 @@ from rocmlock.threads import gather
 from rocmlock.wheel.artifact import Artifact
 
 if TYPE_CHECKING:
-    from rocmlock.artifacts.locked_files import LockedFiles
+    from rocmlock.store.locked_files import LockedFiles
 
 _TOOLS = "tools"
 #: A claim that is younger is left as it is, so that many jobs at once write nothing.

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from rocmlock.rocm.gpu_code.evidence import Library
-from rocmlock.rocm.gpu_code.scan import scan
+from rocmlock.accelerators.gpu_code.evidence import Library
+from rocmlock.accelerators.gpu_code.scan import scan
 from rocmlock.wheel.archive import open_zip
 
 

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 from rocmlock import disk
 from rocmlock.errors import Error, UsageError, suggest
+from rocmlock.locker.checks import standing_warnings
 from rocmlock.lockfile import folder
-from rocmlock.lockfile.diff import Diff, nearest
-from rocmlock.lockfile.drift import drift
+from rocmlock.lockfile.diff import Diff, drift, nearest
 from rocmlock.lockfile.lock import Lock, LockInputs
 from rocmlock.lockfile.merge import Conflict, Dispute, read_conflict
 from rocmlock.lockfile.staleness import is_worth_resolving, orphans, staleness
-from rocmlock.lockfile.warnings import standing_warnings
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.operations.factories import OpenFiles, Relock
 from rocmlock.progress import Reporter

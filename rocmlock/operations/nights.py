@@ -7,14 +7,13 @@ from typing import Literal
 
 from packaging.requirements import Requirement
 
-from rocmlock.artifacts.provider import NeedsDownload
 from rocmlock.index.candidate import Candidate
+from rocmlock.locker.provider import NeedsDownload
 from rocmlock.lockfile.lock import Lock
 from rocmlock.project.target import RootRequirement, Target
 from rocmlock.resolver.finder import CandidateFinder
 from rocmlock.resolver.night_sets import NightSets
-from rocmlock.resolver.provider import Provider
-from rocmlock.resolver.request import Request
+from rocmlock.resolver.request import Provider, Request
 from rocmlock.resolver.resolve import dated_pins
 from rocmlock.threads import gather
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from rocmlock.artifacts.locked_files import LockedFiles
 from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.lockfile.staleness import current_lock
 from rocmlock.mirror.mirror import Damaged
@@ -11,21 +10,20 @@ from rocmlock.mirror.records import FileId
 from rocmlock.operations.factories import OpenFiles
 from rocmlock.project.project import Project
 from rocmlock.project.target import Target
-from rocmlock.sbom import cyclonedx
+from rocmlock.sbom import Json, document
+from rocmlock.store.locked_files import LockedFiles
 from rocmlock.threads import gather
 from rocmlock.wheel import archive
 from rocmlock.wheel.artifact import Artifact
 
 
-def sbom(
-    project: Project, target: Target, groups: Sequence[str], open_files: OpenFiles
-) -> cyclonedx.Json:
+def sbom(project: Project, target: Target, groups: Sequence[str], open_files: OpenFiles) -> Json:
     """Return the SBOM of a target's current lock. Raise Error if any METADATA is missing."""
     lock = current_lock(project, target)
     files, fetched = open_files(target, lock), WheelFolder(project.work_folder(target))
     wheels = lock.select(groups).wheels
     headers = gather(lambda wheel: (wheel.name, _headers_of(wheel, files, fetched)), wheels)
-    return cyclonedx.document(lock, groups, dict(headers))
+    return document(lock, groups, dict(headers))
 
 
 def _headers_of(wheel: Artifact, files: LockedFiles, fetched: WheelFolder) -> str:

@@ -7,6 +7,8 @@ from datetime import UTC, date, datetime, timedelta
 
 from packaging.version import Version
 
+from rocmlock.accelerators import packages, presets
+from rocmlock.accelerators.stamps import release, stamp_of
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import Source
 from rocmlock.lockfile import folder
@@ -15,9 +17,7 @@ from rocmlock.lockfile.staleness import staleness
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.project.project import Project
 from rocmlock.project.target import Target
-from rocmlock.resolver.provider import Provider
-from rocmlock.rocm import packages, presets
-from rocmlock.rocm.stamps import release, stamp_of
+from rocmlock.resolver.request import Provider
 from rocmlock.threads import gather
 from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.metadata import exact_pin

@@ -22,7 +22,7 @@ from rocmlock.operations.sync import sync
 from rocmlock.progress import Reporter
 from rocmlock.project.project import LOCKS, Project
 from rocmlock.project.target import Target
-from rocmlock.resolver.provider import Provider
+from rocmlock.resolver.request import Provider
 from rocmlock.resolver.resolve import dated_pins
 from rocmlock.resolver.upgrades import UpgradePolicy
 from rocmlock.wheel.artifact import Artifact

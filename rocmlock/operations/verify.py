@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path
 
 from rocmlock import disk
-from rocmlock.artifacts.examine import examine
-from rocmlock.artifacts.store import ArtifactStore
 from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.errors import Error
 from rocmlock.lockfile import folder
@@ -15,6 +13,8 @@ from rocmlock.mirror import verify as verification
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.operations.factories import OpenFiles
 from rocmlock.project.project import Project
+from rocmlock.store.examine import examine
+from rocmlock.store.store import ArtifactStore
 from rocmlock.wheel.artifact import Artifact
 
 

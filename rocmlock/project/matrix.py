@@ -2,28 +2,26 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from rocmlock import limits
+from rocmlock import limits, urls
+from rocmlock.accelerators import presets
+from rocmlock.accelerators.gpus import CPU
 from rocmlock.errors import UsageError
 from rocmlock.index.source import PYPI, Source
 from rocmlock.project import values
-from rocmlock.project.build_entries import build_entries
-from rocmlock.project.cutoff import Cutoff
 from rocmlock.project.document import PYPROJECT, Table
 from rocmlock.project.folders import Expansion
+from rocmlock.project.lines import checked_revision, checked_subdirectory, parse_line
 from rocmlock.project.options import Option
 from rocmlock.project.other_tools import projects_read, with_their_lines, with_their_settings
 from rocmlock.project.requirements import Requirements
-from rocmlock.project.roots import Lists, with_roots
-from rocmlock.project.target import DEFAULT_PLATFORM, Target
-from rocmlock.project.values import invalid
-from rocmlock.project.variables import expand
-from rocmlock.rocm import presets
-from rocmlock.rocm.gpus import CPU
+from rocmlock.project.roots import Lists, applies, with_roots
+from rocmlock.project.target import DEFAULT_PLATFORM, BuildEntry, Target
+from rocmlock.project.values import Cutoff, expand, invalid
 
 _AXES = ("rocm", "arch", "python")
 TARGET_KEYS = (
@@ -50,6 +48,7 @@ TARGET_KEYS = (
     "prune",
     "build",
 )
+BUILD_KEYS = ("name", "git", "rev", "subdirectory", "requires", "env", "arch", "toolchain")
 
 
 class Matrix:
@@ -233,3 +232,47 @@ class Matrix:
 
 def _remote_files(listed: Requirements) -> list[Option]:
     return [option for option in listed.options if option.is_include]
+
+
+def build_entries(
+    tables: Iterable[Table], target: Target, environ: Mapping[str, str]
+) -> dict[str, BuildEntry]:
+    """Return a target's entries, by package."""
+    entries = {}
+    for table in tables:
+        entry = _entry(table, target, environ)
+        if entry.name in entries:
+            raise invalid(table.place("name"), f"{entry.name} has two entries", "keep one")
+        entries[entry.name] = entry
+    return entries
+
+
+def _entry(table: Table, target: Target, environ: Mapping[str, str]) -> BuildEntry:
+    table.check_keys(BUILD_KEYS)
+    name, git, rev, subdirectory = map(table.one, ("name", "git", "rev", "subdirectory"))
+    if not name or bool(git) != bool(rev) or (subdirectory and not git):
+        cause = "a [[build]] entry needs `name`, and `git` and `rev` only together"
+        raise invalid(table.place("name"), cause, 'as in name = "x", git = "URL", rev = "v1"')
+    named = {arch for text in table.texts("arch") for arch in values.archs(*text)}
+    archs = tuple(arch for arch in target.gpus if arch in named or not named)
+    if target.gpus and not archs:
+        cause = f"{name[0]} is built for none of the GPUs of {target.name}"
+        raise invalid(table.place("arch"), cause, "give that [[target]] its own `build` list")
+    requires = [parse_line(*text, table.path.parent) for text in table.texts("requires")]
+    for line in requires:
+        if line.located:
+            hint = f"write plain `{line.root.name}` here, and put its address in `constraints`"
+            raise invalid(line.root.place, "`requires` takes no address", hint)
+    toolchain = table.one("toolchain")
+    written = checked_revision(*git).removeprefix("git+") if git else None
+    return BuildEntry(
+        name=values.package_name(*name),
+        git=expand(written, environ) if written else None,
+        recorded=(urls.public_repository(written), rev[0]) if written and rev else None,
+        rev=checked_revision(*rev) if rev else None,
+        subdirectory=checked_subdirectory(*subdirectory) if subdirectory else "",
+        requires=tuple(line.root for line in requires if applies(target, line)),
+        env={k: v.replace("{archs}", ";".join(archs)) for k, v in table.pairs("env").items()},
+        archs=archs,
+        toolchain=toolchain[0] if toolchain else None,
+    )

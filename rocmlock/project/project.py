@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rocmlock import limits, urls
+from rocmlock.accelerators import gpus
 from rocmlock.errors import UsageError, suggest
 from rocmlock.git import GitError, git
 from rocmlock.logins import without_logins
@@ -17,9 +18,7 @@ from rocmlock.project.matrix import TARGET_KEYS, Matrix
 from rocmlock.project.options import LOGIN
 from rocmlock.project.target import Target
 from rocmlock.project.twins import with_twins
-from rocmlock.project.values import unset_variable
-from rocmlock.project.variables import expand
-from rocmlock.rocm import gpus
+from rocmlock.project.values import expand, unset_variable
 
 LOCKS = "locks"
 WORK = ".rocmlock"

@@ -15,8 +15,7 @@ from rocmlock import disk, limits, urls
 from rocmlock.errors import UsageError, suggest
 from rocmlock.project.lines import Line, parse_line
 from rocmlock.project.options import ALL, Option
-from rocmlock.project.values import invalid
-from rocmlock.project.variables import as_written, expand
+from rocmlock.project.values import as_written, expand, invalid
 
 _OPTION = re.compile(r"(--[a-z-]+|-[a-z])[\s=]*(.*)", re.S)
 #: An option's value, and the options after it. A path may hold spaces.

@@ -9,9 +9,8 @@ from packaging.version import Version
 
 from rocmlock import urls
 from rocmlock.index.source import PYPI, Source
-from rocmlock.project.addresses import source_of
 from rocmlock.project.folders import Expansion
-from rocmlock.project.lines import Line, fragment, split_git_url
+from rocmlock.project.lines import Line, fragment, source_of, split_git_url
 from rocmlock.project.options import Option, is_for_cuda, is_same_place, selection_of
 from rocmlock.project.target import BuildEntry, RootRequirement, Target
 from rocmlock.project.unhonoured import Unhonoured

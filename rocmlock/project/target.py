@@ -11,16 +11,16 @@ from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from rocmlock.accelerators import packages
+from rocmlock.accelerators.cpu import CpuStack
+from rocmlock.accelerators.gpus import CPU
+from rocmlock.accelerators.policy import StackPolicy
+from rocmlock.accelerators.stack import RocmStack
 from rocmlock.index.source import Source
 from rocmlock.logins import without_logins
-from rocmlock.project.cutoff import Cutoff
 from rocmlock.project.options import ALL, Option, Selection
 from rocmlock.project.unhonoured import Unhonoured
-from rocmlock.rocm import packages
-from rocmlock.rocm.cpu import CpuStack
-from rocmlock.rocm.gpus import CPU
-from rocmlock.rocm.policy import StackPolicy
-from rocmlock.rocm.stack import RocmStack
+from rocmlock.project.values import Cutoff
 from rocmlock.wheel.metadata import name_of
 from rocmlock.wheel.tags import TagTable, tag_table
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from rocmlock.accelerators.packages import NAMESAKES
 from rocmlock.project.target import RootRequirement, Target
-from rocmlock.rocm.packages import NAMESAKES
 
 
 def with_twins(targets: Sequence[Target]) -> tuple[list[Target], list[str]]:

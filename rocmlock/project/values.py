@@ -1,21 +1,26 @@
-"""Setting values as people type them."""
+"""Setting values as people type them.
+
+The value of a `${NAME}` is for requests alone. What is stored or shown has the text as written.
+"""
 
 import os
 import re
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import msgspec
 from packaging.utils import canonicalize_name
 
 from rocmlock import logins, urls
+from rocmlock.accelerators import gpus, presets
+from rocmlock.accelerators.stamps import parse_night
 from rocmlock.errors import UsageError, suggest
 from rocmlock.index.source import Layout, Source
-from rocmlock.project.variables import expand
-from rocmlock.rocm import gpus, presets
-from rocmlock.rocm.stamps import parse_night
 from rocmlock.wheel.tags import LEGACY_MANYLINUX
 
 _DISTRIBUTIONS = {
@@ -25,6 +30,8 @@ _DISTRIBUTIONS = {
     "rhel8": "manylinux_2_28_x86_64",
     "rhel9": "manylinux_2_34_x86_64",
 }
+_AGE = re.compile(r"(\d{1,4}) *(h|hours?|d|days?|w|weeks?)|p(\d{1,4})([dw])|pt(\d{1,4})(h)")
+_UNITS = {"h": timedelta(hours=1), "d": timedelta(days=1), "w": timedelta(weeks=1)}
 
 
 def invalid(place: str, cause: str, hint: str) -> UsageError:
@@ -185,3 +192,72 @@ def rocm_index(
 def is_address(text: str) -> bool:
     """Whether the value of a setting is an address or path, rather than a word such as a preset."""
     return "/" in text or bool(urls.VARIABLE.search(text))
+
+
+def expand(text: str, environ: Mapping[str, str]) -> str:
+    """Fill in `${NAME}`. As with pip, an unset one stays: the address may not be needed."""
+
+    def fill(variable: re.Match[str]) -> str:
+        if not (value := environ.get(variable[1])):
+            return variable[0]
+        if "://" in text or "://" in value:
+            logins.hide(value, variable[0])
+        return value
+
+    return urls.VARIABLE.sub(fill, text)
+
+
+def as_written(address: str, line: str, environ: Mapping[str, str]) -> str:
+    """Return the text in a line that expands to an address, or the word that holds more than it."""
+    if not (address and urls.VARIABLE.search(line)):
+        return address
+    words = (re.sub(r"^(--[a-z-]+=|-[a-z](?=.))", "", word).strip("\"';") for word in line.split())
+    holders = [word for word in words if address in expand(word, environ)]
+    if not holders:  # a value holds a space
+        return line
+    word = holders[0]
+    # The word may go on before or after the address, as in `name@ADDRESS[extra]`.
+    before, _, after = expand(word, environ).partition(address)
+    return word.removeprefix(before).removesuffix(after)
+
+
+class Cutoff(msgspec.Struct, frozen=True):
+    """The first moment whose uploads are left out."""
+
+    moment: datetime
+    #: It was given as an age, so it moves with the clock and no lock records it.
+    is_age: bool = False
+    #: It stands in uv's settings, which lock formats 1 and 2 did not record.
+    is_from_uv: bool = False
+
+    @classmethod
+    def parse(cls, text: str, place: str) -> "Cutoff":
+        """Read an age, a time with its zone, or a date, which counts whole and in UTC."""
+        text = text.strip()
+        if age := _AGE.fullmatch(text.lower()):
+            count, unit = filter(None, age.groups())
+            now = datetime.fromtimestamp(time.time(), UTC)
+            return cls(now - int(count) * _UNITS[unit[0]], is_age=True)
+        with suppress(ValueError, OverflowError):
+            day = date.fromisoformat(text)
+            return cls(datetime(day.year, day.month, day.day, tzinfo=UTC) + _UNITS["d"])
+        with suppress(ValueError, OverflowError):
+            if (moment := datetime.fromisoformat(text.upper())).tzinfo:
+                return cls(moment.astimezone(UTC))
+        raise UsageError(
+            f"{place}: `{text}` is not a date, a time with its zone, or an age",
+            hint='write it like "2026-10-03", "2026-10-03T12:00:00Z" or "7 days"',
+        )
+
+    @property
+    def recorded(self) -> str | None:
+        """What a lock's inputs say of it. Such texts sort as their moments do."""
+        return None if self.is_age else self.moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+    def admits(self, uploaded: str | None) -> bool | None:
+        """Whether an upload time from an index is early enough, or None if it is no time."""
+        try:
+            moment = datetime.fromisoformat(uploaded or "")
+        except ValueError:
+            return None
+        return moment.replace(tzinfo=moment.tzinfo or UTC) < self.moment

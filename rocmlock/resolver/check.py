@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import NamedTuple
 
 from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
-from rocmlock.lockfile.compose import Closure
 from rocmlock.progress import plural
 from rocmlock.project.target import Target
 from rocmlock.resolver.dependencies import (
@@ -21,6 +21,23 @@ from rocmlock.wheel.metadata import Metadata, exact_pin
 
 #: How alike two names must be, from 0 to 1, for one to count as a misspelling of the other.
 _MISSPELT_FROM = 0.85
+
+
+@dataclass(frozen=True, kw_only=True)
+class Closure:
+    """How the packages of a set depend on each other."""
+
+    #: Each package's dependencies, by the names that it uses for them.
+    edges: dict[str, set[str]] = field(default_factory=dict)
+    #: The groups that lead to each package. None stands for the plain requirements.
+    groups: dict[str, set[str | None]] = field(default_factory=dict)
+    #: The shortest chain of requirements that leads to each package, as text.
+    chains: dict[str, list[str]] = field(default_factory=dict)
+
+    def groups_of(self, name: str) -> tuple[str, ...]:
+        """Return the groups that need a package, or none if it is needed without any."""
+        groups = self.groups[name]
+        return () if None in groups else tuple(sorted(filter(None, groups)))
 
 
 class Step(NamedTuple):

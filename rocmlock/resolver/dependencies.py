@@ -8,9 +8,9 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from rocmlock.accelerators.policy import StackPolicy
 from rocmlock.index.candidate import UNKNOWN_VERSION, Candidate
 from rocmlock.project.target import RootRequirement, Target
-from rocmlock.rocm.policy import StackPolicy
 from rocmlock.wheel.metadata import Metadata, name_of
 
 

@@ -13,8 +13,7 @@ from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import PYPI, Source
 from rocmlock.resolver.general_sources import general_sources
-from rocmlock.resolver.provider import Provider
-from rocmlock.resolver.request import Request
+from rocmlock.resolver.request import Provider, Request
 from rocmlock.threads import Once, gather
 from rocmlock.wheel.metadata import Metadata, exact_pin
 

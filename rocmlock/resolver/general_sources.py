@@ -2,8 +2,7 @@
 
 from rocmlock.errors import Blocker
 from rocmlock.index.source import Source
-from rocmlock.resolver.provider import Provider
-from rocmlock.resolver.request import Request
+from rocmlock.resolver.request import Provider, Request
 
 
 def general_sources(request: Request, provider: Provider, name: str) -> list[Source]:

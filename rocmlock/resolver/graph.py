@@ -21,8 +21,8 @@ from rocmlock.resolver.dependencies import (
     missing_device,
     root_dependencies,
 )
+from rocmlock.resolver.explain.platforms import no_wheel_error
 from rocmlock.resolver.finder import CandidateFinder
-from rocmlock.resolver.platforms import no_wheel_error
 from rocmlock.threads import Once
 
 _ANY = -1

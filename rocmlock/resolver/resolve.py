@@ -10,11 +10,10 @@ from packaging.version import Version
 from rocmlock.errors import Blocker, UsageError
 from rocmlock.index.candidate import Candidate
 from rocmlock.project.target import RootRequirement, Target
-from rocmlock.resolver import explain
+from rocmlock.resolver.explain.conflict import conflict_error
 from rocmlock.resolver.finder import OTHER_TAGS, CandidateFinder
 from rocmlock.resolver.graph import Conflict, Graph
-from rocmlock.resolver.provider import Provider
-from rocmlock.resolver.request import Request
+from rocmlock.resolver.request import Provider, Request
 from rocmlock.threads import gather
 from rocmlock.wheel.metadata import exact_pin
 
@@ -67,7 +66,7 @@ def resolve(request: Request, provider: Provider) -> Resolution:
         except Conflict as conflict:
             # Unless `platform` is set, the glibc floor rises, one step at a time, until it works.
             if not (glibc := _next_glibc(conflict)):
-                raise explain.conflict_error(conflict) from None
+                raise conflict_error(conflict) from None
         else:
             # If one wheel has raised the floor, no other package need be held back below it.
             if (glibc := resolution.glibc) <= request.glibc:

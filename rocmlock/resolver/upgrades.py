@@ -7,12 +7,12 @@ from datetime import date
 
 from packaging.version import Version
 
+from rocmlock.accelerators.stamps import spell_night
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import PYPI
 from rocmlock.lockfile.lock import Lock, Package
 from rocmlock.project.target import RootRequirement, Target
 from rocmlock.resolver.request import Request
-from rocmlock.rocm.stamps import spell_night
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,7 @@
 
 import tomllib
 
-from rocmlock.docker.importer import importer
+from rocmlock.importer import importer
 
 NIGHTLY = "https://download.pytorch.org/whl/nightly/rocm6.2"
 FLAGS = {"--rocm": "9.9", "--arch": "gfx906", "--python": "3.9"}

@@ -5,12 +5,12 @@ A lock's id is the hash of its canonical text in that format, so no later releas
 
 import hashlib
 import re
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
 import msgspec
-import tomli
 
 from rocmlock.errors import Error
 from rocmlock.lockfile.formats import format_1, format_2, format_3
@@ -82,7 +82,7 @@ def parse(text: str, shown: str) -> Lock:
             hint = "run `rocmlock lock`, which merges the two sides"
         raise Error(f"{shown} has merge conflict markers (line {line})", hint=hint)
     try:
-        document = tomli.loads(text)
+        document = tomllib.loads(text)
         number = document["tool"]["rocmlock"]["format"]
         if number not in _FORMATS:
             cause = f"{shown} has lock format {number}; this rocmlock reads up to {NEWEST}"

@@ -1,0 +1,1 @@
+"""Locks and all that they need, in one tar for a mirror across an air gap."""

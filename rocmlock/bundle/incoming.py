@@ -1,0 +1,171 @@
+"""Reading a bundle into a mirror. Its files wait in `incoming/` until all of it is checked."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+from typing import IO
+
+from rocmlock import disk
+from rocmlock.bundle import archive
+from rocmlock.bundle.archive import SETTINGS, Manifest, Member, damaged
+from rocmlock.bundle.settings import PortableSettings
+from rocmlock.errors import Error
+from rocmlock.lockfile import folder, formats
+from rocmlock.lockfile.lock import Lock
+from rocmlock.mirror import layout, records
+from rocmlock.mirror.backends.folder import INCOMING
+from rocmlock.mirror.mirror import Damaged, Mirror
+from rocmlock.mirror.records import BuildCacheEntry, Claim, FileId, Record
+from rocmlock.project.project import LOCKS
+from rocmlock.threads import gather
+
+
+@contextmanager
+def open_bundle(stream: IO[bytes], mirror: Mirror) -> Iterator["IncomingBundle"]:
+    """Read a bundle as far as its locks and settings. On leaving, files still waiting go."""
+    with archive.reading(stream) as (manifest, members), ExitStack() as cleanup:
+        yield IncomingBundle(manifest, members, mirror, cleanup)
+
+
+def bundled_at(mirror: Mirror, lock: Lock) -> float:
+    """Return when the newest bundle that brought a lock was created, or 0 if none did."""
+    times = [0.0]
+    # Every project's claim counts, since a folder's name for itself changes when it is moved.
+    for _, entry in mirror.entries(f"locks/{formats.id_of(lock)}/", layout.CLAIM):
+        with suppress(Damaged):
+            if (claim := mirror.document(entry.key, Claim)) and claim.bundled:
+                times.append(claim.bundled)
+    return max(times)
+
+
+class IncomingBundle:
+    """A bundle whose documents are checked. Call `read_files`, and then `add_to_mirror`."""
+
+    def __init__(
+        self, manifest: Manifest, members: Iterator[Member], mirror: Mirror, cleanup: ExitStack
+    ) -> None:
+        self.project, self.created = manifest.project, manifest.created
+        self._manifest, self._members = manifest, members
+        self._mirror, self._cleanup = mirror, cleanup
+        self._documents: dict[str, bytes] = {}
+        self._waiting: dict[FileId, Path] = {}
+        self._require_left_out()
+        count = sum(not layout.FILE.fullmatch(name) for name in manifest.members)
+        while len(self._documents) < count:
+            self._take(next(members))
+        self.locks = [self._checked_lock(target) for target in manifest.targets]
+        keys = {layout.record_key_of(file) for lock in self.locks for file in lock.files}
+        self._records = {key: self._checked_record(key) for key in sorted(keys)}
+        self.settings = self._checked_settings()
+
+    def read_files(self) -> None:
+        """Read and check the rest of the bundle."""
+        for member in self._members:
+            self._take(member)
+
+    def add_to_mirror(self) -> None:
+        """Mirror all that the locks need, so that they are ready to be published."""
+        mirror = self._mirror
+        mirror.transaction()
+        self._require_left_out()  # only under a lease is it certain that gc leaves them
+        for file, path in self._waiting.items():
+            mirror.transaction().add_file(path, file)
+        for key, record in self._records.items():
+            if self._is_better(record, key):
+                mirror.transaction().add_record(record)
+        for package in (package for lock in self.locks for package in lock.packages):
+            if build := package.build:
+                entry = BuildCacheEntry(
+                    wheel=package.file, compiler=build.compiler, glibc=build.glibc
+                )
+                mirror.transaction().add_build(build.key, entry)
+
+    def _is_better(self, record: Record, key: str) -> bool:
+        """Whether the mirror's own record is missing or damaged, or less sure than this one."""
+        with suppress(Damaged):
+            if present := self._mirror.record_at(key):
+                return record.checked and not present.checked
+        return True
+
+    def _require_left_out(self) -> None:
+        left_out, mirror = self._manifest.left_out, self._mirror
+        present = gather(mirror.has_file, left_out)
+        if missing := [file for file, ok in zip(left_out, present, strict=True) if not ok]:
+            raise Error(
+                f"this bundle leaves out files that {mirror.location} does not have",
+                *sorted(file.filename for file in missing),
+                hint="first import the bundles before it, or get a full one;\n"
+                f"it was created with --since {self._manifest.since}",
+            )
+
+    def _take(self, member: Member) -> None:
+        if not (match := layout.FILE.fullmatch(member.name)):
+            self._documents[member.name] = member.read()
+            return
+        if self._manifest.members[member.name] != match["sha256"]:
+            raise damaged(f"{member.name} does not have its hash")
+        file, incoming = layout.file_in(match), self._incoming
+        with self._mirror.reporter.transfer("importing", file.filename, member.size) as advance:
+            if self._is_mirrored(file, member.size):  # it need not take up the disk twice
+                member.copy_to(lambda _: None, advance)
+                return
+            self._waiting[file] = self._cleanup.enter_context(disk.draft_in(incoming))
+            with self._waiting[file].open("wb") as copy:
+                member.copy_to(copy.write, advance)
+
+    def _is_mirrored(self, file: FileId, size: int) -> bool:
+        """Whether the mirror has a file. One in a folder is hashed, so that an import mends rot."""
+        if self._mirror.size_of(file) != size:
+            return False
+        root = self._mirror.backend.folder
+        return not root or disk.sha256_of(root / layout.file_key(file)) == file.sha256
+
+    @cached_property
+    def _incoming(self) -> Path:
+        """The folder where files wait. A bundle that fails its checks creates no mirror."""
+        if self._mirror.exists:
+            return self._mirror.transaction().incoming
+        root = self._mirror.backend.folder
+        incoming = root / INCOMING if root else self._mirror.cache.incoming
+        absent = takewhile(lambda path: not path.exists(), (incoming, *incoming.parents))
+        for path in reversed(list(absent)):
+            self._cleanup.callback(self._remove_if_unused, path)
+        return self._mirror.incoming()
+
+    def _remove_if_unused(self, path: Path) -> None:
+        if not self._mirror.exists:
+            with suppress(OSError):
+                path.rmdir()
+
+    def _checked_lock(self, target: str) -> Lock:
+        name = f"{LOCKS}/{target}/{folder.PYLOCK}"
+        if name not in self._documents:
+            raise damaged(f"it lacks {name!r}")
+        lock = formats.parse(self._documents[name].decode(), name)
+        left_out = set(map(FileId.of, self._manifest.left_out))
+        for file in lock.files:
+            is_carried = layout.file_key(FileId.of(file)) in self._manifest.members
+            has_record = layout.record_key_of(file) in self._documents
+            if not has_record or not (is_carried or FileId.of(file) in left_out):
+                raise damaged(f"it lacks {file.filename}")
+        return lock
+
+    def _checked_record(self, key: str) -> Record:
+        record = records.decode(self._documents[key], Record)
+        if not record or layout.record_key_of(record.file) != key:
+            raise damaged(f"{key} is not the record of that file")
+        return record
+
+    def _checked_settings(self) -> PortableSettings | None:
+        if not (name := self._manifest.settings):
+            return None
+        files = {
+            key.removeprefix(SETTINGS): data
+            for key, data in self._documents.items()
+            if key.startswith(SETTINGS)
+        }
+        if name not in files:
+            raise damaged(f"it lacks {name!r}")
+        return PortableSettings(name=name, files=files, not_carried=self._manifest.not_carried)

@@ -1,1 +1,0 @@
-"""Writing the Dockerfile lines that install a lock."""

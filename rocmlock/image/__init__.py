@@ -1,0 +1,1 @@
+"""Putting a lock into a container image."""

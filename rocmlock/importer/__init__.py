@@ -1,0 +1,1 @@
+"""`init --from`: the settings that someone's Dockerfile, script or project stands for."""

@@ -1,0 +1,1 @@
+"""From targets to locks: resolve, align the targets, acquire, compose."""

@@ -1,1 +1,0 @@
-"""What is known about ROCm: GPUs, build stamps, indexes and which packages come from them."""

@@ -1,1 +1,0 @@
-"""The software bill of materials of a lock."""

@@ -1,0 +1,1 @@
+"""A verified file: from the mirror, from upstream, or built again."""

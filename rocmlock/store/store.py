@@ -1,0 +1,272 @@
+"""Getting files into the mirror, and checked copies out of it. Each is downloaded only once."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from rocmlock import disk
+from rocmlock.errors import Blocker, Error
+from rocmlock.index.candidate import Candidate
+from rocmlock.mirror.donors import SMALLEST_WHEEL
+from rocmlock.mirror.mirror import Damaged, Mirror
+from rocmlock.mirror.records import FileId, Record
+from rocmlock.progress import Reporter
+from rocmlock.store.examine import examine
+from rocmlock.store.kept_download import kept_download
+from rocmlock.threads import Once
+from rocmlock.wheel.archive import DamagedArchive
+from rocmlock.wheel.artifact import BUILT, Artifact
+from rocmlock.wheel.filenames import parse_filename
+
+if TYPE_CHECKING:
+    from rocmlock.store.upstream import Upstream
+
+
+class ArtifactStore:
+    """The mirror, with upstream behind it. `upstream` is called only if something is missing."""
+
+    def __init__(
+        self,
+        mirror: Mirror,
+        upstream: Callable[[], "Upstream"],
+        scratch: Callable[[], Path],
+        reporter: Reporter,
+    ) -> None:
+        self.mirror, self._upstream, self._reporter = mirror, upstream, reporter
+        self._scratch = scratch
+        self._acquired: Once[Record] = Once()
+        self._staging: Once[Record] = Once()
+        self._staged: dict[Artifact, tuple[Path, Record]] = {}
+        self._turns: dict[str, threading.Lock] = {}
+
+    def acquire(self, candidate: Candidate) -> Record:
+        """Make sure that a candidate is in the mirror, and return its record."""
+        identity = candidate.filename, candidate.sha256 or candidate.url
+        record = self._acquired.get(
+            identity, lambda: self._find_checked(candidate) or self._add(candidate)
+        )
+        if record.file.source != candidate.source:  # one Triton is listed by many indexes
+            file = candidate.artifact(record.file.sha256, record.file.size, candidate.url)
+            record = replace(record, file=file)
+            if self.mirror.lacks([file]):
+                self.mirror.transaction().add_record(record)
+        return record
+
+    def stage(self, candidate: Candidate) -> Record:
+        """Get a build's input onto this machine. It enters the mirror only on `commit`."""
+
+        def download() -> Record:
+            path = Path(tempfile.mkdtemp(dir=self._scratch()), "file")
+            record = self._upstream().download(candidate, path)
+            self._staged[record.file] = path, record
+            return record
+
+        identity = (
+            candidate.source,
+            candidate.name,
+            candidate.filename,
+            candidate.sha256 or candidate.url,
+        )
+        return self._staging.get(identity, lambda: self._find_checked(candidate) or download())
+
+    def stage_built(self, path: Path, name: str) -> Record:
+        """Take over the archive of a git revision, as `stage` does a download."""
+        file = _built_file(path, name)
+        if record := self._find_checked(Candidate.locked(file)):
+            return record
+        kept = path.rename(Path(tempfile.mkdtemp(dir=self._scratch()), path.name))
+        self._staged[file] = kept, (record := examine(kept, file))
+        return record
+
+    def commit(self, files: Iterable[Artifact]) -> None:
+        """Put into the mirror those of these files that are only staged."""
+        for file in files:
+            if file in self._staged and self.mirror.lacks([file]):
+                path, record = self._staged[file]
+                with disk.draft_in(self.mirror.transaction().incoming) as draft:
+                    shutil.copyfile(path, draft)
+                    self._store(draft, record, repair=False)
+
+    def find(self, candidate: Candidate) -> Record | None:
+        """Return a candidate's record if the mirror has the file. A lost one is made again.
+
+        A wheel's need not be `checked`, so only `acquire` and `stage` tell its GPU code.
+        """
+        mirror = self.mirror
+        for file in self._mirrored_as(candidate):
+            record = mirror.record(candidate.source, candidate.name, file)
+            if record and (record.checked or candidate.is_wheel) and mirror.has_file(record.file):
+                return record
+            if record := self._record_again(candidate, file):
+                return record
+        return None
+
+    def add_copy(self, path: Path, file: Artifact, *, repair: bool = False) -> Record:
+        """Mirror a copy of a local file whose hash is `file.sha256`."""
+        with disk.draft_in(self.mirror.transaction().incoming) as draft:
+            shutil.copyfile(path, draft)  # a hard link would change when the original does
+            record = examine(draft, file)
+            self._store(draft, record, repair=repair)
+        return record
+
+    def add_built(self, path: Path, name: str | None) -> Record:
+        """Mirror a wheel that was made here. `name` is what it must be called, if known."""
+        parsed = parse_filename(path.name)
+        if not parsed or name not in (None, parsed.name):
+            hint = "correct the name in the requirement or its [[build]] entry"
+            raise Blocker(f"building {name} made {path.name}", hint=hint)
+        file = _built_file(path, parsed.name)
+        return self._find_checked(Candidate.locked(file)) or self.add_copy(path, file)
+
+    def local_copy(self, file: Artifact, rebuild: Callable[[Artifact], Path] | None = None) -> Path:
+        """Return a checked copy of a locked file on this machine.
+
+        It comes from the mirror, or else from upstream or `rebuild`, and is then mirrored again.
+        """
+        if file in self._staged:
+            return self._staged[file][0]
+        is_damaged = False
+        try:
+            with self._turn(file.name, file.size):
+                if path := self.mirror.local_copy(file):
+                    return path
+        except Damaged as damage:
+            self._reporter.warn(f"{damage}; looking for another copy")
+            is_damaged = True
+        try:
+            if file.source == BUILT and rebuild:
+                return rebuild(file)
+            return self.download_locked(file, repair=is_damaged)
+        except Error as failure:
+            if self.mirror.was_absent:
+                raise Error(
+                    f"there was no mirror at {self.mirror.location}",
+                    failure.cause,
+                    *failure.facts,
+                    hint="mount it, or check --mirror, ROCMLOCK_MIRROR and the `mirror` key",
+                ) from None
+            if not is_damaged:
+                raise
+            cause = f"{file.filename} is damaged in the mirror, and there is no other copy"
+            hint = "repair it from another mirror with `rocmlock mirror verify --from MIRROR`"
+            raise Error(cause, *failure.facts, hint=hint) from None
+
+    def download_locked(self, file: Artifact, *, repair: bool = False) -> Path:
+        """Download a locked file, mirror it if that is allowed, and return a local copy."""
+        mirror, candidate = self.mirror, Candidate.locked(file)
+        writable = mirror.is_writable()
+        folder = mirror.transaction().incoming if writable else mirror.cache.incoming
+        with (
+            self._partial_download(folder, candidate) as path,
+            kept_download(self._upstream(), candidate, path) as record,
+        ):
+            if writable:
+                return self._store(path, replace(record, file=file), repair=repair)
+            return mirror.cache.keep(path, FileId.of(file))
+
+    def _add(self, candidate: Candidate) -> Record:
+        with self._partial_download(self.mirror.transaction().incoming, candidate) as path:
+            # Another process may have finished the download while this one waited for its turn.
+            if record := self._find_checked(candidate):
+                return record
+            with kept_download(self._upstream(), candidate, path) as record:
+                self._store(path, record, repair=False)
+            return record
+
+    def _find_checked(self, candidate: Candidate) -> Record | None:
+        """As `find`, but a record that is not `checked` is replaced, which reads the whole file."""
+        record = self.find(candidate)
+        if record and not record.checked:
+            return self._record_again(candidate, FileId.of(record.file))
+        return record
+
+    def _mirrored_as(self, candidate: Candidate) -> Iterator[FileId]:
+        """Yield the files that would be the candidate, if the mirror has them.
+
+        A file whose index gives no hash counts as the same while its validator has not changed.
+        """
+        mirror, source, name = self.mirror, candidate.source, candidate.name
+        if candidate.sha256:
+            yield FileId(candidate.sha256, candidate.filename)
+        elif candidate.url and (validator := self._upstream().validator(candidate.url)):
+            # The latest comes first, since it may be the sound copy of a damaged download.
+            for file in reversed(mirror.files_from(source, name)):
+                if file.filename == candidate.filename:
+                    record = mirror.unverified_record(source, name, file)
+                    if record and record.validator == validator:
+                        yield file
+
+    def _record_again(self, candidate: Candidate, file: FileId) -> Record | None:
+        """Make a mirrored file's record from the file itself, and save it if that is allowed.
+
+        Returns None if the file has to be downloaded instead.
+        """
+        mirror = self.mirror
+        if (size := mirror.size_of(file)) is None:
+            return None
+        is_writable = mirror.is_writable()  # its lease keeps the file from gc
+        old = mirror.unverified_record(candidate.source, candidate.name, file)
+        # An old record that is `checked` has rotted, perhaps in its address.
+        url = candidate.url or (old.file.url if old and not old.checked else None)
+        artifact = candidate.artifact(file.sha256, size, url)
+        try:
+            if not (path := mirror.local_copy(artifact)):
+                return None
+            record = examine(path, artifact, old.validator if old else None)
+        except Damaged:
+            return None
+        except DamagedArchive as damage:
+            if not candidate.sha256:
+                return None
+            raise Error(
+                f"{file.filename} was already damaged when it was mirrored",
+                damage.why,
+                hint=f"run `rocmlock lock --upgrade-package {candidate.name}`",
+            ) from None
+        if is_writable:
+            mirror.transaction().add_record(record)
+        return record
+
+    def _store(self, path: Path, record: Record, *, repair: bool) -> Path:
+        copy = self.mirror.transaction().add_file(path, FileId.of(record.file), repair=repair)
+        self.mirror.transaction().add_record(record)
+        return copy
+
+    @contextmanager
+    def _partial_download(self, folder: Path, candidate: Candidate) -> Iterator[Path]:
+        """Reserve a download's path. It is the same in every run, so that one can resume."""
+        # In a shared folder, one user may not write to another's unfinished download.
+        identity = f"{os.getuid()} {candidate.source} {candidate.filename}".encode()
+        path = folder / f"{hashlib.sha256(identity).hexdigest()[:32]}.part"
+        waiting = f"waiting for another download of {candidate.filename}"
+        with (
+            self._turn(candidate.name, candidate.size),
+            disk.exclusive(path.with_suffix(".lock"), lambda: self._reporter.say(waiting)),
+        ):
+            yield path
+
+    def _turn(self, name: str, size: int | None) -> AbstractContextManager[object]:
+        """Get one package's large wheels one after another, so that each can reuse the last."""
+        if size and size < SMALLEST_WHEEL:
+            return nullcontext()
+        return self._turns.setdefault(name, threading.Lock())
+
+
+def _built_file(path: Path, name: str) -> Artifact:
+    parsed = parse_filename(path.name)
+    return Artifact(
+        name=name,
+        version=str(parsed.version) if parsed else "0",
+        filename=path.name,
+        sha256=disk.sha256_of(path),
+        size=path.stat().st_size,
+        source=BUILT,
+    )
