@@ -2,10 +2,10 @@
 
 import sys
 
-import psutil
 import pytest
 
 from tests.support import tools
+from tests.support.processes import has_ended
 
 INTERRUPTS = """
 import signal
@@ -41,14 +41,6 @@ def run_pytest(user, source, *options, status):
     command = [sys.executable, "-m", "pytest", "-p", "tests.conftest", "--basetemp=tmp", *options]
     env = {"PYTHONPATH": str(tools.ROOT)}
     return user.sh("sh", "-c", 'trap "" INT; exec "$@"', "sh", *command, env=env, status=status)
-
-
-def has_ended(pid):
-    try:
-        process = psutil.Process(pid)
-        return process.status() == psutil.STATUS_ZOMBIE or not psutil.wait_procs([process], 10)[1]
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_a_child_can_be_interrupted_when_the_suite_starts_with_sigint_ignored(user):

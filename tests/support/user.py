@@ -1,5 +1,6 @@
 """A person at a shell: their own home folder, a project folder, and the `rocmlock` command."""
 
+import itertools
 import json
 import os
 import re
@@ -12,13 +13,16 @@ from pathlib import Path
 
 import tomlkit
 
+from tests.support import forks
 from tests.support.engines import Buildah
 from tests.support.processes import ProcessTree
 
 BIN = Path(sys.executable).parent
+PROGRAM = str(BIN / "rocmlock")
 TARGET = "rocm6.2-gfx942-py3.11"
 TRIO = ["torch", "torchvision", "torchaudio"]
 _PASSED_ON = ("PYENV_ROOT", "LANG", "TMPDIR")
+_user_numbers = itertools.count()
 
 
 class User:
@@ -29,11 +33,13 @@ class User:
         self.prefix = []
         self.engine = None
         self._started = []
-        self.program = str(BIN / "rocmlock")
+        self.program = PROGRAM
+        # A user's commands take the servers in turn, and the next user begins with the other one.
+        self._turns = itertools.count(next(_user_numbers))
         self.env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
             "HOME": str(home),
             "PATH": f"{BIN}:/usr/local/bin:/usr/bin:/bin:/usr/sbin",
-            "PYTHONPATH": str(Path(__file__).with_name("startup")),
+            "PYTHONPATH": str(forks.STARTUP),
             "ROCMLOCK_MIRROR": str(self.mirror),
             "ROCMLOCK_URL_MAP": upstream.url_map(),
             "PIP_INDEX_URL": upstream.pypi.url,
@@ -77,6 +83,7 @@ class User:
         return (self.root / name).read_text()
 
     def sh(self, *command, status=0, env=None, input=None, **options):
+        """Run any command in a new process."""
         stdin = subprocess.DEVNULL if input is None else subprocess.PIPE
         with ProcessTree(
             [*self.prefix, *map(str, command)],
@@ -90,15 +97,21 @@ class User:
         ) as process:
             stdout, stderr = process.communicate(input)
         done = subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
-        assert status is None or done.returncode == status, done.stdout + done.stderr
-        return done
+        return _with_status(done, status)
 
-    def __call__(self, *arguments, **options):
-        done = self.sh(self.program, *arguments, **options)
+    def __call__(self, *arguments, status=0, env=None, input=None, **options):
+        """Run `rocmlock`: as a fork of a preloaded process, wherever that does the same."""
+        command, env = [self.program, *map(str, arguments)], self.env | (env or {})
+        if self.program == PROGRAM and not self.prefix and forks.can_run(env, options):
+            server = forks.SERVERS[next(self._turns) % len(forks.SERVERS)]
+            done = _with_status(server.run(command, self.root, env, input, **options), status)
+        else:
+            done = self.sh(*command, status=status, env=env, input=input, **options)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 
     def start(self, *arguments, env=None):
+        """Start `rocmlock` in a new process, for the test to signal or talk to."""
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         command = [*self.prefix, self.program, *map(str, arguments)]
         process = ProcessTree(
@@ -226,6 +239,11 @@ class User:
     def wheels_context(self):
         """Fetch, and return the builder's flags for the wheel folder."""
         return ["--build-context", f"rocmlock-wheels={self('fetch').stdout.strip()}"]
+
+
+def _with_status(done, status):
+    assert status is None or done.returncode == status, done.stdout + done.stderr
+    return done
 
 
 def days_ago(user, age):

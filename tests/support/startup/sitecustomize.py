@@ -7,10 +7,21 @@ import sys
 import time
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1", None)
-_MAY_LEAVE = os.environ.get("TEST_MAY_REACH_PYPI")
-_KILL_AT = int(os.environ.get("TEST_KILL_AT_WRITE", 0))
-_HOLD_AT = os.environ.get("TEST_HOLD_AT")
-_writes = 0
+_real_time = time.time
+
+
+def read_environment():
+    """Take the test's settings. A fork of `fork_server.py` calls this again."""
+    global _MAY_LEAVE, _KILL_AT, _HOLD_AT, _NOW, _writes
+    _MAY_LEAVE = os.environ.get("TEST_MAY_REACH_PYPI")
+    _KILL_AT = int(os.environ.get("TEST_KILL_AT_WRITE", 0))
+    _HOLD_AT = os.environ.get("TEST_HOLD_AT")
+    _NOW = os.environ.get("TEST_NOW")
+    _writes = 0
+
+
+def now():
+    return float(_NOW) if _NOW else _real_time()
 
 
 def _hook(event, arguments):
@@ -33,10 +44,11 @@ def _hook(event, arguments):
             sys.stdin.readline()
 
 
+read_environment()
 sys.addaudithook(_hook)
 
-if now := os.environ.get("TEST_NOW"):
-    time.time = lambda: float(now)
+if _NOW:
+    time.time = now
 
 # A clock that stands still, until the test makes this file longer: by a byte for each second.
 if clock := os.environ.get("TEST_CLOCK_FILE"):
