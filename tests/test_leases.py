@@ -21,7 +21,7 @@ def said():
 @pytest.fixture
 def mirror(tmp_path, said):
     reporter = SimpleNamespace(say=lambda text: said.set())
-    return Mirror(FolderBackend(tmp_path / "mirror"), Cache(tmp_path / "cache", 0), reporter)
+    return Mirror(FolderBackend(tmp_path / "mirror"), Cache(tmp_path / "cache", 0), reporter).open()
 
 
 def test_a_thread_that_comes_after_the_end_gets_no_lease(mirror):
@@ -33,7 +33,7 @@ def test_a_thread_that_comes_after_the_end_gets_no_lease(mirror):
 
 
 def test_a_thread_that_is_waiting_for_gc_gives_up_its_lease_at_the_end(mirror, said):
-    collector = Lease(mirror.backend, COLLECTORS)
+    collector = Lease.take(mirror.backend, COLLECTORS)
     with ThreadPoolExecutor() as pool:
         try:
             waiting = pool.submit(mirror.transaction)

@@ -32,7 +32,7 @@ def bucket(minio, monkeypatch):
     for name, value in minio.env.items():
         monkeypatch.setenv(name, value)
     name = minio.bucket()
-    with closing(S3Backend(f"s3://{name}/team/rocm/", os.environ)) as store:
+    with closing(S3Backend.connect(f"s3://{name}/team/rocm/", os.environ)) as store:
         yield name, store
 
 
@@ -58,7 +58,7 @@ def reader(request, store, tmp_path):
 def served(store, tmp_path):
     store.write(layout.MARKER, b'{"format": 1}')
     with MirrorServer(
-        Mirror(store, Cache(tmp_path, limit=0), QUIET), "127.0.0.1", 0, QUIET
+        Mirror(store, Cache(tmp_path, limit=0), QUIET).open(), "127.0.0.1", 0, QUIET
     ) as server:
         server.daemon_threads = True
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

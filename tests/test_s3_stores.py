@@ -34,7 +34,7 @@ def writer(user, index, front):
 def backend(front, monkeypatch):
     for name, value in (front.env | ONE_TRY).items():
         monkeypatch.setenv(name, value)
-    with closing(S3Backend(front.location, os.environ)) as store:
+    with closing(S3Backend.connect(front.location, os.environ)) as store:
         yield store
 
 

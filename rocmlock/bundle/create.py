@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from rocmlock.bundle import archive
-from rocmlock.bundle.archive import Manifest
-from rocmlock.bundle.settings import PortableSettings
+from rocmlock.bundle.format import NEWEST, SETTINGS, Manifest, Writer, writing
+from rocmlock.bundle.portable_settings import PortableSettings
 from rocmlock.lockfile import folder, formats
 from rocmlock.lockfile.lock import Lock
 from rocmlock.mirror import layout, records
@@ -37,7 +36,7 @@ class Contents:
 def write_bundle(stream: IO[bytes], contents: Contents, reporter: Reporter) -> None:
     """Write a bundle. The documents come first, so that an import can refuse it early."""
     documents = _documents(contents)
-    with archive.writing(stream, _manifest(contents, documents)) as writer:
+    with writing(stream, _manifest(contents, documents)) as writer:
         for name, data in documents.items():
             writer.add_bytes(name, data)
         for file, path in contents.paths.items():
@@ -50,7 +49,7 @@ def write_bundle(stream: IO[bytes], contents: Contents, reporter: Reporter) -> N
 
 def _documents(contents: Contents) -> dict[str, bytes]:
     files = contents.settings.files
-    documents = {archive.SETTINGS + name: data for name, data in files.items()}
+    documents = {SETTINGS + name: data for name, data in files.items()}
     for lock in contents.locks:
         for name, text in folder.contents(lock).items():
             documents[f"{LOCKS}/{lock.target}/{name}"] = text.encode()
@@ -65,7 +64,7 @@ def _manifest(contents: Contents, documents: Mapping[str, bytes]) -> Manifest:
     needed = {FileId.of(file): file for lock in contents.locks for file in lock.files}
     left_out = tuple(file for key, file in needed.items() if key not in contents.paths)
     return Manifest(
-        format=archive.NEWEST,
+        format=NEWEST,
         project=contents.project,
         targets=tuple(lock.target for lock in contents.locks),
         created=time.time(),
@@ -77,7 +76,7 @@ def _manifest(contents: Contents, documents: Mapping[str, bytes]) -> Manifest:
     )
 
 
-def _add_wheel_folder(writer: archive.Writer, lock: Lock, carried: Collection[FileId]) -> None:
+def _add_wheel_folder(writer: Writer, lock: Lock, carried: Collection[FileId]) -> None:
     """Add links that make up a lock's wheel folder, for those who unpack the bundle with tar."""
 
     def link(parent: str, wheels: Sequence[Artifact]) -> None:

@@ -3,21 +3,18 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
-from itertools import takewhile
 from pathlib import Path
 from typing import IO
 
 from rocmlock import disk
-from rocmlock.bundle import archive
-from rocmlock.bundle.archive import SETTINGS, Manifest, Member, damaged
-from rocmlock.bundle.settings import PortableSettings
+from rocmlock.bundle.format import SETTINGS, Manifest, Member, damaged, reading
+from rocmlock.bundle.portable_settings import PortableSettings
 from rocmlock.errors import Error
 from rocmlock.lockfile import folder, formats
 from rocmlock.lockfile.lock import Lock
 from rocmlock.mirror import layout, records
-from rocmlock.mirror.backends.folder import INCOMING
 from rocmlock.mirror.mirror import Damaged, Mirror
-from rocmlock.mirror.records import BuildCacheEntry, Claim, FileId, Record
+from rocmlock.mirror.records import BuildCacheEntry, FileId, Record
 from rocmlock.project.project import LOCKS
 from rocmlock.threads import gather
 
@@ -25,23 +22,14 @@ from rocmlock.threads import gather
 @contextmanager
 def open_bundle(stream: IO[bytes], mirror: Mirror) -> Iterator["IncomingBundle"]:
     """Read a bundle as far as its locks and settings. On leaving, files still waiting go."""
-    with archive.reading(stream) as (manifest, members), ExitStack() as cleanup:
-        yield IncomingBundle(manifest, members, mirror, cleanup)
-
-
-def bundled_at(mirror: Mirror, lock: Lock) -> float:
-    """Return when the newest bundle that brought a lock was created, or 0 if none did."""
-    times = [0.0]
-    # Every project's claim counts, since a folder's name for itself changes when it is moved.
-    for _, entry in mirror.entries(f"locks/{formats.id_of(lock)}/", layout.CLAIM):
-        with suppress(Damaged):
-            if (claim := mirror.document(entry.key, Claim)) and claim.bundled:
-                times.append(claim.bundled)
-    return max(times)
+    with reading(stream) as (manifest, members), ExitStack() as cleanup:
+        bundle = IncomingBundle(manifest, members, mirror, cleanup)
+        bundle.read_documents()
+        yield bundle
 
 
 class IncomingBundle:
-    """A bundle whose documents are checked. Call `read_files`, and then `add_to_mirror`."""
+    """A bundle on its way in: `read_documents`, then `read_files`, then `add_to_mirror`."""
 
     def __init__(
         self, manifest: Manifest, members: Iterator[Member], mirror: Mirror, cleanup: ExitStack
@@ -51,10 +39,17 @@ class IncomingBundle:
         self._mirror, self._cleanup = mirror, cleanup
         self._documents: dict[str, bytes] = {}
         self._waiting: dict[FileId, Path] = {}
+        self._records: dict[str, Record] = {}
+        self.locks: list[Lock] = []
+        self.settings: PortableSettings | None = None
+
+    def read_documents(self) -> None:
+        """Read and check the locks, records and settings, which come before the files."""
+        manifest = self._manifest
         self._require_left_out()
         count = sum(not layout.FILE.fullmatch(name) for name in manifest.members)
         while len(self._documents) < count:
-            self._take(next(members))
+            self._take(next(self._members))
         self.locks = [self._checked_lock(target) for target in manifest.targets]
         keys = {layout.record_key_of(file) for lock in self.locks for file in lock.files}
         self._records = {key: self._checked_record(key) for key in sorted(keys)}
@@ -108,36 +103,17 @@ class IncomingBundle:
             raise damaged(f"{member.name} does not have its hash")
         file, incoming = layout.file_in(match), self._incoming
         with self._mirror.reporter.transfer("importing", file.filename, member.size) as advance:
-            if self._is_mirrored(file, member.size):  # it need not take up the disk twice
+            if not self._mirror.needs_copy(file, member.size):  # then it need take up no disk
                 member.copy_to(lambda _: None, advance)
                 return
             self._waiting[file] = self._cleanup.enter_context(disk.draft_in(incoming))
             with self._waiting[file].open("wb") as copy:
                 member.copy_to(copy.write, advance)
 
-    def _is_mirrored(self, file: FileId, size: int) -> bool:
-        """Whether the mirror has a file. One in a folder is hashed, so that an import mends rot."""
-        if self._mirror.size_of(file) != size:
-            return False
-        root = self._mirror.backend.folder
-        return not root or disk.sha256_of(root / layout.file_key(file)) == file.sha256
-
     @cached_property
     def _incoming(self) -> Path:
         """The folder where files wait. A bundle that fails its checks creates no mirror."""
-        if self._mirror.exists:
-            return self._mirror.transaction().incoming
-        root = self._mirror.backend.folder
-        incoming = root / INCOMING if root else self._mirror.cache.incoming
-        absent = takewhile(lambda path: not path.exists(), (incoming, *incoming.parents))
-        for path in reversed(list(absent)):
-            self._cleanup.callback(self._remove_if_unused, path)
-        return self._mirror.incoming()
-
-    def _remove_if_unused(self, path: Path) -> None:
-        if not self._mirror.exists:
-            with suppress(OSError):
-                path.rmdir()
+        return self._cleanup.enter_context(self._mirror.trial_incoming())
 
     def _checked_lock(self, target: str) -> Lock:
         name = f"{LOCKS}/{target}/{folder.PYLOCK}"

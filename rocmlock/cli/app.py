@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from rocmlock import disk, urls
-from rocmlock.errors import UsageError
+from rocmlock.errors import Error, UsageError
 from rocmlock.progress import Reporter
 from rocmlock.project.document import NoSettings, find_settings
 from rocmlock.project.project import WORK, Project, for_machine, only_one
@@ -136,27 +136,25 @@ class App:
         from rocmlock.mirror.mirror import Mirror
 
         location = location.strip()
-        backend = open_backend(location, base or self.cwd, self.environ, self.client)
+        client = self.client() if urls.is_web(location) else None
+        backend = open_backend(location, base or self.cwd, self.environ, client)
         limit = _parse_size(self.environ.get("ROCMLOCK_CACHE_SIZE") or _DEFAULT_CACHE_SIZE)
         cache = Cache(_cache_folder(), limit)
         if self.is_dry_run:
             backend, is_default = without_writes(backend, self.scratch() / "mirror"), True
             cache = Cache(self.scratch() / "cache", limit)
         mirror = Mirror(
-            backend,
-            cache,
-            self.reporter,
-            is_default=is_default,
-            project_wheels=self._project_wheels,
-        )
+            backend, cache, self.reporter, is_default=is_default, project_work=self._project_work()
+        ).open()
         self._closing.callback(mirror.close)
         if urls.is_web(location):
             mirror.require_existing()
         return mirror
 
-    def _project_wheels(self) -> list[Path]:
-        project = self.project_if_any()
-        return list(project.root.glob(f"{WORK}/*/wheels/*.whl")) if project else []
+    def _project_work(self) -> Path | None:
+        with suppress(Error, OSError):  # a named mirror needs no settings, nor sound ones
+            return find_settings(self.cwd).path.parent / WORK
+        return None
 
     @_shared
     def client(self) -> "Client":
@@ -265,7 +263,7 @@ class App:
     @_shared
     def _locked_before(self) -> set[str]:
         """Return the hash of every file that the mirror knows this project to have locked."""
-        from rocmlock.mirror.history import history
+        from rocmlock.mirror.inventory import history
 
         generations = history(self.mirror(), self.project().name)
         return {file.sha256 for generation in generations for file in generation.lock.files}

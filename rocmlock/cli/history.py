@@ -8,7 +8,7 @@ from rocmlock.cli import options
 from rocmlock.cli.output import print_json, print_table
 from rocmlock.lockfile import folder, formats
 from rocmlock.lockfile.diff import Diff
-from rocmlock.mirror.history import Generation, predecessor_id
+from rocmlock.mirror.inventory import Generation, predecessor_id
 from rocmlock.operations.trail import Trails
 from rocmlock.progress import plural
 

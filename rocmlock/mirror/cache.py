@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from rocmlock.mirror.backends.folder import INCOMING
+from rocmlock.mirror.backends.base import INCOMING
 from rocmlock.mirror.layout import file_key
 from rocmlock.mirror.records import FileId
 

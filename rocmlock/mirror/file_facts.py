@@ -1,13 +1,12 @@
 """Reading a mirrored file's metadata from the file itself, and no more of it than that takes."""
 
-from contextlib import suppress
 from io import RawIOBase
 from pathlib import Path
 from typing import NamedTuple
 
-from rocmlock.mirror.backends.base import Missing, NoRanges, read_range
-from rocmlock.mirror.mirror import Damaged, Mirror
-from rocmlock.mirror.records import Record
+from rocmlock.mirror import layout
+from rocmlock.mirror.backends.base import Backend, read_range
+from rocmlock.mirror.records import FileId, Record
 from rocmlock.random_access import RandomAccess
 from rocmlock.wheel import archive
 from rocmlock.wheel.artifact import Artifact
@@ -22,28 +21,21 @@ class Facts(NamedTuple):
     metadata: str
     build_requires: tuple[str, ...] = ()
 
-    @classmethod
-    def of(cls, record: Record) -> "Facts":
-        return cls(record.metadata, record.build_requires)
+    def are_those_of(self, record: Record) -> bool:
+        return self == (record.metadata, record.build_requires)
 
 
-def read_facts(mirror: Mirror, file: Artifact) -> Facts | None:
-    """Return a file's facts, or None if it is missing or damaged. A CRC vouches for them."""
-    if not mirror.has_file(file):
-        return None
-    is_wheel = file.filename.endswith(".whl")
-    try:
-        if is_wheel:
-            with suppress(NoRanges):
-                return _wheel_facts(_in_ranges(mirror, file), file.filename)
-        if not (path := mirror.local_copy(file)):
-            return None
-        if is_wheel:
-            return _wheel_facts(path, file.filename)
-        headers, tools = archive.source_facts(path, file.filename)
-        return Facts(headers, tuple(tools))
-    except (Missing, Damaged, archive.DamagedArchive):
-        return None
+def read_in_ranges(backend: Backend, wheel: Artifact) -> Facts:
+    """Return a wheel's facts from a few ranges. Raises Missing, NoRanges or DamagedArchive."""
+    return _wheel_facts(_in_ranges(backend, wheel), wheel.filename)
+
+
+def read_local(path: Path, filename: str) -> Facts:
+    """Return the facts of a file on this machine. Raises DamagedArchive."""
+    if filename.endswith(".whl"):
+        return _wheel_facts(path, filename)
+    headers, tools = archive.source_facts(path, filename)
+    return Facts(headers, tuple(tools))
 
 
 def _wheel_facts(wheel: Path | RawIOBase, filename: str) -> Facts:
@@ -51,7 +43,7 @@ def _wheel_facts(wheel: Path | RawIOBase, filename: str) -> Facts:
         return Facts(archive.wheel_headers(opened, filename))
 
 
-def _in_ranges(mirror: Mirror, file: Artifact) -> RandomAccess:
+def _in_ranges(backend: Backend, file: Artifact) -> RandomAccess:
     """Return a seekable view of a mirrored file, which keeps the last range that it fetched."""
     start, data = 0, b""
 
@@ -60,7 +52,7 @@ def _in_ranges(mirror: Mirror, file: Artifact) -> RandomAccess:
         if not start <= position < start + len(data):
             end = min(file.size, position + max(wanted, _WINDOW))
             start = max(0, min(position, end - _WINDOW))
-            data = read_range(mirror.backend, mirror.place_of(file), start, end)
+            data = read_range(backend, layout.file_key(FileId.of(file)), start, end)
         return data[position - start : position - start + wanted]
 
     return RandomAccess(file.size, read_at)

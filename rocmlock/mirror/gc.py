@@ -7,7 +7,7 @@ if it is new and no lock names it yet. Everything else goes, with its records, b
 
 import re
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -15,8 +15,7 @@ from rocmlock.errors import Error
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
 from rocmlock.mirror import layout, records
-from rocmlock.mirror.backends.base import read
-from rocmlock.mirror.backends.folder import INCOMING
+from rocmlock.mirror.backends.base import INCOMING, read
 from rocmlock.mirror.inventory import Inventory, MirroredLock, inventory
 from rocmlock.mirror.leases import COLLECTORS, EXPIRY, POLL_SECONDS, WRITERS, Lease
 from rocmlock.mirror.mirror import Damaged, Mirror
@@ -54,18 +53,37 @@ class Plan:
     corrected_claims: dict[str, Claim]
 
 
-def collect(mirror: Mirror, find_roots: Callable[[], Roots], wait: float) -> Plan:
-    """Shut out writers, make a plan, and carry it out. Those at work get `wait` seconds to end."""
-    with _excluding_writers(mirror, wait) as marker:
-        made = plan(mirror, find_roots())
-        for key, claim in made.corrected_claims.items():
-            mirror.backend.write(key, records.encode(claim))
-        for key in made.keys:
-            if marker.may_have_lapsed:
-                cause = "gc stalled for so long that a writer may have begun"
-                raise Error(cause, hint="run it again")
-            mirror.backend.delete(key)
-    return made
+@contextmanager
+def excluding_writers(mirror: Mirror, wait: float) -> Iterator[Lease]:
+    """Shut out writers, and yield the marker that does so. Those at work get `wait` seconds."""
+    marker = Lease.take(mirror.backend, COLLECTORS)
+    try:
+        deadline = time.monotonic() + wait
+        at_work = set(marker.live_under(WRITERS))
+        if at_work and wait:
+            mirror.reporter.say("waiting for the commands that are writing to the mirror")
+        while at_work and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+            at_work &= set(marker.live_under(WRITERS))
+        if at_work:
+            raise Error(
+                "another command is writing to the mirror, so nothing was deleted",
+                hint="try again later, or give a longer --wait;\n"
+                f"a dead writer's lease expires in {EXPIRY // 60} minutes",
+            )
+        yield marker
+    finally:
+        marker.release()
+
+
+def collect(mirror: Mirror, made: Plan, marker: Lease) -> None:
+    """Carry out a plan. It and its roots must date from within `excluding_writers`."""
+    for key, claim in made.corrected_claims.items():
+        mirror.backend.write(key, records.encode(claim))
+    for key in made.keys:
+        if marker.may_have_lapsed:
+            raise Error("gc stalled for so long that a writer may have begun", hint="run it again")
+        mirror.backend.delete(key)
 
 
 def plan(mirror: Mirror, roots: Roots) -> Plan:
@@ -175,25 +193,3 @@ def _corrected_claims(
                 key = layout.claim_key(mirrored.id, claim.project)
                 corrected[key] = claim.renewed(retired=retired)
     return corrected
-
-
-@contextmanager
-def _excluding_writers(mirror: Mirror, wait: float) -> Iterator[Lease]:
-    marker = Lease(mirror.backend, COLLECTORS)
-    try:
-        deadline = time.monotonic() + wait
-        at_work = set(marker.live_under(WRITERS))
-        if at_work and wait:
-            mirror.reporter.say("waiting for the commands that are writing to the mirror")
-        while at_work and time.monotonic() < deadline:
-            time.sleep(POLL_SECONDS)
-            at_work &= set(marker.live_under(WRITERS))
-        if at_work:
-            raise Error(
-                "another command is writing to the mirror, so nothing was deleted",
-                hint="try again later, or give a longer --wait;\n"
-                f"a dead writer's lease expires in {EXPIRY // 60} minutes",
-            )
-        yield marker
-    finally:
-        marker.release()

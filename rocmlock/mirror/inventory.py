@@ -1,8 +1,9 @@
-"""What a mirror holds, for `mirror list`, `gc` and `verify`."""
+"""What a mirror holds: all its locks and files, and the locks that one project has had."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Literal
 
 from rocmlock.errors import Error
@@ -118,3 +119,43 @@ def inventory(mirror: Mirror) -> Inventory:
     return Inventory(
         sorted(locks, key=lambda m: (m.mirrored, str(m.lock.night), m.id), reverse=True), files
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generation:
+    """One of a project's locks, with its place in the history."""
+
+    id: str
+    lock: Lock
+    #: When it became current. For the first release's locks in a copy, it may be when it stopped.
+    since: float
+    replaces: str | None
+
+
+def history(mirror: Mirror, project: str) -> list[Generation]:
+    """Return a project's locks, newest first. An unreadable one is a warning."""
+    mirror.require_existing()
+
+    def load(lock_id: str) -> Generation | None:
+        if not (claim := mirror.dated_claim(lock_id, project)):
+            return None
+        try:
+            lock = read_mirrored_lock(mirror, lock_id)
+        except UnreadableLock as failure:
+            mirror.reporter.warn(f"{failure.cause}; run `rocmlock mirror verify`")
+            return None
+        return Generation(id=lock_id, lock=lock, since=claim.since or 0, replaces=claim.replaces)
+
+    claims = mirror.entries("locks/", layout.CLAIM)
+    ids = [m["id"] for m, entry in claims if entry.key == layout.claim_key(m["id"], project)]
+    found = filter(None, gather(load, ids))
+    return sorted(found, key=lambda g: (g.since, g.lock.night or date.min, g.id), reverse=True)
+
+
+def predecessor_id(generations: Sequence[Generation], later: Generation) -> str | None:
+    """Return the id of the lock that this one replaced, in whichever checkout last did so.
+
+    The first release did not record that, so for its locks the order of time has to do.
+    """
+    own = [g.id for g in generations if g.lock.target == later.lock.target]
+    return later.replaces or next(iter(own[own.index(later.id) + 1 :]), None)

@@ -30,9 +30,15 @@ class Lease:
         self._released = threading.Event()
         self._lapsed = False
         self._renewed = time.time()
-        self.renew()
         self._renewer = threading.Thread(target=self._keep_alive, daemon=True)
-        self._renewer.start()
+
+    @classmethod
+    def take(cls, backend: Backend, prefix: str) -> "Lease":
+        """Write a new lease, and start renewing it."""
+        lease = cls(backend, prefix)
+        lease.renew()
+        lease._renewer.start()
+        return lease
 
     def renew(self) -> None:
         """Write the key again, which restarts its expiry."""

@@ -1,7 +1,7 @@
 """Choosing the backend for a mirror's location. The S3 and HTTP ones are slow to import."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,20 +19,24 @@ if TYPE_CHECKING:
 
 
 def open_backend(
-    location: str, base: Path, environ: Mapping[str, str], client: Callable[[], "Client"]
+    location: str, base: Path, environ: Mapping[str, str], client: "Client | None"
 ) -> Backend:
-    """Open the storage at s3://…, http(s)://…, or a folder whose path starts at `base`."""
+    """Open the storage at s3://…, http(s)://…, or a folder whose path starts at `base`.
+
+    Only a web address needs a `client`.
+    """
     if location.lower().startswith("s3://"):
         if without_logins(location) != location:
             hint = "give the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or in a profile"
             raise UsageError(f"the mirror {urls.public(location)} cannot hold a login", hint=hint)
         from rocmlock.mirror.backends.s3 import S3Backend
 
-        return S3Backend(location, environ)
+        return S3Backend.connect(location, environ)
     if urls.is_web(location):
         from rocmlock.mirror.backends.web import WebBackend
 
-        return WebBackend(web_address(location, "the mirror"), client())
+        assert client is not None
+        return WebBackend(web_address(location, "the mirror"), client)
     if re.match(r"(?!file:)[a-z][a-z0-9]+:/", location, re.I):
         hint = "name a folder, s3://bucket/prefix, or an http(s) address"
         raise UsageError(f"`{urls.public(location)}` cannot be a mirror", hint=hint)

@@ -3,9 +3,11 @@
 import hashlib
 import re
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -13,9 +15,18 @@ from rocmlock import disk
 from rocmlock.errors import Error, UsageError
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
-from rocmlock.mirror import donors, layout, records
-from rocmlock.mirror.backends.base import Backend, Entry, Missing, ReadOnly, Unlistable, Write, read
-from rocmlock.mirror.backends.folder import INCOMING, make_folder
+from rocmlock.mirror import layout, records
+from rocmlock.mirror.backends.base import (
+    INCOMING,
+    Backend,
+    Entry,
+    Missing,
+    NoRanges,
+    ReadOnly,
+    Unlistable,
+    Write,
+    read,
+)
 from rocmlock.mirror.cache import Cache
 from rocmlock.mirror.records import BuildCacheEntry, Claim, Document, FileId, Marker, Record
 from rocmlock.mirror.transaction import Transaction
@@ -23,6 +34,9 @@ from rocmlock.progress import Reporter
 from rocmlock.threads import gather
 from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.filenames import parse_filename
+
+if TYPE_CHECKING:
+    from rocmlock.mirror.file_facts import Facts
 
 
 class Damaged(Error):
@@ -33,10 +47,10 @@ class Damaged(Error):
 
 
 class Mirror:
-    """A mirror's files, records, builds and locks. Writes go through `transaction()`.
+    """A mirror's files, records, builds and locks. `open` it, and write through `transaction`.
 
     The default mirror is this user's own. A named one may be shared, or on a disk that is not
-    mounted. `project_wheels` lists the files in the project's wheel folders.
+    mounted. The wheel folders under `project_work`, a project's `.rocmlock/`, may hold donors.
     """
 
     def __init__(
@@ -46,7 +60,7 @@ class Mirror:
         reporter: Reporter,
         *,
         is_default: bool = False,
-        project_wheels: Callable[[], Iterable[Path]] = tuple,
+        project_work: Path | None = None,
     ) -> None:
         self.backend, self.cache, self.reporter = backend, cache, reporter
         self.location = backend.location
@@ -54,12 +68,18 @@ class Mirror:
         self._opening = threading.Lock()
         self._is_closed = False
         self._records: dict[str, Record] = {}
-        self._project_wheels = project_wheels
+        self._project_work = project_work
         self.is_default = is_default
         self.has_damaged_marker = False
-        self.exists = self._check_format()
+        self.exists = False
         #: It is named, and was not there when this command began.
-        self.was_absent = not self.exists and not is_default
+        self.was_absent = False
+
+    def open(self) -> "Mirror":
+        """Find out whether the mirror exists, and return it. Raises Error if it is too new."""
+        self.exists = self._check_format()
+        self.was_absent = not self.exists and not self.is_default
+        return self
 
     @property
     def reminder(self) -> str:
@@ -99,7 +119,7 @@ class Mirror:
             if self._transaction and self._transaction.may_have_lapsed:
                 self.end_transaction()
             if not self._transaction:
-                self._transaction = Transaction(self)
+                self._transaction = Transaction.begin(self)
                 if self.was_absent and not self.exists:
                     self.reporter.say(f"created a mirror at {self.location}")
                 elif not self.exists:
@@ -128,11 +148,30 @@ class Mirror:
 
     def incoming(self) -> Path:
         """Create and return the folder from which a file enters the mirror without a copy."""
-        if root := self.backend.folder:
-            make_folder(root, root / INCOMING)
-            return root / INCOMING
+        if self.backend.capabilities.links_uploads:
+            return self.backend.incoming()
         self.cache.incoming.mkdir(parents=True, exist_ok=True)
         return self.cache.incoming
+
+    @contextmanager
+    def trial_incoming(self) -> Iterator[Path]:
+        """Yield `incoming()` for files that may yet be refused, without creating the mirror.
+
+        If it still does not exist afterwards, the folders that were made for this are removed.
+        """
+        if self.exists:
+            yield self.transaction().incoming
+            return
+        links = self.backend.capabilities.links_uploads
+        folder = self.backend.path_of(INCOMING) if links else self.cache.incoming
+        absent = list(takewhile(lambda path: not path.exists(), (folder, *folder.parents)))
+        try:
+            yield self.incoming()
+        finally:
+            if not self.exists:
+                for path in absent:
+                    with suppress(OSError):
+                        path.rmdir()
 
     def record(self, source: str, name: str, file: FileId) -> Record | None:
         """Return what is known of a file as one source served it, or None if nothing reliable is.
@@ -158,9 +197,7 @@ class Mirror:
 
     def headers_in(self, file: Artifact) -> str | None:
         """Return the METADATA headers of a mirrored wheel, or None if it is missing or damaged."""
-        from rocmlock.mirror.file_facts import read_facts  # seldom needed
-
-        facts = read_facts(self, file)
+        facts = self._facts_in(file)
         return facts.metadata if facts else None
 
     def remember(self, record: Record) -> None:
@@ -189,6 +226,17 @@ class Mirror:
         """Whether the file is there at its full size. Its bytes are not read."""
         return self.size_of(FileId.of(file)) == file.size
 
+    def needs_copy(self, file: FileId, size: int) -> bool:
+        """Whether a good copy of a file would add or mend anything.
+
+        The mirror's own bytes are hashed where that costs no transfer. Elsewhere the size decides.
+        """
+        if self.size_of(file) != size:
+            return True
+        if not self.backend.capabilities.reads_in_place:
+            return False
+        return disk.sha256_of(self.backend.path_of(layout.file_key(file))) != file.sha256
+
     def lacks(self, files: Sequence[Artifact]) -> list[Artifact]:
         """Return those of the files that are missing, short, or without their record."""
 
@@ -206,9 +254,9 @@ class Mirror:
         if (cached := self.cache.find(file)) and disk.sha256_of(cached) == file.sha256:
             return cached
         with suppress(Missing):
-            if self.backend.folder:
+            if self.backend.capabilities.reads_in_place:
                 if self.stream(file, artifact.size, lambda _: None, "checking"):
-                    return self.backend.folder / layout.file_key(file)
+                    return self.backend.path_of(layout.file_key(file))
             else:
                 with disk.draft_in(self.cache.incoming) as draft:
                     if self._fetch(artifact, draft):
@@ -218,15 +266,18 @@ class Mirror:
 
     def find_donors(self, filename: str, size: int) -> list[Path]:
         """Return the wheels on this machine that may share members with one, unchecked."""
+        from rocmlock.mirror import donors  # slow to import, and an idle command needs none
+
         wanted = parse_filename(filename)
         if size < donors.SMALLEST_WHEEL or not (wanted and wanted.tags):
             return []
         files: list[Path] = []
         with suppress(OSError):  # another run is deleting some
-            if self.backend.folder:
-                files += donors.mirrored_files(self.backend.folder, wanted.name)
+            if self.backend.capabilities.reads_in_place:
+                files += self._files_in_place(wanted.name)
             files += self.cache.files()
-            files += self._project_wheels()
+            if self._project_work:
+                files += self._project_work.glob("*/wheels/*.whl")
         return donors.closest(wanted, size, files)
 
     def cached_build(self, key: str) -> BuildCacheEntry | None:
@@ -262,6 +313,16 @@ class Mirror:
         latest = claim.mirrored + 1  # `mirrored` is rounded down
         since = min(written.modified, latest) if written and written.modified else latest
         return msgspec.structs.replace(claim, since=since)
+
+    def bundled_at(self, lock: Lock) -> float:
+        """Return when the newest bundle that brought a lock was created, or 0 if none did."""
+        times = [0.0]
+        # Every project's claim counts, since a folder's name for itself changes when it is moved.
+        for _, entry in self.entries(f"locks/{formats.id_of(lock)}/", layout.CLAIM):
+            with suppress(Damaged):
+                if (claim := self.document(entry.key, Claim)) and claim.bundled:
+                    times.append(claim.bundled)
+        return max(times)
 
     def find_lock_id(self, prefix: str) -> str:
         """Return the one lock id that starts with a prefix."""
@@ -313,16 +374,47 @@ class Mirror:
             self.backend.stream(layout.file_key(file), take)
         return digest.hexdigest() == file.sha256
 
+    @contextmanager
+    def rehashed(self, file: FileId, size: int) -> Iterator[Path | None]:
+        """Yield a path with the mirror's own bytes of a file, or None if they are wrong."""
+        if self.backend.capabilities.reads_in_place:
+            is_intact = self.stream(file, size, lambda _: None, "checking")
+            yield self.backend.path_of(layout.file_key(file)) if is_intact else None
+            return
+        with disk.draft_in(self.cache.incoming) as draft:
+            with draft.open("wb") as copy:
+                is_intact = self.stream(file, size, copy.write, "checking")
+            yield draft if is_intact else None
+
+    def _files_in_place(self, name: str) -> Iterator[Path]:
+        """Yield the paths of a package's files. Its records spare a walk over all the others."""
+        for record in self.backend.path_of("records").glob(f"*/{name}/*/*"):
+            if match := layout.RECORD.fullmatch("/".join(record.parts[-5:])):
+                yield self.backend.path_of(layout.file_key(layout.file_in(match)))
+
+    def _facts_in(self, file: Artifact) -> "Facts | None":
+        """Return a file's facts, or None if it is missing or damaged. A CRC vouches for them."""
+        from rocmlock.mirror import file_facts  # seldom needed
+        from rocmlock.wheel.archive import DamagedArchive
+
+        if not self.has_file(file):
+            return None
+        with suppress(Missing, Damaged, DamagedArchive):
+            if file.filename.endswith(".whl"):
+                with suppress(NoRanges):
+                    return file_facts.read_in_ranges(self.backend, file)
+            if path := self.local_copy(file):
+                return file_facts.read_local(path, file.filename)
+        return None
+
     def _reliable_record(self, key: str) -> Record | None:
         with suppress(Damaged):
             record = self.record_at(key)
             if record is None or record.checked:
                 return record
-            from rocmlock.mirror.file_facts import Facts, read_facts  # seldom needed
-
-            if (facts := read_facts(self, record.file)) is None:
+            if (facts := self._facts_in(record.file)) is None:
                 return None
-            if facts == Facts.of(record):
+            if facts.are_those_of(record):
                 return record
         filename = key.rpartition("/")[2].removesuffix(".json")
         self.reporter.warn(
@@ -333,7 +425,7 @@ class Mirror:
     def _fetch(self, file: Artifact, path: Path) -> bool:
         """Copy a file from a remote mirror, and return whether it is intact. Raises Missing."""
         if related := self.find_donors(file.filename, file.size):
-            from rocmlock.mirror.partial_fetch import fetch_with_donors  # seldom needed
+            from rocmlock.mirror.donors import fetch_with_donors
 
             if fetch_with_donors(self.backend, file, related, path, self.reporter):
                 return True

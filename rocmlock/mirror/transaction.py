@@ -23,18 +23,23 @@ class Transaction:
     There is no rollback. A writer that dies leaves only files that no lock names, for gc to take.
     """
 
-    def __init__(self, mirror: "Mirror") -> None:
-        """Take a lease, wait for any gc to end, and create the mirror if it does not exist."""
+    def __init__(self, mirror: "Mirror", lease: Lease) -> None:
         self._mirror, self._backend = mirror, mirror.backend
-        self._lease, self._began = Lease(self._backend, WRITERS), time.time()
+        self._lease, self._began = lease, time.time()
+
+    @classmethod
+    def begin(cls, mirror: "Mirror") -> "Transaction":
+        """Take a lease, wait for any gc to end, and create the mirror if it does not exist."""
+        transaction = cls(mirror, Lease.take(mirror.backend, WRITERS))
         try:
-            self._wait_for_gc()
+            transaction._wait_for_gc()
             if not mirror.exists:
                 marker = msgspec.json.encode(Marker(layout.FORMAT))
-                self._backend.write(layout.MARKER, marker, replace=False)
+                mirror.backend.write(layout.MARKER, marker, replace=False)
         except BaseException:
-            self.close()
+            transaction.close()
             raise
+        return transaction
 
     def close(self) -> None:
         self._lease.release()
@@ -55,10 +60,10 @@ class Transaction:
         With `repair`, it is uploaded even if a file of the right size is there.
         """
         key = layout.file_key(file)
-        if self._backend.folder:
+        if self._backend.capabilities.links_uploads:
             self._backend.upload(key, path, lambda _: None)
             path.unlink()
-            return self._backend.folder / key
+            return self._backend.path_of(key)
         size = path.stat().st_size
         if repair or self._mirror.size_of(file) != size:
             with self._mirror.reporter.transfer("uploading", file.filename, size) as advance:
@@ -144,4 +149,4 @@ class Transaction:
             time.sleep(POLL_SECONDS)
             self._mirror.require_open()
             self._lease.release()
-            self._lease = Lease(self._backend, WRITERS)
+            self._lease = Lease.take(self._backend, WRITERS)

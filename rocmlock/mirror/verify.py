@@ -1,7 +1,7 @@
 """Checking a mirror: rehash everything, set damage aside, and repair what can be."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -48,47 +48,52 @@ class Report:
     faults: list[Fault]
 
 
-def verify(
-    mirror: Mirror,
-    known_locks: Sequence[Lock],
-    others: Sequence[Mirror],
-    restore: Callable[[Artifact], bool],
-    examine: Examine,
-) -> Report:
-    """Check every object in a mirror, and repair it if the mirror is writable.
+class Verification:
+    """Checks every object in a mirror, and repairs it if the mirror is writable.
 
-    A lock is repaired from `known_locks` or from one of the `others`. A file is repaired by
-    `restore`, which returns whether it found a good copy and put it into the mirror. A record that
-    is missing, damaged or not `checked` is made again by `examine`.
+    Call `check`, then `note_restored` for each lost file that was put back, then `report`. A lock
+    is repaired from `known_locks` or from one of the `others`. A record that is missing, damaged
+    or not `checked` is made again by `examine`.
     """
-    mirror.require_existing()
-    check = _Verification(mirror, known_locks, others, restore, examine)
-    # What refers is listed first, so that a writer at work cannot make anything look missing.
-    locks = check.locks()
-    stored = check.read_records()
-    check.documents()
-    files = {layout.file_in(match): entry for match, entry in mirror.entries("files/", layout.FILE)}
-    check.files_and_records(files, stored, locks)
-    faults = sorted(check.faults, key=lambda fault: fault.key)
-    return Report(len(files), sum(entry.size for entry in files.values()), faults)
 
-
-class _Verification:
     def __init__(
         self,
         mirror: Mirror,
         known_locks: Sequence[Lock],
         others: Sequence[Mirror],
-        restore: Callable[[Artifact], bool],
         examine: Examine,
     ) -> None:
-        self._examine = examine
-        self._mirror, self._others, self._restore = mirror, others, restore
+        self._mirror, self._others, self._examine = mirror, others, examine
         self._known_locks = {formats.id_of(lock): lock for lock in known_locks}
-        self._writable = mirror.is_writable()
-        self.faults: list[Fault] = []
+        self._writable = False
+        self._files: dict[FileId, Entry] = {}
+        self._faults: list[Fault] = []
 
-    def locks(self) -> list[Lock]:
+    def check(self) -> list[Artifact]:
+        """Check everything, and return the lost files to restore, in the order to do that in."""
+        mirror = self._mirror
+        mirror.require_existing()
+        self._writable = mirror.is_writable()
+        # What refers is listed first, so that a writer at work cannot make anything look missing.
+        locks = self._check_locks()
+        stored = self._read_records()
+        self._check_documents()
+        self._files = {
+            layout.file_in(m): entry for m, entry in mirror.entries("files/", layout.FILE)
+        }
+        lost = self._check_files(stored, locks)
+        return lost if self._writable else []
+
+    def note_restored(self, file: Artifact) -> None:
+        """Count a lost file as repaired, now that a good copy is in the mirror."""
+        key = layout.file_key(FileId.of(file))
+        self._faults = [Fault(key, f.problem, True) if f.key == key else f for f in self._faults]
+
+    def report(self) -> Report:
+        size = sum(entry.size for entry in self._files.values())
+        return Report(len(self._files), size, sorted(self._faults, key=lambda fault: fault.key))
+
+    def _check_locks(self) -> list[Lock]:
         """Check each lock and its page, and return those that could be read."""
         locks = []
         for lock_id in lock_ids(self._mirror):
@@ -97,7 +102,7 @@ class _Verification:
                 self._check_page(layout.page_key(lock_id), layout.lock_page(lock.wheels))
         return locks
 
-    def read_records(self) -> dict[str, Record | None]:
+    def _read_records(self) -> dict[str, Record | None]:
         """Return each record, or None for a damaged one, by key."""
 
         def load(key: str) -> Record | None:
@@ -109,7 +114,7 @@ class _Verification:
         keys = [entry.key for _, entry in self._mirror.entries("records/", layout.RECORD)]
         return dict(zip(keys, gather(load, keys), strict=True))
 
-    def documents(self) -> None:
+    def _check_documents(self) -> None:
         """Check the marker, build entries, claims and pins."""
         if self._mirror.has_damaged_marker:
             self._rewrite(layout.MARKER, "damaged", msgspec.json.encode(Marker(layout.FORMAT)))
@@ -128,10 +133,9 @@ class _Verification:
                     else:
                         self._fault(entry.key, "damaged", _needs_no_replacement)
 
-    def files_and_records(
-        self, files: dict[FileId, Entry], stored: dict[str, Record | None], locks: list[Lock]
-    ) -> None:
-        """Rehash the files, and check that each recorded or locked one is there with its record."""
+    def _check_files(self, stored: dict[str, Record | None], locks: list[Lock]) -> list[Artifact]:
+        """Rehash the files and check their records. Return the recorded or locked ones now lost."""
+        files = self._files
         # By the key of its record. A lock has a hash of its own, so it is the better witness.
         said = {key: r.file if r else self._file_in_damaged(key) for key, r in stored.items()}
         described = {key: file for key, file in said.items() if file}
@@ -144,7 +148,7 @@ class _Verification:
         def is_intact(file: FileId) -> bool:
             if file not in doubted:
                 return self._mirror.stream(file, files[file].size, lambda _: None, "checking")
-            with self._intact_copy(file, files[file].size) as path:
+            with self._mirror.rehashed(file, files[file].size) as path:
                 if path:
                     self._make_records(path, doubted[file], stored, locks)
                 return path is not None
@@ -158,10 +162,11 @@ class _Verification:
             if not record and (key not in described or FileId.of(described[key]) in broken):
                 self._fault(key, "damaged", _needs_no_replacement)
 
+        for file in sorted(broken):
+            self._fault(layout.file_key(file), "damaged" if file in damaged else "missing", None)
+        lost = [known[file] for file in sorted(broken) if file in known]
         # A rebuild needs its inputs, so built files come last.
-        for file in sorted(broken, key=lambda f: (f in known and known[f].source == BUILT, f)):
-            repair = partial(self._restore, known[file]) if file in known else None
-            self._fault(layout.file_key(file), "damaged" if file in damaged else "missing", repair)
+        return sorted(lost, key=lambda file: file.source == BUILT)
 
     def _file_in_damaged(self, key: str) -> Artifact | None:
         """Return the file that a damaged record names, as far as its key bears that out."""
@@ -169,19 +174,6 @@ class _Verification:
         if record and layout.record_key_of(record.file) == key:
             return replace(record.file, url=None)
         return None
-
-    @contextmanager
-    def _intact_copy(self, file: FileId, size: int) -> Iterator[Path | None]:
-        """Rehash a file, and yield a path that holds it, or None if it has other bytes."""
-        mirror = self._mirror
-        if mirror.backend.folder:
-            is_intact = mirror.stream(file, size, lambda _: None, "checking")
-            yield mirror.backend.folder / layout.file_key(file) if is_intact else None
-            return
-        with disk.draft_in(mirror.cache.incoming) as draft:
-            with draft.open("wb") as copy:
-                is_intact = mirror.stream(file, size, copy.write, "checking")
-            yield draft if is_intact else None
 
     def _make_records(
         self,
@@ -218,7 +210,7 @@ class _Verification:
         candidates = [*self._known_locks.values(), *locks]
         users = [lock for lock in candidates if file_id in map(FileId.of, lock.files)]
         if any(map(self._is_in_use, users)):
-            self.faults.append(Fault(layout.file_key(file_id), "unusable", repaired=False))
+            self._faults.append(Fault(layout.file_key(file_id), "unusable", repaired=False))
         else:
             self._mirror.reporter.warn(f"{damage}; no current lock has it, and gc will take it")
 
@@ -239,7 +231,7 @@ class _Verification:
                 self._rewrite(key, unreadable.problem, formats.render(copy).encode())
             else:
                 # It stays where it is: while it does, no release's gc will run.
-                self.faults.append(Fault(key, unreadable.problem, repaired=False))
+                self._faults.append(Fault(key, unreadable.problem, repaired=False))
             return copy
 
     def _another_copy(self, lock_id: str) -> Lock | None:
@@ -266,7 +258,7 @@ class _Verification:
             if problem == "damaged":
                 self._set_aside(key)
             repaired = repair is not None and repair()
-        self.faults.append(Fault(key, problem, repaired))
+        self._faults.append(Fault(key, problem, repaired))
 
     def _set_aside(self, key: str) -> None:
         backend = self._mirror.backend

@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from rocmlock.bundle.archive import MANIFEST
 from rocmlock.bundle.create import Contents, write_bundle
-from rocmlock.bundle.settings import pack
+from rocmlock.bundle.format import MANIFEST
+from rocmlock.bundle.portable_settings import pack
 from rocmlock.errors import UsageError
 from rocmlock.lockfile.history import locks_at
 from rocmlock.lockfile.staleness import current_lock

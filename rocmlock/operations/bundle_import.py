@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import IO
 
 from rocmlock import disk
-from rocmlock.bundle.incoming import IncomingBundle, bundled_at, open_bundle
-from rocmlock.bundle.settings import compare, files_read, is_vacant, to_write, written
+from rocmlock.bundle.incoming import IncomingBundle, open_bundle
+from rocmlock.bundle.portable_settings import compare, files_read, is_vacant, to_write, written
 from rocmlock.errors import Error, UsageError
 from rocmlock.lockfile import folder
 from rocmlock.lockfile.diff import Diff
@@ -85,9 +85,7 @@ def _require_newer(
     # A target's name changes with its ROCm version, so a new name may be an old lock's too.
     affects_all = changes_settings or not changed <= {target.name for target in project.targets}
     for name, lock in present.items():
-        if (affects_all or name in changed) and (
-            newer := bundled_at(mirror, lock)
-        ) > bundle.created:
+        if (affects_all or name in changed) and (newer := mirror.bundled_at(lock)) > bundle.created:
             raise Error(
                 f"this bundle is older than the one that brought {name}",
                 f"this one: {_shown_time(bundle.created)}",

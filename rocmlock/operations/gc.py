@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 
 from rocmlock.lockfile import history
-from rocmlock.mirror.gc import Plan, Roots, collect, plan
+from rocmlock.mirror.gc import Plan, Roots, collect, excluding_writers, plan
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.project.project import Project
 
@@ -23,17 +23,22 @@ def gc(
     """Return what gc would delete, and delete it if asked."""
     mirror.require_existing()
     history.require_whole_history(project)
+    if not delete:
+        return plan(mirror, _roots(project, keep_days, former_names))
+    with excluding_writers(mirror, wait) as marker:
+        made = plan(mirror, _roots(project, keep_days, former_names))
+        collect(mirror, made, marker)
+    return made
 
-    def find_roots() -> Roots:
-        now = time.time()
-        cutoff = now - keep_days * _DAY
-        return Roots(
-            projects={project.name, *former_names},
-            now=now,
-            cutoff=cutoff,
-            in_worktrees=history.locks_in_every_worktree(project),
-            at_git_refs=history.locks_at_every_ref(project),
-            in_git_since_cutoff=history.locks_in_git_since(project, cutoff),
-        )
 
-    return collect(mirror, find_roots, wait) if delete else plan(mirror, find_roots())
+def _roots(project: Project, keep_days: int, former_names: Collection[str]) -> Roots:
+    now = time.time()
+    cutoff = now - keep_days * _DAY
+    return Roots(
+        projects={project.name, *former_names},
+        now=now,
+        cutoff=cutoff,
+        in_worktrees=history.locks_in_every_worktree(project),
+        at_git_refs=history.locks_at_every_ref(project),
+        in_git_since_cutoff=history.locks_in_git_since(project, cutoff),
+    )

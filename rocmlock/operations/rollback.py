@@ -11,7 +11,7 @@ from rocmlock.lockfile import folder, formats
 from rocmlock.lockfile.diff import Diff
 from rocmlock.lockfile.lock import Lock, Package
 from rocmlock.lockfile.staleness import changed_settings
-from rocmlock.mirror.history import Generation
+from rocmlock.mirror.inventory import Generation
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.operations.factories import OpenFiles, Relock
 from rocmlock.operations.trail import Trails

@@ -19,8 +19,13 @@ from rocmlock.lockfile import formats
 from rocmlock.lockfile.folder import PYLOCK
 from rocmlock.lockfile.journal import Entry, Journal
 from rocmlock.lockfile.lock import Lock
-from rocmlock.mirror.history import Generation, history, predecessor_id
-from rocmlock.mirror.inventory import UnreadableLock, read_mirrored_lock
+from rocmlock.mirror.inventory import (
+    Generation,
+    UnreadableLock,
+    history,
+    predecessor_id,
+    read_mirrored_lock,
+)
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.project.project import LOCKS, Project
 

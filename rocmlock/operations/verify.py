@@ -9,8 +9,8 @@ from rocmlock import disk
 from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.errors import Error
 from rocmlock.lockfile import folder
-from rocmlock.mirror import verify as verification
 from rocmlock.mirror.mirror import Mirror
+from rocmlock.mirror.verify import Report, Verification
 from rocmlock.operations.factories import OpenFiles
 from rocmlock.project.project import Project
 from rocmlock.store.examine import examine
@@ -20,7 +20,7 @@ from rocmlock.wheel.artifact import Artifact
 
 def verify(
     project: Project | None, store: ArtifactStore, others: Sequence[Mirror], open_files: OpenFiles
-) -> verification.Report:
+) -> Report:
     """Verify the store's mirror, repairing from `others`, the project's files, or upstream."""
     locks = folder.read_locks(project.locks) if project else {}
 
@@ -43,4 +43,8 @@ def verify(
                     return True
         return False
 
-    return verification.verify(store.mirror, list(locks.values()), others, restore, examine)
+    verification = Verification(store.mirror, list(locks.values()), others, examine)
+    for lost in verification.check():
+        if restore(lost):
+            verification.note_restored(lost)
+    return verification.report()

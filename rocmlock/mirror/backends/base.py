@@ -10,6 +10,19 @@ from rocmlock.errors import Error
 from rocmlock.progress import Advance
 
 Write = Callable[[bytes], object]
+#: The folder for unfinished writes, which are moved to their key once they are complete.
+INCOMING = "incoming"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What a backend can do beyond storing bytes."""
+
+    #: This machine can open a key where it is stored, at `path_of`. Such a key needs no copy in
+    #: the cache, and reading it costs no transfer.
+    reads_in_place: bool = False
+    #: `upload` takes over a file in `incoming()` without copying it. Needs `reads_in_place`.
+    links_uploads: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,8 +71,7 @@ class Backend(Protocol):
 
     #: For messages; free of credentials.
     location: str
-    #: Set if the keys are files under a folder of this machine.
-    folder: Path | None
+    capabilities: Capabilities = Capabilities()
 
     def stat(self, key: str) -> Entry | None:
         """Return the key's size and time, or None if it does not exist."""
@@ -94,6 +106,14 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """Abandon uploads that are under way."""
+
+    def path_of(self, key: str) -> Path:
+        """Return where a key is stored, whether it exists or not. Needs `reads_in_place`."""
+        raise ValueError(f"{self.location} cannot be read in place")
+
+    def incoming(self) -> Path:
+        """Create and return the folder at the key INCOMING. Needs `links_uploads`."""
+        raise ValueError(f"{self.location} has no folder for uploads")
 
 
 def read(backend: Backend, key: str) -> bytes:

@@ -11,11 +11,16 @@ from pathlib import Path
 from rocmlock import disk
 from rocmlock.errors import Error
 from rocmlock.limits import MIB
-from rocmlock.mirror.backends.base import Entry, Missing, ReadOnly, Write
+from rocmlock.mirror.backends.base import (
+    INCOMING,
+    Backend,
+    Capabilities,
+    Entry,
+    Missing,
+    ReadOnly,
+    Write,
+)
 from rocmlock.progress import Advance
-
-#: The folder for unfinished writes, which are moved to their key once they are complete.
-INCOMING = "incoming"
 
 
 def _is_shared(root: Path) -> bool:
@@ -23,7 +28,7 @@ def _is_shared(root: Path) -> bool:
     return root.is_dir() and bool(root.stat().st_mode & stat.S_IWGRP)
 
 
-def make_folder(root: Path, folder: Path) -> None:
+def _make_folder(root: Path, folder: Path) -> None:
     """Create a folder of a mirror. In a shared one it has the root's mode, whatever the umask.
 
     It has that mode from its first moment. A chmod afterwards would shut other users out until
@@ -50,12 +55,13 @@ def make_folder(root: Path, folder: Path) -> None:
         raise Error(f"cannot write to the mirror {root}", done.stderr.strip(), hint=hint)
 
 
-class FolderBackend:
+class FolderBackend(Backend):
     """A Backend whose keys are files under `root`."""
+
+    capabilities = Capabilities(reads_in_place=True, links_uploads=True)
 
     def __init__(self, root: Path) -> None:
         self.location = str(root)
-        self.folder: Path | None = root
         self._root = root
 
     def stat(self, key: str) -> Entry | None:
@@ -122,13 +128,20 @@ class FolderBackend:
     def close(self) -> None:
         pass
 
+    def path_of(self, key: str) -> Path:
+        return self._root / key
+
+    def incoming(self) -> Path:
+        _make_folder(self._root, self._root / INCOMING)
+        return self._root / INCOMING
+
     def _commit(self, draft: Path, key: str, replace: bool) -> bool:
         """Put a finished draft at its key, durably. Return False if it may not replace one."""
         path = self._root / key
         if _is_shared(self._root):
             draft.chmod(draft.stat().st_mode | self._root.stat().st_mode & 0o044)
         disk.flush(draft)
-        make_folder(self._root, path.parent)
+        _make_folder(self._root, path.parent)
         try:
             if replace:
                 os.replace(draft, path)
@@ -142,10 +155,8 @@ class FolderBackend:
 
     @contextmanager
     def _draft(self) -> Iterator[Path]:
-        with self._translate_errors():
-            make_folder(self._root, self._root / INCOMING)
-            with disk.draft_in(self._root / INCOMING) as draft:
-                yield draft
+        with self._translate_errors(), disk.draft_in(self.incoming()) as draft:
+            yield draft
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:

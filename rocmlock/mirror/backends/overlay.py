@@ -7,12 +7,11 @@ from rocmlock.mirror.backends.folder import FolderBackend
 from rocmlock.progress import Advance
 
 
-class OverlayBackend:
+class OverlayBackend(Backend):
     """A Backend that shows the keys of `lower`, and keeps all writes in a scratch folder."""
 
     def __init__(self, lower: Backend, scratch: Path) -> None:
         self.location = lower.location
-        self.folder: Path | None = None
         self._lower, self._upper = lower, FolderBackend(scratch)
 
     def stat(self, key: str) -> Entry | None:

@@ -3,12 +3,13 @@
 import base64
 import hashlib
 import mimetypes
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import boto3
 from boto3.s3.transfer import TransferConfig, create_transfer_manager
@@ -17,13 +18,15 @@ from botocore.config import Config
 from botocore.exceptions import ClientError
 from s3transfer.subscribers import BaseSubscriber
 
+from rocmlock import urls
 from rocmlock.errors import Error
 from rocmlock.limits import MIB
-from rocmlock.mirror.backends import s3_errors
-from rocmlock.mirror.backends.base import Entry, Missing, ReadOnly, Write
-from rocmlock.mirror.backends.s3_errors import SET_CREDENTIALS, is_absent, is_denied, status_of
+from rocmlock.mirror.backends.base import Backend, Entry, Missing, ReadOnly, Write
 from rocmlock.net.routes import ca_files
 from rocmlock.progress import Advance
+
+if TYPE_CHECKING:
+    from types_boto3_s3 import S3Client
 
 Reply = TypeVar("Reply")
 
@@ -37,6 +40,43 @@ _TRANSFER = TransferConfig(
     max_concurrency=6,
     preferred_transfer_client="classic",
 )
+_SET_CREDENTIALS = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+
+_EXPIRED = (
+    "the credentials have expired or are not valid",
+    "renew them, as with `aws sso login`, or replace AWS_SESSION_TOKEN and its keys",
+)
+_BUSY = (
+    "the store is overloaded or is limiting requests",
+    "run this again later, or raise AWS_MAX_ATTEMPTS to wait longer",
+)
+_FULL = ("the store is full or over its quota", "free some space there and run this again")
+_DAMAGED = ("the upload was damaged on its way", "run this again")
+
+#: The cause and the hint for each error code. A reply with no body has its status as its code.
+_BY_CODE = {
+    "RequestTimeTooSkewed": (
+        "this machine's clock is too far from the store's",
+        "set the clock, as with `timedatectl set-ntp true`",
+    ),
+    "InvalidObjectState": (
+        "the object is archived",
+        "restore it with `aws s3api restore-object`, and keep archiving rules off the mirror",
+    ),
+    "ExpiredToken": _EXPIRED,
+    "InvalidToken": _EXPIRED,
+    "InvalidTokenId": _EXPIRED,
+    "TokenRefreshRequired": _EXPIRED,
+    "SlowDown": _BUSY,
+    "SlowDownRead": _BUSY,
+    "SlowDownWrite": _BUSY,
+    "ConditionalRequestConflict": ("others keep writing to the same key", "run this again"),
+    "QuotaExceeded": _FULL,
+    "XMinioAdminBucketQuotaExceeded": _FULL,
+    "BadDigest": _DAMAGED,
+    "XAmzContentSHA256Mismatch": _DAMAGED,
+}
+_BY_STATUS = {429: _BUSY, 503: _BUSY, 507: _FULL}
 
 
 class _Progress(BaseSubscriber):
@@ -47,22 +87,29 @@ class _Progress(BaseSubscriber):
         self._advance(bytes_transferred)
 
 
-class S3Backend:
+class S3Backend(Backend):
     """A Backend whose keys are objects under `s3://bucket/prefix`."""
 
-    folder: Path | None = None
-
-    def __init__(self, url: str, environ: Mapping[str, str]) -> None:
-        self._bucket, _, prefix = url[len("s3://") :].partition("/")
-        self._prefix = f"{prefix.strip('/')}/".lstrip("/")
-        self.location = f"s3://{self._bucket}/{self._prefix}".rstrip("/")
+    def __init__(self, bucket: str, prefix: str, s3: "S3Client", *, is_anonymous: bool) -> None:
+        self.location = _location(bucket, prefix)
+        self._bucket, self._prefix = bucket, prefix
+        self._s3, self._is_anonymous = s3, is_anonymous
         self._has_conditional_writes = True
-        try:
-            self._connect(environ)
-        except (ClientError, exceptions.BotoCoreError, ValueError) as failure:
-            raise s3_errors.explain(failure, self._place("")) from None
-        self._transfers = create_transfer_manager(self._s3, _TRANSFER)
+        self._transfers = create_transfer_manager(s3, _TRANSFER)
         self._uploads: set[Any] = set()
+
+    @classmethod
+    def connect(cls, url: str, environ: Mapping[str, str]) -> "S3Backend":
+        """Open a bucket. With no credentials it signs nothing, as a public bucket allows."""
+        bucket, _, prefix = url[len("s3://") :].partition("/")
+        prefix = f"{prefix.strip('/')}/".lstrip("/")
+        try:
+            session = boto3.Session()
+            is_anonymous = session.get_credentials() is None
+            s3 = _new_client(session, bucket, environ, is_anonymous=is_anonymous)
+        except (ClientError, exceptions.BotoCoreError, ValueError) as failure:
+            raise _explain(failure, f"the mirror {_location(bucket, prefix)}") from None
+        return cls(bucket, prefix, s3, is_anonymous=is_anonymous)
 
     def stat(self, key: str) -> Entry | None:
         try:
@@ -116,10 +163,10 @@ class S3Backend:
                 yield
                 return
             except ClientError as failure:
-                if not is_denied(failure):
+                if not _is_denied(failure):
                     raise
         if self._is_anonymous:
-            raise Error(f"cannot list {self.location}", _NO_CREDENTIALS, hint=SET_CREDENTIALS)
+            raise Error(f"cannot list {self.location}", _NO_CREDENTIALS, hint=_SET_CREDENTIALS)
         cause = f"these credentials may not list {self.location}"
         raise Error(cause, hint="grant them s3:ListBucket")
 
@@ -155,7 +202,7 @@ class S3Backend:
             try:
                 self._s3.delete_object(Bucket=self._bucket, Key=self._prefix + key)
             except ClientError as failure:
-                if not is_absent(failure):  # S3 answers 204 for a missing key, and others 404
+                if not _is_absent(failure):  # S3 answers 204 for a missing key, and others 404
                     raise
 
     def close(self) -> None:
@@ -163,29 +210,6 @@ class S3Backend:
             upload.cancel()
         self._transfers.shutdown()  # waits for the multipart uploads to be aborted
         self._s3.close()
-
-    def _connect(self, environ: Mapping[str, str]) -> None:
-        """Create the client. With no credentials it signs nothing, as a public bucket allows."""
-        session = boto3.Session()
-        self._is_anonymous = session.get_credentials() is None
-        # Many stores refuse botocore's CRC32 headers, so uploads carry Content-MD5 instead.
-        # Only the directory buckets of AWS want it the other way round.
-        uses_md5 = not self._bucket.endswith(_DIRECTORY_BUCKET_SUFFIX)
-        config = Config(
-            retries={"mode": "standard"},
-            max_pool_connections=24,
-            connect_timeout=15,
-            request_checksum_calculation="when_required" if uses_md5 else "when_supported",
-            response_checksum_validation="when_required",
-        )
-        if self._is_anonymous:
-            config = config.merge(Config(signature_version=UNSIGNED))
-        # botocore reads AWS_CA_BUNDLE itself, but not the variables that other tools share.
-        verify = None if environ.get("AWS_CA_BUNDLE") else next(iter(ca_files(environ)), None)
-        self._s3 = session.client("s3", config=config, verify=verify)
-        if uses_md5:
-            for operation in ("PutObject", "UploadPart"):
-                self._s3.meta.events.register(f"before-call.s3.{operation}", _add_content_md5)
 
     def _read(
         self, key: str, request: Callable[[str], Reply], exists: Callable[[str], bool]
@@ -197,16 +221,16 @@ class S3Backend:
         try:
             return request(key)
         except ClientError as failure:
-            if is_absent(failure):
+            if _is_absent(failure):
                 raise Missing from None
-            if not is_denied(failure):
+            if not _is_denied(failure):
                 raise
         if not exists(key):
             raise Missing
         try:
             return request(key)  # the key may have been written since the first request
         except ClientError as failure:
-            if is_absent(failure):
+            if _is_absent(failure):
                 raise Missing from None
             raise
 
@@ -219,7 +243,7 @@ class S3Backend:
         try:
             return self._s3.head_object(Bucket=self._bucket, Key=self._prefix + key)
         except ClientError as failure:
-            if status_of(failure) == 400:
+            if _status_of(failure) == 400:
                 # A reply to HEAD has no body. The same fault in a GET comes with its code.
                 self._get(key, 0, 1)["Body"].close()
             raise
@@ -229,9 +253,9 @@ class S3Backend:
         try:
             self._head(key)
         except ClientError as failure:
-            if is_absent(failure):
+            if _is_absent(failure):
                 return False
-            if is_denied(failure):
+            if _is_denied(failure):
                 return self._is_listed(key)
             raise
         return True
@@ -242,7 +266,7 @@ class S3Backend:
         try:
             page = self._s3.list_objects_v2(Bucket=self._bucket, Prefix=name, MaxKeys=1)
         except ClientError as failure:
-            if not is_denied(failure):
+            if not _is_denied(failure):
                 raise
             raise Missing(denied=True, hint=self._anonymous_hint()) from None
         return any(listed["Key"] == name for listed in page.get("Contents", []))
@@ -262,9 +286,9 @@ class S3Backend:
         try:
             self._put(key, data, IfNoneMatch="*")
         except ClientError as failure:
-            if status_of(failure) == 412:
+            if _status_of(failure) == 412:
                 return False
-            if status_of(failure) != 409 or tries == 1:
+            if _status_of(failure) != 409 or tries == 1:
                 raise
             # 409 means that another write to the key is under way. It may fail, so try again.
             time.sleep(_CONFLICT_PAUSE_SECONDS)
@@ -277,37 +301,65 @@ class S3Backend:
         try:
             yield
         except ClientError as failure:
-            if not is_denied(failure):
-                raise s3_errors.explain(failure, self._place(key)) from None
+            if not _is_denied(failure):
+                raise _explain(failure, self._place(key)) from None
             raise self._denied(failure, key, writing) from None
         except exceptions.BotoCoreError as failure:
-            raise s3_errors.explain(failure, self._place(key)) from None
+            raise _explain(failure, self._place(key)) from None
         except RuntimeError as failure:
-            if not s3_errors.has_expired(failure):
+            if not _has_expired(failure):
                 raise
-            raise s3_errors.explain(failure, self._place("")) from None
+            raise _explain(failure, self._place("")) from None
 
     def _denied(self, failure: ClientError, key: str, writing: bool) -> Error:
-        details = s3_errors.details(failure)
+        facts = _details(failure)
         if writing:
             why = f"these credentials may not write {key}"
             why = _NO_CREDENTIALS if self._is_anonymous else why
-            return ReadOnly(self.location, why, *details, hint=self._anonymous_hint())
+            return ReadOnly(self.location, why, *facts, hint=self._anonymous_hint())
         hint = "allow s3:GetObject on it, and kms:Decrypt if a KMS key encrypts the bucket"
         cause = f"access is denied to {self._place(key)}"
-        return Error(cause, *details, hint=self._anonymous_hint() or hint)
+        return Error(cause, *facts, hint=self._anonymous_hint() or hint)
 
     def _anonymous_hint(self) -> str | None:
-        return SET_CREDENTIALS if self._is_anonymous else None
+        return _SET_CREDENTIALS if self._is_anonymous else None
 
     def _place(self, key: str) -> str:
         return f"{key} in the mirror {self.location}" if key else f"the mirror {self.location}"
 
 
+def _location(bucket: str, prefix: str) -> str:
+    return f"s3://{bucket}/{prefix}".rstrip("/")
+
+
+def _new_client(
+    session: boto3.Session, bucket: str, environ: Mapping[str, str], *, is_anonymous: bool
+) -> "S3Client":
+    # Many stores refuse botocore's CRC32 headers, so uploads carry Content-MD5 instead.
+    # Only the directory buckets of AWS want it the other way round.
+    uses_md5 = not bucket.endswith(_DIRECTORY_BUCKET_SUFFIX)
+    config = Config(
+        retries={"mode": "standard"},
+        max_pool_connections=24,
+        connect_timeout=15,
+        request_checksum_calculation="when_required" if uses_md5 else "when_supported",
+        response_checksum_validation="when_required",
+    )
+    if is_anonymous:
+        config = config.merge(Config(signature_version=UNSIGNED))
+    # botocore reads AWS_CA_BUNDLE itself, but not the variables that other tools share.
+    verify = None if environ.get("AWS_CA_BUNDLE") else next(iter(ca_files(environ)), None)
+    s3 = session.client("s3", config=config, verify=verify)
+    if uses_md5:
+        for operation in ("PutObject", "UploadPart"):
+            s3.meta.events.register(f"before-call.s3.{operation}", _add_content_md5)
+    return s3
+
+
 def _refuses_a_header(failure: ClientError) -> bool:
     """Whether the store does not implement something that the request asked for."""
     codes = ("NotImplemented", "InvalidArgument", "InvalidRequest")
-    return status_of(failure) == 501 or s3_errors.code_of(failure) in codes
+    return _status_of(failure) == 501 or _code_of(failure) in codes
 
 
 def _add_content_md5(params: dict[str, Any], **_: Any) -> None:
@@ -321,3 +373,70 @@ def _add_content_md5(params: dict[str, Any], **_: Any) -> None:
             digest.update(chunk)
         body.seek(position)
     params["headers"]["Content-MD5"] = base64.b64encode(digest.digest()).decode()
+
+
+def _status_of(failure: ClientError) -> int:
+    """Return the HTTP status of the store's reply."""
+    return failure.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+
+
+def _code_of(failure: ClientError) -> str:
+    """Return the store's error code, or the status as text if the reply had no body."""
+    return failure.response.get("Error", {}).get("Code", "")
+
+
+def _is_denied(failure: ClientError) -> bool:
+    """Whether a permission is lacking. A wrong clock or key is also a 403, with another code."""
+    return _code_of(failure) in ("AccessDenied", "403")
+
+
+def _is_absent(failure: ClientError) -> bool:
+    """Whether the store said that the key does not exist."""
+    return _code_of(failure) in ("NoSuchKey", "404")
+
+
+def _has_expired(failure: Exception) -> bool:
+    """Whether botocore itself found the credentials expired, before it sent anything."""
+    if isinstance(failure, RuntimeError):  # botocore has no class for this one
+        return "credentials are still expired" in str(failure)
+    return isinstance(failure, exceptions.SSOError | exceptions.TokenRetrievalError)
+
+
+def _details(failure: Exception) -> list[str]:
+    """Return botocore's own words, line by line, with no login in any address."""
+    return re.sub(r'https?://[^\s"]+', lambda url: urls.public(url[0]), str(failure)).splitlines()
+
+
+def _explain(failure: Exception, place: str) -> Error:
+    """Return the error to show. `place` is the mirror, or one key in it, in words."""
+    if known := _known_cause(failure):
+        cause, hint = known
+        return Error(f"cannot use {place}: {cause}", *_details(failure), hint=hint)
+    return Error(f"cannot use {place}", *_details(failure), hint=_hint(failure))
+
+
+def _known_cause(failure: Exception) -> tuple[str, str] | None:
+    if isinstance(failure, ClientError):
+        return _BY_CODE.get(_code_of(failure)) or _BY_STATUS.get(_status_of(failure))
+    return _EXPIRED if _has_expired(failure) else None
+
+
+def _hint(failure: Exception) -> str:
+    if isinstance(failure, ClientError):
+        if _status_of(failure) in (401, 403):
+            return _SET_CREDENTIALS
+        if _status_of(failure) in (500, 502, 504):
+            return "the fault is at the store; run this again later"
+        return "check the bucket's name, AWS_ENDPOINT_URL and the region"
+    if isinstance(failure, exceptions.SSLError):
+        return "if a private CA signed its TLS certificate, point AWS_CA_BUNDLE at that CA"
+    if isinstance(
+        failure,
+        exceptions.ConnectionError | exceptions.HTTPClientError | exceptions.IncompleteReadError,
+    ):
+        return "check the network and AWS_ENDPOINT_URL, or name another mirror with --mirror"
+    if isinstance(failure, exceptions.ParamValidationError):
+        return "write the mirror as s3://bucket/prefix"
+    if isinstance(failure, ValueError):
+        return "check AWS_ENDPOINT_URL and the region"
+    return _SET_CREDENTIALS

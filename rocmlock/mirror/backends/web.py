@@ -7,7 +7,15 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from rocmlock import limits, urls
-from rocmlock.mirror.backends.base import Entry, Missing, NoRanges, ReadOnly, Unlistable, Write
+from rocmlock.mirror.backends.base import (
+    Backend,
+    Entry,
+    Missing,
+    NoRanges,
+    ReadOnly,
+    Unlistable,
+    Write,
+)
 from rocmlock.net.client import Absent, Client, Refused
 from rocmlock.progress import Advance
 from rocmlock.threads import gather
@@ -16,10 +24,8 @@ _CHILD = re.compile(r'href="(?:\./)?(\w[^"/?#:]*/?)"')
 _DEEPEST = 6
 
 
-class WebBackend:
+class WebBackend(Backend):
     """A read-only Backend whose keys are paths under an http(s) address."""
-
-    folder: Path | None = None
 
     def __init__(self, url: str, client: Client) -> None:
         self._client = client
