@@ -4,7 +4,7 @@ import tomllib
 
 import pytest
 
-from rocmlock.accelerators.host import host_archs, host_rocm
+from rocmlock.accelerators.gpus import host_archs, host_rocm
 from rocmlock.errors import UsageError
 from rocmlock.lockfile.lock import LockInputs
 from rocmlock.project.document import find_settings

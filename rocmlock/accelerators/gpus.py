@@ -1,12 +1,15 @@
-"""The GPU table, and archs as people spell them."""
+"""The GPU table, archs as people spell them, and this machine's own.
+
+The machine only suggests a target. No lock depends on it.
+"""
 
 import re
+from contextlib import suppress
+from pathlib import Path
 
 from rocmlock.errors import suggest
 
 ARCH = r"gfx(?:[6-9]|[1-5]\d)\d[0-9a-f](?:-strict)?"
-#: Stands in the place of an arch, for a target without a GPU.
-CPU = "cpu"
 
 # arch: (name of its per-family index, products)
 _GPUS: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -126,3 +129,27 @@ def may_run_on(code: str, arch: str) -> bool:
         return True
     known = (name for name in _GENERIC if name.endswith("-generic"))
     return not is_listed(arch) and not any(runs_on(name, arch) for name in known)
+
+
+def host_archs(root: Path = Path("/")) -> list[str]:
+    """Return the archs of this machine's GPUs, as the kernel driver reports them."""
+    archs = set()
+    for properties in root.glob("sys/class/kfd/kfd/topology/nodes/*/properties"):
+        with suppress(OSError):
+            if found := re.search(r"^gfx_target_version ([1-9]\d*)", properties.read_text(), re.M):
+                # Two decimal digits each for minor and stepping: 90010 is gfx90a.
+                number = int(found[1])
+                archs.add(f"gfx{number // 10000}{number // 100 % 100:x}{number % 100:x}")
+    return sorted(archs, key=arch_order)
+
+
+def host_rocm(root: Path = Path("/")) -> str | None:
+    """Return the installed ROCm version as MAJOR.MINOR, or None if there is none.
+
+    The patch number is dropped because most patch releases have no index of their own.
+    """
+    for file in ("opt/rocm/.info/version", "opt/rocm/core/.info/version"):
+        with suppress(OSError):
+            if found := re.match(r"\d+\.\d+", (root / file).read_text()):
+                return found[0]
+    return None

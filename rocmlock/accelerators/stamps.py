@@ -123,3 +123,8 @@ def on_night(version: Version, night: date) -> Version:
 def is_for_cpu(version: Version) -> bool:
     """Whether a version has the label of PyTorch's CPU builds."""
     return "cpu" in (version.local or "").split(".")
+
+
+def is_for_rocm(version: Version) -> bool:
+    """Whether a version's label names a ROCm version."""
+    return any(pattern.search(version.local or "") for pattern in (_LOCAL, _UNDOTTED))

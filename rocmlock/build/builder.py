@@ -126,7 +126,7 @@ class WheelBuilder:
         job = _Job(
             self, self._fetcher.fetch(candidate), self._fetcher.previous_package(name), against
         )
-        if name not in target.builds and target.stack.is_always_built(name):
+        if name not in target.builds and target.accelerator.is_always_built(name):
             return job.find_or_build(OLDEST_HOST_PYTHON, portable=True)
         if name not in target.builds and job.may_be_portable:
             try:
@@ -185,7 +185,7 @@ class _Job:
                 return self._result(built, built.tools or tools, scope)
         # The first release left the ROCm version out of the key. Its own lock still vouches for it.
         previous = self._builder.previous
-        if previous and previous.inputs.rocm == self._target.rocm:
+        if previous and previous.inputs.rocm == self._target.accelerator.rocm:
             if built := self._from_old_lock(self._inputs(tools, Scope.MACHINE)):
                 return self._result(built, tools, Scope.MACHINE)
         return self._run(

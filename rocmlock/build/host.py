@@ -1,18 +1,15 @@
 """What a compiled wheel takes from the machine that built it."""
 
 import os
-import platform
-import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from platform import libc_ver
 
+from rocmlock.project.platform import Platform
 from rocmlock.wheel.archive import open_zip
-
-#: Parts of glibc, whose symbols say which version they need, and GCC's small support library.
-_C_RUNTIME = re.compile(r"(lib(c|m|dl|rt|util|pthread|gcc_s)|ld-linux[\w-]*|ld64)\.so(\.\d+)*")
 
 
 def toolchain(environ: Mapping[str, str]) -> tuple[str | None, str | None]:
@@ -23,11 +20,11 @@ def toolchain(environ: Mapping[str, str]) -> tuple[str | None, str | None]:
     if compiler := next(filter(None, found), None):
         done = subprocess.run([compiler, "--version"], capture_output=True, errors="replace")
         lines = done.stdout.splitlines()
-    return lines[0] if lines else None, platform.libc_ver()[1] or None
+    return lines[0] if lines else None, libc_ver()[1] or None
 
 
-def host_dependence(wheel: Path, glibc: int) -> str | None:
-    """Say what a wheel needs that a system with glibc 2.`glibc` may lack, if it needs anything."""
+def host_dependence(wheel: Path, platform: Platform) -> str | None:
+    """Say what a wheel needs that a platform may lack, if it needs anything."""
     from elftools.common.exceptions import ELFError
     from elftools.elf.dynamic import DynamicSection
     from elftools.elf.elffile import ELFFile
@@ -52,7 +49,4 @@ def host_dependence(wheel: Path, glibc: int) -> str | None:
                             versions.update(v.name for _, vs in section.iter_versions() for v in vs)
                 except ELFError:
                     return f"has a binary that cannot be read, {member.filename}"
-    if others := sorted(name for name in libraries - bundled if not _C_RUNTIME.fullmatch(name)):
-        return f"links to this machine's {others[0]}"
-    minors = [int(found[1]) for name in versions if (found := re.match(r"GLIBC_2\.(\d+)", name))]
-    return f"needs glibc 2.{max(minors)}" if max(minors, default=0) > glibc else None
+    return platform.unmet_need(libraries - bundled, versions)

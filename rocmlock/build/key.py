@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from rocmlock.accelerators import selector
 from rocmlock.build import repack
 from rocmlock.build.checkout import commit_of
 from rocmlock.index.source import Source
@@ -58,18 +57,17 @@ def build_inputs(
     name, entry = source.file.name, target.builds.get(source.file.name)
     env: dict[str, str] = {}
     archs: tuple[str, ...] = ()
-    machine: list[object] = [target.python_version.release[:2], target.platform, None, {}]
+    machine: list[object] = [target.python_version.release[:2], str(target.platform), None, {}]
     if entry:
         env, archs = entry.recorded_env, entry.archs if entry.is_native else ()
         provided = {root.name: str(target.provided.get(root.name)) for root in entry.requires}
         machine[2:] = entry.toolchain, provided
-    elif target.stack.is_always_built(name):
-        env = {selector.FAMILY_VARIABLE: selector.family(target.index, target.archs)}
-        archs = target.device_archs
+    elif target.accelerator.is_always_built(name):
+        env, archs = target.accelerator.build_settings(target.index)
     if target.is_free_threaded:
         machine.append("t")
     if scope is Scope.ROCM:
-        machine.append(f"rocm{target.rocm}")
+        machine.append(f"rocm{target.accelerator.rocm}")
     # A git archive's hash covers the commit's submodules, and its name the commit.
     files = [[file.filename, file.sha256] for file in (source.file, *tools)]
     keyed = [repack.RECIPE, files, env, archs, [] if scope is Scope.ANY else machine]

@@ -13,7 +13,7 @@ import zipfile
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
-from rocmlock.accelerators.policy import Alias
+from rocmlock.accelerators.stack import Alias
 from rocmlock.wheel.archive import open_zip
 
 #: Part of every build key. A change to the bytes written here needs a new number.

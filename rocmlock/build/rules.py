@@ -76,10 +76,10 @@ class BuildRules:
         if not parsed or target.tags.ranks.keys().isdisjoint(parsed.tags):
             cause = f"the build made {wheel.name}, which {target.name} cannot install"
             raise Blocker(
-                cause, hint=f"build on {target.machine} Linux with Python {target.python}"
+                cause, hint=f"build on {target.platform.kind} with Python {target.python}"
             )
         if not self._entry and not wheel.name.endswith("-any.whl"):
-            if reason := host_dependence(wheel, target.glibc):
+            if reason := host_dependence(wheel, target.platform):
                 raise Blocker(
                     f"{self._name} compiles code that {reason}",
                     f"the target is {target.platform}, which may not have that",

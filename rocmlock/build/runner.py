@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rocmlock import disk, urls
-from rocmlock.accelerators import packages, selector
 from rocmlock.build import host, repack
 from rocmlock.build.checkout import Checkout, check_out
 from rocmlock.build.frontend import Backend
@@ -138,8 +137,8 @@ class BuildRunner:
         with self._slots:
             wheel = prepared.backend.build_wheel()
         if wheel.name.endswith("-any.whl"):
-            archs = inputs.archs if name == packages.SDK_SELECTOR else ()
-            repack.repack(wheel, lambda metadata: selector.narrow(metadata, archs))
+            archs = inputs.archs if target.accelerator.is_always_built(name) else ()
+            repack.repack(wheel, lambda metadata: target.accelerator.narrowed(metadata, archs))
         return wheel, prepared.tools
 
     def prepare(
@@ -222,7 +221,7 @@ class BuildRunner:
     def _interpreter(self, target: Target, name: str, tools: Sequence[Artifact]) -> str:
         """Return the target's Python or, if this machine lacks it and any will do, our own."""
         entry, wanted = target.builds.get(name), target.python
-        if not entry and target.stack.is_always_built(name):
+        if not entry and target.accelerator.is_always_built(name):
             return sys.executable
         if python := self._find_python(wanted):
             return python

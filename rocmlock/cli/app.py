@@ -101,7 +101,7 @@ class App:
         named = [target for target in self.named_targets(word) if target in among]
         if len(candidates := named or among) == 1:
             return candidates[0]
-        from rocmlock.accelerators.host import host_archs
+        from rocmlock.accelerators.gpus import host_archs
 
         return for_machine(candidates, host_archs())
 

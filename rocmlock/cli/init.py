@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rocmlock.accelerators import gpus, host, packages, presets
+from rocmlock.accelerators import gpus, packages, presets
 from rocmlock.cli import options
 from rocmlock.cli.output import print_wrapped, shown
 from rocmlock.cli.terminal import show_error
@@ -111,7 +111,9 @@ def command(
     project = init(path, settings, os.environ)
     # Naming rocmlock.toml is how one leaves someone else's checkout as it is.
     ignore_work_folder(project.root, may_edit=settings_name != OWN_FILE)
-    for unlisted in {a for target in project.targets for a in target.gpus if not gpus.is_listed(a)}:
+    for unlisted in {
+        a for target in project.targets for a in target.accelerator.gpus if not gpus.is_listed(a)
+    }:
         reporter.warn(f"{unlisted} is not a GPU that rocmlock knows; check its spelling")
     for notice in project.notices:
         reporter.warn(notice)
@@ -191,8 +193,8 @@ def _shown_values(
 def _ask(keys: dict[str, str], reporter: Reporter, *, use_host: bool) -> dict[str, list[str]]:
     """Find a value for each key, from the user or this machine. `keys` holds an example of each."""
     offers = {
-        "rocm": host.host_rocm(),
-        "arch": "+".join(host.host_archs()),
+        "rocm": gpus.host_rocm(),
+        "arch": "+".join(gpus.host_archs()),
         "python": f"{sys.version_info.major}.{sys.version_info.minor}",
     }
     offers = {key: offer for key, offer in offers.items() if offer and use_host}

@@ -137,8 +137,8 @@ def _as_json(found: Status) -> dict[str, object]:
     target, index = found.target, found.index
     return {
         "target": target.name,
-        "rocm": target.rocm,
-        "archs": target.archs,
+        "rocm": target.accelerator.rocm,
+        "archs": target.accelerator.archs,
         "python": target.python,
         "healthy": found.is_healthy,
         "locked": found.lock is not None,

@@ -1,7 +1,5 @@
 """The difference between an environment and a lock."""
 
-import os
-import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -49,12 +47,12 @@ class SyncPlan(msgspec.Struct, frozen=True, kw_only=True):
         return not (self.create or self.remove or self.unfinished or self.installs)
 
 
-def require_glibc(lock: Lock) -> None:
-    """Raise Error if a wheel needs a newer glibc than this machine has."""
-    needed, found = lock.newest_glibc, os.confstr("CS_GNU_LIBC_VERSION") or ""
-    if needed and (minor := re.search(r" 2\.(\d+)", found)) and int(minor[1]) < needed.minor:
+def require_platform(lock: Lock) -> None:
+    """Raise Error if a wheel needs a newer system than this machine has."""
+    needed = lock.newest_platform
+    if needed and (found := needed.platform.older_system_here()):
         raise Error(
-            f"the locked {needed.package} needs glibc 2.{needed.minor}",
+            f"the locked {needed.package} needs {needed.platform.system}",
             f"this machine has {found}",
             hint="use a newer system, or set `platform` to this one's and run `rocmlock lock`",
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from rocmlock import disk
-from rocmlock.accelerators.policy import Alias
+from rocmlock.accelerators.stack import Alias
 from rocmlock.build.builder import Build, WheelBuilder
 from rocmlock.build.repack import write_alias
 from rocmlock.errors import Blocker

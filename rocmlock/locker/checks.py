@@ -31,31 +31,35 @@ def wheel_warnings(
 
     Raise Error for a CUDA framework, and for a GPU build that another wheel would overwrite.
     """
+    accelerator = target.accelerator
     for name, wheel in sorted(wheels.items()):
         for library in wheel.libraries:
             if library.problem:
                 yield f"{wheel.file}: cannot read {library.path}: {library.problem}"
         if name in target.allow_missing_arch:
             continue
-        if wheel.has_cuda and not wheel.libraries:
-            yield from _cuda_build(target, wheel, closure.chains[name])
-        if target.gpus and wheel.libraries:
-            if loaded_under(wheel.file, wheel.libraries, target.rocm) == []:
+        if kind := accelerator.foreign_code(has_cuda=wheel.has_cuda, has_amd=bool(wheel.libraries)):
+            yield from _foreign_build(target, wheel, kind, closure.chains[name])
+        if accelerator.gpus and wheel.libraries:
+            if loaded_under(wheel.file, wheel.libraries, accelerator.rocm) == []:
                 has = ", ".join(
                     f"{major}.{minor}" for major, minor in named_versions(wheel.libraries)
                 )
-                yield f"{wheel.file} has libraries for ROCm {has}, and none for {target.rocm}"
+                yield f"{wheel.file} has libraries for ROCm {has}, and none for {accelerator.rocm}"
     for (first, second), paths in _overlaps(wheels).items():
         _protect_gpu_build(target, wheels[first], wheels[second], paths, closure)
         yield _overwriting(first, second, paths)
 
 
-def _cuda_build(target: Target, wheel: MirroredWheel, chain: list[str]) -> Iterator[str]:
+def _foreign_build(
+    target: Target, wheel: MirroredWheel, kind: str, chain: list[str]
+) -> Iterator[str]:
     stack, name = target.stack, wheel.file.name
-    cause = f"{wheel.file} is a CUDA build: it has code for NVIDIA GPUs and none for AMD's"
+    cause = f"{wheel.file} {kind}"
     if stack.must_be_native(name):
         raise Error(cause, *chain, hint="name a ROCm build of it, or a ROCm index")
-    if target.gpus and not stack.is_exclusive(name):  # a ROCm Triton carries NVIDIA's tools along
+    # A ROCm Triton carries NVIDIA's tools along.
+    if target.accelerator.gpus and not stack.is_exclusive(name):
         instead = f"; for ROCm there is {other}" if (other := stack.counterpart(name)) else ""
         yield f"{cause} ({'; '.join(chain)}){instead}"
 
@@ -142,7 +146,7 @@ def standing_warnings(target: Target, lock: Lock) -> Iterator[str]:
 
 def _left_behind(target: Target, lock: Lock) -> Iterator[tuple[Package, str]]:
     """Yield each compiled wheel that stayed while torch moved, and a sentence that says so."""
-    if not target.gpus or not (core := lock.package(target.stack.core)):
+    if not target.accelerator.gpus or not (core := lock.package(target.stack.core)):
         return
     for package in lock.packages:
         is_compiled = bool(package.archs) or not package.file.is_pure

@@ -11,6 +11,7 @@ from rocmlock.accelerators.gpu_code.evidence import Library, Verdict, loaded_und
 from rocmlock.errors import Error
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import BuildInputs, FolderPackage, Lock, LockInputs, Package
+from rocmlock.project.platform import Platform
 from rocmlock.project.target import Target
 from rocmlock.resolver.check import Closure
 from rocmlock.wheel.artifact import Artifact
@@ -37,7 +38,7 @@ def compose(
     wheels: Mapping[str, MirroredWheel],
     folder_tools: Mapping[str, Sequence[Artifact]],
     closure: Closure,
-    glibc: int,
+    platform: Platform,
     previous: Lock | None,
 ) -> Lock:
     """Return the lock of these wheels and folders. Raise Error if a wheel lacks a GPU's code."""
@@ -98,7 +99,7 @@ def compose(
         packages=tuple(packages),
         folders=tuple(folders),
         night=stack.night_of_set(nights),
-        platform=target.platform_with(glibc),
+        platform=str(platform),
         pinned=tuple(p.name for p in packages if _is_pinned(target, p) or p.name in overridden),
         barred=tuple(sorted((stack.rivals(wheels) | target.exclude) - wheels.keys() - provided)),
         remove=tuple(
@@ -131,11 +132,12 @@ def _with_same_bytes(lock: Lock | None, file: Artifact) -> Package | None:
 
 
 def _verdicts(target: Target, file: Artifact, libraries: list[Library]) -> dict[str, Verdict]:
-    verdicts = {arch: verdict_under(file, libraries, target.rocm, arch) for arch in target.gpus}
+    rocm, gpus = target.accelerator.rocm, target.accelerator.gpus
+    verdicts = {arch: verdict_under(file, libraries, rocm, arch) for arch in gpus}
     entry = target.builds.get(file.name)
-    for arch in entry.archs if entry else target.gpus:
+    for arch in entry.archs if entry else gpus:
         if verdicts[arch] == "missing" and file.name not in target.allow_missing_arch:
-            loaded = loaded_under(file, libraries, target.rocm) or libraries
+            loaded = loaded_under(file, libraries, rocm) or libraries
             raise Error(
                 f"{file} has no code for {arch}",
                 f"it has {', '.join(evidence.archs_in(loaded)) or 'no device wheel'}",

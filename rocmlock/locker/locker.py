@@ -176,8 +176,8 @@ class _Job:
             closure.edges[alias.name] = {alias.real}
             closure.groups[alias.name] = closure.groups[alias.real]
 
-        tools, glibc = acquired.folder_tools, resolution.glibc
-        lock = compose(target, self._inputs, wheels, tools, closure, glibc, self._base)
+        tools, platform = acquired.folder_tools, resolution.platform
+        lock = compose(target, self._inputs, wheels, tools, closure, platform, self._base)
         self._report(lock, resolution, warnings)
         return lock
 

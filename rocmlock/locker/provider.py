@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from rocmlock import urls
-from rocmlock.accelerators import packages, presets, selector
+from rocmlock.accelerators import presets
 from rocmlock.accelerators.rescue import find_unlisted
 from rocmlock.accelerators.stamps import release
 from rocmlock.errors import Error
@@ -78,7 +78,7 @@ class IndexProvider:
                 return []
         needs_all = self._may_refuse_wheels(name)
         files = self._index.files(
-            source, name, None if needs_all else self._target.tags.fits_some_glibc
+            source, name, None if needs_all else self._target.tags.fits_some_platform
         )
         if source.layout == "file" and files and files[0].url and not self._exists(files[0].url):
             return self.mirrored(source, name) or files
@@ -255,8 +255,8 @@ class IndexProvider:
         """Whether to resolve on these headers, rather than build an sdist to learn its own."""
         if candidate.is_wheel or candidate.origin in ("direct", "provided") or is_static(headers):
             return True
-        if candidate.name == packages.SDK_SELECTOR:
-            return True  # `selector.predict` knows what its build changes
+        if self._target.accelerator.is_always_built(candidate.name):
+            return True  # the accelerator knows what its build changes
         # One that is built against the lock has to wait for it, and may then force another round.
         return not self._builder or self._builder.needs_the_lock(candidate.name)
 
@@ -293,9 +293,8 @@ class IndexProvider:
     def _expected(self, candidate: Candidate, headers: str) -> Metadata:
         """Return the metadata that a candidate's wheel should turn out to have."""
         target = self._target
-        if candidate.name == packages.SDK_SELECTOR and not candidate.is_wheel:
-            family = selector.family(target.index, target.archs)
-            headers = selector.predict(headers, family, target.device_archs)
+        if target.accelerator.is_always_built(candidate.name) and not candidate.is_wheel:
+            headers = target.accelerator.predicted(headers, target.index)
         return self._parse(candidate, headers)
 
     def _parse(self, candidate: Candidate, headers: str) -> Metadata:

@@ -1,6 +1,5 @@
 """A lock as a value, whatever its format on disk."""
 
-import re
 from collections.abc import Collection, Iterable, Mapping
 from datetime import date
 from typing import Annotated, Any, NamedTuple
@@ -11,6 +10,7 @@ from rocmlock import urls
 from rocmlock.accelerators.gpu_code.evidence import Verdict
 from rocmlock.logins import without_logins
 from rocmlock.project.options import ALL
+from rocmlock.project.platform import Platform
 from rocmlock.project.target import BuildEntry, RootRequirement, Target
 from rocmlock.wheel.artifact import Artifact, Name, Sha256, VersionText
 
@@ -57,10 +57,10 @@ class LockInputs(_Value, frozen=True, kw_only=True):
 
         sources = dict(sorted(target.sources.items()))
         return cls(
-            rocm=target.rocm,
-            archs=target.archs,
+            rocm=target.accelerator.rocm,
+            archs=target.accelerator.archs,
             python=target.python,
-            platform=target.platform,
+            platform=str(target.platform),
             index=target.index.label if target.index else None,
             requirements=roots_of(None),
             constraints=_normalised(target.constraints),
@@ -69,7 +69,7 @@ class LockInputs(_Value, frozen=True, kw_only=True):
             sources={name: source.label for name, source in sources.items()},
             provided={name: str(target.provided[name] or ANY) for name in sorted(target.provided)},
             allow_missing_arch=tuple(sorted(target.allow_missing_arch)),
-            all_devices=target.all_devices,
+            all_devices=target.accelerator.all_devices,
             builds={name: normalised_entry(target.builds[name]) for name in sorted(target.builds)},
             groups={group: roots_of(group) for group in target.groups},
             folders={name: source.digest for name, source in sources.items() if source.digest},
@@ -186,16 +186,16 @@ class FolderPackage(_Value, frozen=True, kw_only=True):
     tools: tuple[Artifact, ...] = ()
 
 
-class GlibcNeed(NamedTuple):
-    minor: int
+class PlatformNeed(NamedTuple):
+    platform: Platform
     package: str
 
 
 class Lock(_Value, frozen=True, kw_only=True):
     """The exact wheels of one target.
 
-    Everything in a lock's files is a field here. Nothing is derived from the tables in `rocm/` at
-    the time of writing, because those change between releases and a lock's text must not.
+    Everything in a lock's files is a field here. Nothing is derived from `accelerators/` at the
+    time of writing, because its tables change between releases and a lock's text must not.
     """
 
     format: int
@@ -284,14 +284,14 @@ class Lock(_Value, frozen=True, kw_only=True):
         )
 
     @property
-    def newest_glibc(self) -> GlibcNeed | None:
-        """The newest glibc that a wheel's tags ask for, if any does."""
-        needs = []
-        for wheel in self.wheels:
-            minors = re.findall(r"manylinux_2_(\d+)_", wheel.filename)
-            if minors and not re.search(r"manylinux\d", wheel.filename):
-                needs.append(GlibcNeed(min(map(int, minors)), wheel.name))
-        return max(needs, key=lambda need: need.minor, default=None)
+    def newest_platform(self) -> PlatformNeed | None:
+        """The newest platform that a wheel's tags ask for, if any does."""
+        needs = (
+            PlatformNeed(platform, wheel.name)
+            for wheel in self.wheels
+            if (platform := Platform.needed_by(wheel.filename))
+        )
+        return max(needs, key=lambda need: need.platform, default=None)
 
     @property
     def wheels(self) -> list[Artifact]:

@@ -85,7 +85,7 @@ def _inputs_to_compare(target: Target, lock: Lock) -> LockInputs:
 def _broken_rules(target: Target, lock: Lock) -> list[str]:
     """Return the settings that are not among a lock's inputs, and that it does not obey."""
     broken = []
-    if target.platform_is_set and lock.platform not in (None, target.platform):
+    if target.platform_is_set and lock.platform not in (None, str(target.platform)):
         broken.append("platform")
     built = [package.name for package in lock.packages if package.build]
     built += [package.name for package in lock.folders]

@@ -142,7 +142,7 @@ def _index_state(
     name = stack.core if stack.core in dated else dated[0]
     stamps = {stamp_of(name, file.version) for file in provider.listed(index, name)}
     exactly = index.rocm is not None and not packages.is_sdk(name)
-    ours = [s.night for s in stamps if s.night and s.fits(target.rocm, exactly=exactly)]
+    ours = [s.night for s in stamps if s.night and s.fits(target.accelerator.rocm, exactly=exactly)]
     newest = max(ours, default=None)
     if newest and today - newest <= FROZEN_AFTER:
         return IndexState(newest_night=newest, frozen=False, successors=[])
@@ -150,7 +150,9 @@ def _index_state(
     if versions is None:  # one index holds every ROCm version
         lines = sorted({stamp.rocm[:2] for stamp in stamps if stamp.rocm})
         versions = [".".join(map(str, line)) for line in lines]
-    successors = [f"rocm{v}" for v in versions if release(v) > release(index.rocm or target.rocm)]
+    successors = [
+        f"rocm{v}" for v in versions if release(v) > release(index.rocm or target.accelerator.rocm)
+    ]
     if successor := presets.successor_of(index.label):
         successors = [successor]
     return IndexState(newest_night=newest, frozen=True, successors=successors)

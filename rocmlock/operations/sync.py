@@ -11,7 +11,7 @@ from rocmlock.environment.plan import (
     SyncPlan,
     apply,
     plan_sync,
-    require_glibc,
+    require_platform,
     require_provided,
     with_overwritten,
 )
@@ -44,7 +44,7 @@ def sync(
     The environment is not touched until every file is at hand.
     """
     selected = lock if groups is None else lock.select(groups)
-    require_glibc(selected)
+    require_platform(selected)
     if own := predates_editables(target, lock):
         reporter.warn(f"this lock is too old to install {own} itself; run `rocmlock lock`")
     require_provided(environment, lock)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rocmlock import limits, urls
 from rocmlock.accelerators import presets
-from rocmlock.accelerators.gpus import CPU
+from rocmlock.accelerators.accelerator import TWIN_INDEX_KEYS, Accelerator, accelerator_for
 from rocmlock.errors import UsageError
 from rocmlock.index.source import PYPI, Source
 from rocmlock.project import values
@@ -18,9 +18,10 @@ from rocmlock.project.folders import Expansion
 from rocmlock.project.lines import checked_revision, checked_subdirectory, parse_line
 from rocmlock.project.options import Option
 from rocmlock.project.other_tools import projects_read, with_their_lines, with_their_settings
+from rocmlock.project.platform import DEFAULT_PLATFORM
 from rocmlock.project.requirements import Requirements
 from rocmlock.project.roots import Lists, applies, with_roots
-from rocmlock.project.target import DEFAULT_PLATFORM, BuildEntry, Target
+from rocmlock.project.target import BuildEntry, Target
 from rocmlock.project.values import Cutoff, expand, invalid
 
 _AXES = ("rocm", "arch", "python")
@@ -32,7 +33,7 @@ TARGET_KEYS = (
     "name",
     "index",
     "find-links",
-    "cpu-index",
+    *TWIN_INDEX_KEYS,
     "skip-nights",
     "pypi",
     "sources",
@@ -84,12 +85,14 @@ class Matrix:
             dict.fromkeys(values.archs(*text) for text in self._texts("arch")),
             dict.fromkeys(values.python_version(*text) for text in self._texts("python")),
         ):
-            target = self._bare_target(rocm, archs, python)
+            all_devices = self._table("all-devices").flag("all-devices")
+            accelerator = accelerator_for(rocm, archs, all_devices=all_devices)
+            target = self._bare_target(accelerator, python)
             builds = build_entries(self._table("build").tables("build"), target, self._environ)
             target = replace(target, sources=self._sources(target), builds=builds)
             lists = self._lists
-            if not target.gpus and not self._is_for_cpu_alone("provided"):
-                lists = replace(lists, provided=())  # a CPU twin does not run in that image
+            if self._is_inherited_by(accelerator, "provided"):
+                lists = replace(lists, provided=())  # a twin does not run in that image
             target, notices = with_roots(target, lists)
             self.notices += notices
             yield with_their_settings(target, lists.requirements)
@@ -97,10 +100,10 @@ class Matrix:
     def _table(self, key: str) -> Table:
         return self._own if key in self._own.data else self._top
 
-    def _is_for_cpu_alone(self, key: str) -> bool:
-        """Whether the table that sets a key has no other arch than the CPU."""
+    def _is_inherited_by(self, twin: Accelerator, key: str) -> bool:
+        """Whether an accelerator is a twin, and the table that sets a key has another arch too."""
         texts = list(self._table(key).texts("arch")) or self._top.texts("arch")
-        return {values.archs(*text) for text in texts} == {(CPU,)}
+        return twin.is_twin and {values.archs(*text) for text in texts} != {twin.archs}
 
     def _texts(self, key: str) -> list[tuple[str, str]]:
         return list(self._table(key).texts(key))
@@ -146,19 +149,19 @@ class Matrix:
         )
         return with_their_lines(lists)
 
-    def _bare_target(self, rocm: str, archs: tuple[str, ...], python: str) -> Target:
-        name, platform = f"rocm{rocm}-{'+'.join(archs)}-py{python}", self._one("platform")
+    def _bare_target(self, accelerator: Accelerator, python: str) -> Target:
+        archs, platform = "+".join(accelerator.archs), self._one("platform")
+        name = f"rocm{accelerator.rocm}-{archs}-py{python}"
         if given := self._one("name"):
-            is_shared = archs == (CPU,) and not self._is_for_cpu_alone("name")
-            name = values.target_name(*given) + (f"-{CPU}" if is_shared else "")
+            is_shared = self._is_inherited_by(accelerator, "name")
+            name = values.target_name(*given) + (f"-{archs}" if is_shared else "")
         return Target(
             name=name,
-            rocm=rocm,
-            archs=archs,
+            accelerator=accelerator,
             python=python,
             platform=values.platform(*platform) if platform else DEFAULT_PLATFORM,
             platform_is_set=platform is not None,
-            index=self._index(rocm, archs),
+            index=self._index(accelerator),
             pypi=self._pypi,
             requirements=(),
             groups=tuple(sorted(self._names("groups"))),
@@ -170,34 +173,38 @@ class Matrix:
             key_prefix="tool.rocmlock." if self._top.path.name == PYPROJECT else "",
             exclude=self._names("exclude"),
             allow_missing_arch=self._names("allow-missing-arch"),
-            all_devices=self._table("all-devices").flag("all-devices"),
         )
 
-    def _index(self, rocm: str, archs: tuple[str, ...]) -> Source | None:
+    def _index(self, accelerator: Accelerator) -> Source | None:
         table = self._own if {"index", "find-links"} & self._own.data.keys() else self._top
         index, flat = table.one("index"), table.one("find-links")
         if index and flat:
             raise invalid(flat[1], "`index` and `find-links` both name the ROCm index", "keep one")
         text, place = flat or index or (presets.DEFAULT, table.path.name)
-        if archs == (CPU,):
-            return self._cpu_index(text.strip(), place, rocm)
-        return self._address(text, place, rocm, archs, flat=flat is not None)
+        if accelerator.is_twin:
+            return self._twin_index(accelerator, text.strip(), place)
+        return self._address(text, place, accelerator, flat=flat is not None)
 
-    def _cpu_index(self, rocm_index: str, place: str, rocm: str) -> Source | None:
-        """Return the source that `cpu-index` names, or else the one beside the ROCm index."""
-        if given := self._one("cpu-index"):
+    def _twin_index(self, twin: Accelerator, rocm_index: str, place: str) -> Source | None:
+        """Return the source that a twin's own key names, or else the one beside the ROCm index."""
+        if given := self._one(twin.index_key):
             text, place = given[0].strip(), given[1]
-            address = text if values.is_address(text) else presets.cpu_index_for(text) or text
+            address = text if values.is_address(text) else twin.index_beside(text) or text
         elif rocm_index.lower() == presets.NONE:
             return None
-        elif not (address := presets.cpu_index_for(rocm_index) or ""):
-            hint = 'set cpu-index to their address, or to "pytorch-nightly" or "pytorch-stable"'
-            raise invalid(place, "this index does not tell where the CPU builds are", hint)
-        return self._address(address, place, rocm, (CPU,))
+        elif not (address := twin.index_beside(rocm_index) or ""):
+            raise invalid(
+                place,
+                f"this index does not tell where the {twin.name} builds are",
+                f'set {twin.index_key} to their address, or to "pytorch-nightly" or '
+                '"pytorch-stable"',
+            )
+        return self._address(address, place, twin)
 
     def _address(
-        self, text: str, place: str, rocm: str, archs: tuple[str, ...], *, flat: bool = False
+        self, text: str, place: str, accelerator: Accelerator, *, flat: bool = False
     ) -> Source | None:
+        rocm, archs = accelerator.rocm, accelerator.archs
         return values.rocm_index(text, flat, rocm, archs, place, self._root, self._environ)
 
     @cached_property
@@ -221,7 +228,7 @@ class Matrix:
             elif word == "rocm" and target.index:
                 sources[name] = target.index
             elif values.is_address(text) and (
-                index := self._address(text, place, target.rocm, target.archs)
+                index := self._address(text, place, target.accelerator)
             ):
                 sources[name] = replace(index, may_be_flat=True)
             else:
@@ -254,8 +261,9 @@ def _entry(table: Table, target: Target, environ: Mapping[str, str]) -> BuildEnt
         cause = "a [[build]] entry needs `name`, and `git` and `rev` only together"
         raise invalid(table.place("name"), cause, 'as in name = "x", git = "URL", rev = "v1"')
     named = {arch for text in table.texts("arch") for arch in values.archs(*text)}
-    archs = tuple(arch for arch in target.gpus if arch in named or not named)
-    if target.gpus and not archs:
+    gpus = target.accelerator.gpus
+    archs = tuple(arch for arch in gpus if arch in named or not named)
+    if gpus and not archs:
         cause = f"{name[0]} is built for none of the GPUs of {target.name}"
         raise invalid(table.place("arch"), cause, "give that [[target]] its own `build` list")
     requires = [parse_line(*text, table.path.parent) for text in table.texts("requires")]

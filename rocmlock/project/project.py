@@ -136,7 +136,7 @@ class Project:
         return [target for target in self.targets if target.name in chosen or not words]
 
     def with_their_twins(self, targets: Sequence[Target]) -> list[Target]:
-        """Return these targets and the CPU twins that follow them."""
+        """Return these targets and the twins that follow them."""
         names = {target.name for target in targets}
         return [t for t in self.targets if t.name in names or t.twin_of in names]
 
@@ -148,7 +148,7 @@ class Project:
             parts = set(gpus.parse_archs(word))
         except gpus.UnknownGpu:
             parts = _parts(word)
-        found = [t for t in self.targets if parts <= _parts(t.name) | set(t.archs)]
+        found = [t for t in self.targets if parts <= _parts(t.name) | set(t.accelerator.archs)]
         if not found:
             names = [target.name for target in self.targets]
             choices = {part for name in names for part in (name, *_parts(name))}
@@ -171,8 +171,7 @@ def only_one(targets: Sequence[Target]) -> Target:
 
 def for_machine(targets: Sequence[Target], archs: Collection[str]) -> Target:
     """Return the target for a machine with these AMD GPUs: with none, the CPU target."""
-    wanted = set(archs or [gpus.CPU])
-    fitting = [target for target in targets if not wanted.isdisjoint(target.archs)]
+    fitting = [target for target in targets if target.accelerator.suits_machine(archs)]
     if archs and not fitting and len(targets) > 1:
         raise UsageError(
             f"no target is for this machine's {' or '.join(archs)}",

@@ -1,4 +1,4 @@
-"""A target: one ROCm version, set of GPUs, Python and platform, and what to lock for it."""
+"""A target: one accelerator, Python and platform, and what to lock for it."""
 
 import json
 from collections.abc import Mapping
@@ -12,19 +12,15 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from rocmlock.accelerators import packages
-from rocmlock.accelerators.cpu import CpuStack
-from rocmlock.accelerators.gpus import CPU
-from rocmlock.accelerators.policy import StackPolicy
-from rocmlock.accelerators.stack import RocmStack
+from rocmlock.accelerators.accelerator import Accelerator
+from rocmlock.accelerators.stack import Stack
 from rocmlock.index.source import Source
 from rocmlock.logins import without_logins
 from rocmlock.project.options import ALL, Option, Selection
+from rocmlock.project.platform import DEFAULT_PLATFORM, Platform, TagTable, tag_table
 from rocmlock.project.unhonoured import Unhonoured
 from rocmlock.project.values import Cutoff
 from rocmlock.wheel.metadata import name_of
-from rocmlock.wheel.tags import TagTable, tag_table
-
-DEFAULT_PLATFORM = "manylinux_2_28_x86_64"
 
 
 @dataclass(frozen=True)
@@ -80,11 +76,10 @@ class Target:
     """The settings of one lock. docs/reference.md describes each."""
 
     name: str
-    rocm: str
-    archs: tuple[str, ...]
+    accelerator: Accelerator
     python: str
-    platform: str = DEFAULT_PLATFORM
-    #: If not, a wheel may raise the lock's glibc above that of `platform`.
+    platform: Platform = DEFAULT_PLATFORM
+    #: If not, a wheel may raise the lock's platform to a newer one.
     platform_is_set: bool = False
     index: Source | None
     pypi: Source
@@ -99,7 +94,6 @@ class Target:
     possible_sources: frozenset[str] = frozenset()
     provided: Mapping[str, Version | None] = field(default_factory=dict)
     allow_missing_arch: frozenset[str] = frozenset()
-    all_devices: bool = False
     builds: Mapping[str, BuildEntry] = field(default_factory=dict)
     #: pip's options in the project's files, and what they add up to.
     options: tuple[Option, ...] = ()
@@ -111,7 +105,7 @@ class Target:
     exclude_newer: Cutoff | None = None
     prune: bool = True
     skip_nights: frozenset[date] = frozenset()
-    #: For a CPU twin, the name of the ROCm target whose versions it follows.
+    #: For a twin, the name of the ROCm target whose versions it follows.
     twin_of: str | None = None
     #: The project's uv.lock or poetry.lock, whose pins a first lock prefers.
     earlier_lock: Path | None = None
@@ -124,11 +118,6 @@ class Target:
         return self.requirements + self.constraints + self.overrides
 
     @property
-    def gpus(self) -> tuple[str, ...]:
-        """The archs, or none for a CPU target."""
-        return () if self.archs == (CPU,) else self.archs
-
-    @property
     def python_version(self) -> Version:
         return Version(self.python.removesuffix("t"))
 
@@ -136,22 +125,9 @@ class Target:
     def is_free_threaded(self) -> bool:
         return self.python.endswith("t")
 
-    @property
-    def machine(self) -> str:
-        """The CPU architecture, such as x86_64."""
-        return self.platform.split("_", 3)[3]
-
-    @property
-    def glibc(self) -> int:
-        """The minor version of the platform's glibc, such as 28."""
-        return int(self.platform.split("_")[2])
-
-    def platform_with(self, glibc: int) -> str:
-        return f"manylinux_2_{glibc}_{self.machine}"
-
     @cached_property
     def tags(self) -> TagTable:
-        return tag_table(self.python, self.glibc, self.machine)
+        return tag_table(self.python, self.platform)
 
     @cached_property
     def _markers(self) -> dict[str, str]:
@@ -160,15 +136,10 @@ class Target:
         return {
             "implementation_name": "cpython",
             "implementation_version": full,
-            "os_name": "posix",
-            "platform_machine": self.machine,
             "platform_python_implementation": "CPython",
-            "platform_release": "",
-            "platform_system": "Linux",
-            "platform_version": "",
             "python_full_version": full,
             "python_version": f"{python.major}.{python.minor}",
-            "sys_platform": "linux",
+            **self.platform.markers,
         }
 
     def applies(self, requirement: Requirement, extra: str = "") -> bool:
@@ -210,7 +181,7 @@ class Target:
     def refused_settings(self, is_built: Mapping[str, bool]) -> list[Unhonoured]:
         """Return the unhonoured settings that bear on these packages, some of which are built."""
         without_entry = {
-            name: built and name not in self.builds and not self.stack.is_always_built(name)
+            name: built and name not in self.builds and not self.accelerator.is_always_built(name)
             for name, built in is_built.items()
         }
         wanted = (one for one in self.unhonoured if one.key not in self.ignored)
@@ -228,7 +199,7 @@ class Target:
 
     def may_build(self, name: str) -> bool:
         """Whether the settings allow a package's source code to run."""
-        return not self.no_build or name in self.builds or self.stack.is_always_built(name)
+        return not self.no_build or name in self.builds or self.accelerator.is_always_built(name)
 
     def entry_to_paste(self, name: str, **keys: str | list[str]) -> list[str]:
         """Return the lines of a [[build]] entry that fits this project's settings file."""
@@ -245,19 +216,11 @@ class Target:
         exact = [source for source in self.all_sources if source.label == label]
         return next(iter(exact or [s for s in self.all_sources if s.former_label == label]), None)
 
-    @property
-    def device_archs(self) -> tuple[str, ...]:
-        """The GPUs whose device wheels are locked. Empty stands for all."""
-        return () if self.all_devices else self.archs
-
     @cached_property
-    def stack(self) -> StackPolicy:
-        """The rules for this target's accelerator."""
-        policy = RocmStack if self.gpus else CpuStack
-        return policy(
-            rocm=self.rocm,
-            archs=self.gpus,
-            all_devices=self.all_devices and bool(self.gpus),
+    def stack(self) -> Stack:
+        """The rules for torch and the packages that go with it."""
+        return Stack(
+            accelerator=self.accelerator,
             index=self.index,
             pypi=self.pypi,
             sources=self.sources,

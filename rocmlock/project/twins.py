@@ -1,4 +1,4 @@
-"""Making a CPU target the twin of a ROCm target, from settings that were written for the GPU."""
+"""Making a target the twin of a ROCm target, from settings that were written for that one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,20 +11,25 @@ from rocmlock.project.target import RootRequirement, Target
 
 
 def with_twins(targets: Sequence[Target]) -> tuple[list[Target], list[str]]:
-    """Tie each CPU target to the first GPU target with its ROCm version and Python, if any.
+    """Tie each twin to the first ROCm target with its ROCm version and Python, if any.
 
     Also returns a notice for each twin that has to do without a package.
     """
     result, notices = [], []
     for target in targets:
-        alike = (
-            t for t in targets if t.gpus and (t.rocm, t.python) == (target.rocm, target.python)
-        )
-        sibling = None if target.gpus else next(alike, None)
+        sibling = _sibling_of(target, targets) if target.accelerator.is_twin else None
         if sibling and (names := _only_for_gpus(target, sibling)):
             notices.append(f"{target.name} leaves out what is only for GPUs: {', '.join(names)}")
         result.append(_twin(target, sibling) if sibling else target)
     return result, notices
+
+
+def _sibling_of(twin: Target, targets: Sequence[Target]) -> Target | None:
+    for target in targets:
+        if not target.accelerator.is_twin:
+            if (target.accelerator.rocm, target.python) == (twin.accelerator.rocm, twin.python):
+                return target
+    return None
 
 
 def _twin(target: Target, sibling: Target) -> Target:
@@ -71,7 +76,7 @@ def _only_for_gpus(target: Target, sibling: Target) -> list[str]:
     }
     for name, entry in target.builds.items():
         if (theirs := sibling.builds.get(name)) and theirs.requires == entry.requires:
-            names_gpus = theirs.env != entry.env or theirs.archs != sibling.archs
+            names_gpus = theirs.env != entry.env or theirs.archs != sibling.accelerator.archs
             if names_gpus or any(stack.is_exclusive(root.name) for root in entry.requires):
                 names.add(name)
     return sorted(names)

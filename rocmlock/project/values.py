@@ -18,18 +18,12 @@ from packaging.utils import canonicalize_name
 
 from rocmlock import logins, urls
 from rocmlock.accelerators import gpus, presets
+from rocmlock.accelerators.accelerator import parse_arch
 from rocmlock.accelerators.stamps import parse_night
 from rocmlock.errors import UsageError, suggest
 from rocmlock.index.source import Layout, Source
-from rocmlock.wheel.tags import LEGACY_MANYLINUX
+from rocmlock.project.platform import HOW_TO_SPELL, Platform
 
-_DISTRIBUTIONS = {
-    "ubuntu22.04": "manylinux_2_35_x86_64",
-    "ubuntu24.04": "manylinux_2_39_x86_64",
-    "debian12": "manylinux_2_36_x86_64",
-    "rhel8": "manylinux_2_28_x86_64",
-    "rhel9": "manylinux_2_34_x86_64",
-}
 _AGE = re.compile(r"(\d{1,4}) *(h|hours?|d|days?|w|weeks?)|p(\d{1,4})([dw])|pt(\d{1,4})(h)")
 _UNITS = {"h": timedelta(hours=1), "d": timedelta(days=1), "w": timedelta(weeks=1)}
 
@@ -60,10 +54,8 @@ def python_version(text: str, place: str) -> str:
 
 
 def archs(text: str, place: str) -> tuple[str, ...]:
-    if text.strip().lower() == gpus.CPU:
-        return (gpus.CPU,)
     try:
-        return gpus.parse_archs(text)
+        return parse_arch(text)
     except gpus.UnknownGpu as failure:
         raise invalid(place, str(failure), failure.hint) from None
 
@@ -74,17 +66,10 @@ def night(text: str, place: str) -> date:
     raise invalid(place, f"`{text}` is not a date", 'write it like "2026-10-03"')
 
 
-def platform(text: str, place: str) -> str:
-    """Return the manylinux tag for a tag or the name of a distribution."""
-    tag = text.strip().lower()
-    tag = _DISTRIBUTIONS.get(re.sub(r"[\s:-]", "", tag), tag)
-    for minor, legacy in LEGACY_MANYLINUX.items():
-        tag = tag.replace(f"{legacy}_", f"manylinux_2_{minor}_")
-    if not re.fullmatch(r"manylinux_2_\d\d?_(x86_64|aarch64|ppc64le)", tag):
-        hint = 'give the image\'s glibc and CPU, like "manylinux_2_35_x86_64", or one of\n'
-        hint += ", ".join(_DISTRIBUTIONS)
-        raise invalid(place, f"`{text}` is not a manylinux platform tag", hint)
-    return tag
+def platform(text: str, place: str) -> Platform:
+    if found := Platform.parse(text):
+        return found
+    raise invalid(place, f"`{text}` is not a manylinux platform tag", HOW_TO_SPELL)
 
 
 def target_name(text: str, place: str) -> str:

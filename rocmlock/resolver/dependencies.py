@@ -8,7 +8,7 @@ from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from rocmlock.accelerators.policy import StackPolicy
+from rocmlock.accelerators.stack import Stack
 from rocmlock.index.candidate import UNKNOWN_VERSION, Candidate
 from rocmlock.project.target import RootRequirement, Target
 from rocmlock.wheel.metadata import Metadata, name_of
@@ -51,7 +51,7 @@ class Dependency:
         """The requirement without its marker."""
         return str(self.requirement).partition(";")[0].strip()
 
-    def admits(self, candidate: Candidate, stack: StackPolicy) -> bool:
+    def admits(self, candidate: Candidate, stack: Stack) -> bool:
         """Whether a candidate satisfies the requirement."""
         if candidate.version == UNKNOWN_VERSION:
             return True

@@ -9,10 +9,10 @@ from functools import cache
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from rocmlock.errors import Error
+from rocmlock.errors import Blocker, Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import PYPI, Source
-from rocmlock.resolver.general_sources import general_sources
+from rocmlock.project.platform import Platform
 from rocmlock.resolver.request import Provider, Request
 from rocmlock.threads import Once, gather
 from rocmlock.wheel.metadata import Metadata, exact_pin
@@ -107,18 +107,18 @@ class CandidateFinder:
             reason or self._lateness(file) or (None if self._has_given_hash(file) else OTHER_HASH)
         )
 
-    def glibc_of(self, file: Candidate) -> int | None:
-        """Return the glibc that a wheel needs, or None if no glibc would let the target use it."""
-        return self.target.tags.glibc_for(file.tags)
+    def platform_of(self, file: Candidate) -> Platform | None:
+        """Return the platform that a wheel needs: the target's, a newer one, or None if neither."""
+        return self.target.tags.platform_for(file.tags)
 
     def would_be_compiled(self, sdist: Candidate) -> list[Candidate]:
-        """Return the wheels of an sdist's version that only a newer glibc would allow.
+        """Return the wheels of an sdist's version that only a newer platform would allow.
 
         They show that the sdist compiles code, and its build would be no better than they are.
         """
         if sdist.is_wheel or sdist.origin != "index" or sdist.name in self.target.builds:
             return []
-        return self._wheels_for_newer_glibc(self.files(sdist.name), sdist.version)
+        return self._wheels_for_newer_platform(self.files(sdist.name), sdist.version)
 
     def metadata(self, candidate: Candidate) -> Metadata:
         """Return a candidate's metadata. The image's own packages count as needing nothing."""
@@ -150,8 +150,33 @@ class CandidateFinder:
 
     def _behind(self, source: Source, name: str) -> list[Source]:
         """Return a source or, for the general index, those that the project puts in its place."""
-        is_general = source == self.target.pypi
-        return general_sources(self.request, self.provider, name) if is_general else [source]
+        return self._general_sources(name) if source == self.target.pypi else [source]
+
+    def _general_sources(self, name: str) -> list[Source]:
+        """Return the project's flat pages, then the first index that has a package, or the last.
+
+        The search ends at the index of the locked file. If that has dropped the package, a namesake
+        on a later one must not take its place.
+        """
+        target, locked = self.target, self.request.locked.get(name)
+        if name in target.sources:
+            return [target.pypi]
+        links, indexes = target.selection.links, target.general_indexes
+        for index in indexes:
+            is_its_own = locked is not None and locked.source == index.label
+            if index is indexes[-1] or is_its_own or self._has_project(index, name):
+                return [*links, index]
+        return list(links)
+
+    def _has_project(self, index: Source, name: str) -> bool:
+        if (answer := self.provider.has_project(index, name)) is not None:
+            return answer
+        if name in self.request.locked and not self.request.has_new_indexes:
+            return False  # it did not when the old lock was made
+        raise Blocker(
+            f"only {index.label} can tell whether it has {name}, and --offline is set",
+            hint="lock without --offline, or name this package's index under `sources`",
+        ).of(name)
 
     def _listed_behind(self, source: Source, name: str) -> list[Candidate]:
         return [file for one in self._behind(source, name) for file in self._listed(one, name)]
@@ -179,35 +204,51 @@ class CandidateFinder:
 
     def _listed(self, source: Source, name: str) -> list[Candidate]:
         """Return what a source lists for a package and, if allowed, what the mirror has from it."""
-        stack = self.stack
-        in_stack = stack.includes(name, source.label)
-        is_only_a_guess = (
-            in_stack and not stack.may_include(name) and name not in self.target.sources
-        )
         try:
             files = list(self.provider.listed(source, name))
         except Error as failure:
-            if in_stack and self._is_night_mirrored(source, stack.core):
-                is_required = any(root.name == name for root in self.target.requirements)
-                mirrored = list(self.provider.mirrored(source, name))
-                if is_required and not is_only_a_guess:
-                    if not self._is_night_mirrored(source, name, undated=True):
-                        raise
-                if mirrored:
-                    return mirrored
-            # An ordinary package can be added to a lock whose index is gone.
-            elif not is_only_a_guess or stack.core not in self.request.held:
+            if not self._can_do_without(source, name):
                 raise
-            self.unasked[name] = failure
-            return []
-        if self._is_general(name, source.label) and self.target.exclude_newer:
-            self.provider.require_upload_times(source, files)
-        if self._is_general(name, source.label) and not self.target.may_build(name):
-            files = _without_forgotten_dev_wheels(files)
-        if self.request.use_mirror and (in_stack or source.layout == "file"):
-            if files or not is_only_a_guess:
+            files = self._mirrored_instead(source, name)
+            if not files:
+                self.unasked[name] = failure
+            return files
+        if self._is_general(name, source.label):
+            if self.target.exclude_newer:
+                self.provider.require_upload_times(source, files)
+            if not self.target.may_build(name):
+                files = _without_forgotten_dev_wheels(files)
+        is_kept_by_mirror = self.stack.includes(name, source.label) or source.layout == "file"
+        if self.request.use_mirror and is_kept_by_mirror:
+            if files or not self._is_long_shot(source, name):
                 files += self.provider.mirrored(source, name)
         return files
+
+    def _is_long_shot(self, source: Source, name: str) -> bool:
+        """Whether the stack's index is asked for an ordinary package, in case it has a build."""
+        is_expected = self.stack.may_include(name) or name in self.target.sources
+        return self.stack.includes(name, source.label) and not is_expected
+
+    def _can_do_without(self, source: Source, name: str) -> bool:
+        """Whether resolving may go on, although a source cannot be asked for a package."""
+        is_long_shot = self._is_long_shot(source, name)
+        if not self._has_mirrored_stack(source, name):
+            # An ordinary package can be added to a lock whose index is gone.
+            return is_long_shot and self.stack.core in self.request.held
+        is_required = any(root.name == name for root in self.target.requirements)
+        if is_required and not is_long_shot:
+            return self._is_night_mirrored(source, name, undated=True)
+        return True
+
+    def _mirrored_instead(self, source: Source, name: str) -> list[Candidate]:
+        """Return the mirror's files, where it can stand in for a source that cannot be asked."""
+        has_stack = self._has_mirrored_stack(source, name)
+        return list(self.provider.mirrored(source, name)) if has_stack else []
+
+    def _has_mirrored_stack(self, source: Source, name: str) -> bool:
+        """Whether a source is the stack's, and the mirror has its core for the night in hand."""
+        in_stack = self.stack.includes(name, source.label)
+        return in_stack and self._is_night_mirrored(source, self.stack.core)
 
     def _is_night_mirrored(self, source: Source, name: str, *, undated: bool = False) -> bool:
         """Whether the night is settled and the mirror has a package of it, or an `undated` one."""
@@ -220,20 +261,22 @@ class CandidateFinder:
         """Whether the general index's files must not stand in for builds that do not fit."""
         if not own or any(self.rejection(file) is None for file in own):
             return False
-        needs_newer_glibc = any(self.rejection(f) == OTHER_TAGS and self.glibc_of(f) for f in own)
-        return needs_newer_glibc or self.stack.forbids_fallback(own)
+        needs_newer = any(self.rejection(f) == OTHER_TAGS and self.platform_of(f) for f in own)
+        return needs_newer or self.stack.forbids_fallback(own)
 
     def _fits_platform(self, wheel: Candidate) -> bool:
-        if (needed := self.glibc_of(wheel)) is None:
+        if (needed := self.platform_of(wheel)) is None:
             return False
         is_kept = wheel.origin == "lock" and wheel.name in self.request.preferred
-        return needed <= self.request.glibc or (is_kept and not self.target.platform_is_set)
+        return needed <= self.request.platform or (is_kept and not self.target.platform_is_set)
 
-    def _wheels_for_newer_glibc(self, files: list[Candidate], version: Version) -> list[Candidate]:
+    def _wheels_for_newer_platform(
+        self, files: list[Candidate], version: Version
+    ) -> list[Candidate]:
         return [
             file
             for file in files
-            if file.version == version and not file.yanked and self.glibc_of(file)
+            if file.version == version and not file.yanked and self.platform_of(file)
             if self.rejection(file) == OTHER_TAGS
         ]
 
@@ -340,17 +383,18 @@ class CandidateFinder:
             return usable[0]
         wheels = [file for file in usable if file.is_wheel]
         if not wheels and not self.target.platform_is_set:
-            # Raising the glibc floor beats compiling, and beats giving up the version.
-            wheels = self._wheels_for_newer_glibc(files, usable[0].version)
+            # Raising the platform beats compiling, and beats giving up the version.
+            wheels = self._wheels_for_newer_platform(files, usable[0].version)
         if len(wheels) == 1:
             return wheels[0]
         ranks = self.target.tags.ranks
+        oldest = min(filter(None, map(self.platform_of, wheels)), default=None)
 
         def fitness(file: Candidate) -> tuple[object, ...]:
             rank = min((ranks[tag] for tag in file.tags if tag in ranks), default=len(ranks))
             is_tar = not file.filename.endswith(".zip")
             return (
-                -(self.glibc_of(file) or 0),
+                self.platform_of(file) == oldest,
                 self._standing(file),
                 -rank,
                 file.build_tag,

@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import Source
+from rocmlock.project.platform import Platform
 from rocmlock.project.target import Target
 from rocmlock.wheel.metadata import Metadata
 
@@ -52,12 +53,12 @@ class Request:
     stack_only: bool = False
     #: Packages to do without, because they are already known to block the lock.
     ignored: frozenset[str] = frozenset()
-    #: Admit wheels for this glibc, where it is newer than the target's.
-    raised_glibc: int = 0
+    #: Admit wheels for this platform, which is newer than the target's.
+    raised_platform: Platform | None = None
 
     @property
-    def glibc(self) -> int:
-        return max(self.target.glibc, self.raised_glibc)
+    def platform(self) -> Platform:
+        return self.raised_platform or self.target.platform
 
 
 class Provider(Protocol):

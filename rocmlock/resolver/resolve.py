@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from rocmlock.errors import Blocker, UsageError
 from rocmlock.index.candidate import Candidate
+from rocmlock.project.platform import Platform
 from rocmlock.project.target import RootRequirement, Target
 from rocmlock.resolver.explain.conflict import conflict_error
 from rocmlock.resolver.finder import OTHER_TAGS, CandidateFinder
@@ -39,10 +40,11 @@ class Resolution:
         return sorted(files, key=lambda file: file.name)
 
     @property
-    def glibc(self) -> int:
-        """The lowest glibc that all its wheels run on, and at least the target's."""
+    def platform(self) -> Platform:
+        """The oldest platform that all its wheels run on, and at least the target's."""
         finder = self.graph.finder
-        return max(filter(None, map(finder.glibc_of, self.files)), default=finder.target.glibc)
+        needs = filter(None, map(finder.platform_of, self.files))
+        return max(needs, default=finder.target.platform)
 
     @property
     def night(self) -> date | None:
@@ -64,14 +66,14 @@ def resolve(request: Request, provider: Provider) -> Resolution:
         try:
             resolution = _least_change(request, provider)
         except Conflict as conflict:
-            # Unless `platform` is set, the glibc floor rises, one step at a time, until it works.
-            if not (glibc := _next_glibc(conflict)):
+            # Unless `platform` is set, it rises, one step at a time, until that works.
+            if not (platform := _next_platform(conflict)):
                 raise conflict_error(conflict) from None
         else:
-            # If one wheel has raised the floor, no other package need be held back below it.
-            if (glibc := resolution.glibc) <= request.glibc:
+            # If one wheel has raised it, no other package need be held back below it.
+            if (platform := resolution.platform) <= request.platform:
                 return resolution
-        request = replace(request, raised_glibc=glibc)
+        request = replace(request, raised_platform=platform)
 
 
 def _least_change(request: Request, provider: Provider) -> Resolution:
@@ -82,19 +84,19 @@ def _least_change(request: Request, provider: Provider) -> Resolution:
     return resolve_once(last, provider)
 
 
-def _next_glibc(conflict: Conflict) -> int | None:
-    """Return the lowest newer glibc that would give a conflicting requirement another wheel."""
+def _next_platform(conflict: Conflict) -> Platform | None:
+    """Return the next platform that would give a conflicting requirement another wheel."""
     finder = conflict.graph.finder
     if finder.target.platform_is_set:
         return None
     needs = [
-        finder.glibc_of(file) or 0
+        finder.platform_of(file)
         for dependency in conflict.involved
         if dependency.name not in finder.request.held
         for file in finder.files(dependency.name)
         if finder.rejection(file) == OTHER_TAGS and dependency.admits(file, finder.stack)
     ]
-    return min((glibc for glibc in needs if glibc > finder.request.glibc), default=None)
+    return min((need for need in needs if need and need > finder.request.platform), default=None)
 
 
 def resolve_once(request: Request, provider: Provider) -> Resolution:

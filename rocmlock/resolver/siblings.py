@@ -51,7 +51,7 @@ def _by_lag(siblings: Sequence[Sibling]) -> list[list[Sibling]]:
         return sibling.resolution.night or date.min
 
     def stack_index(sibling: Sibling) -> object:
-        return sibling.request.target.index, sibling.request.target.rocm
+        return sibling.request.target.index, sibling.request.target.accelerator.rocm
 
     groups: list[list[Sibling]] = []
     for sibling in sorted(siblings, key=night, reverse=True):

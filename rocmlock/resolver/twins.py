@@ -1,4 +1,4 @@
-"""Keeping a CPU twin on the versions of its ROCm sibling. The sibling never waits for it."""
+"""Keeping a twin on the versions of its ROCm sibling. The sibling never waits for it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from rocmlock.resolver.request import Request
 
 @dataclass(frozen=True, kw_only=True)
 class Twin:
-    """A CPU target, its old lock, and the lock of the sibling that it follows."""
+    """A twin, its old lock, and the lock of the sibling that it follows."""
 
     target: Target
     old: Lock | None
@@ -59,11 +59,12 @@ class Twin:
 
         Raise Error if it has a package that may share only its name with the sibling's.
         """
+        kind = self.target.accelerator.name
         taken = {package.name: _version(package) for package in lock.stack}
         if missing := list(self._mismatches(taken)):
             name = self.target.stack.core if self.target.stack.core in missing else missing[0]
             yield (
-                f"{lock.target} takes the nearest CPU build, {name} {taken[name]}: "
+                f"{lock.target} takes the nearest {kind} build, {name} {taken[name]}: "
                 f"there is none to match {self._siblings_stack[name]}"
             )
         general = [index.label for index in self.target.general_indexes]
@@ -76,13 +77,15 @@ class Twin:
                     yield f"{lock.target} takes {package.file} from the general index"
 
     def _refuse_namesake(self, package: Package, theirs: Package) -> None:
-        name = package.name
+        name, accelerator = package.name, self.target.accelerator
         is_known = self.target.stack.may_include(name) or bool(self.old and self.old.package(name))
         if not is_known and _version(package).public != _version(theirs).public:
             raise Error(
                 f"the general index's {package.file} may be unrelated to the ROCm index's",
-                f"{self.sibling.target} has {theirs.file}, and there is no CPU build of it",
-                hint='give arch = "cpu" a [[target]] of its own, and there leave it out of\n'
+                f"{self.sibling.target} has {theirs.file}, and there is no {accelerator.name} "
+                "build of it",
+                hint=f'give arch = "{accelerator.archs[0]}" a [[target]] of its own, and there '
+                "leave it out of\n"
                 f'`requirements`, `exclude` it, or accept it with sources.{name} = "pypi"',
             )
 

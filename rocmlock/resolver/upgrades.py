@@ -93,7 +93,7 @@ class UpgradePolicy:
 def _reusable_packages(target: Target, base: Lock) -> list[Package]:
     """Return the packages of an old lock that are still candidates for this target."""
     index = target.index.label if target.index else None
-    has_same_stack = (base.inputs.rocm, base.inputs.index) == (target.rocm, index)
+    has_same_stack = (base.inputs.rocm, base.inputs.index) == (target.accelerator.rocm, index)
     reusable = []
     for package in base.packages:
         is_direct = package.build and (package.build.commit or package.build.origin)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from packaging.version import Version
 
 from rocmlock import disk
-from rocmlock.accelerators.policy import Alias
+from rocmlock.accelerators.stack import Alias
 from rocmlock.build.repack import write_alias
 from rocmlock.errors import Blocker, Error
 from rocmlock.index.source import Source

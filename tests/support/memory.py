@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
+from rocmlock.accelerators.rocm import Rocm
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import Source
 from rocmlock.project.target import RootRequirement, Target
@@ -61,8 +62,7 @@ class MemoryProvider:
     def target(self, requirements, python="3.12", **more):
         return Target(
             name="t",
-            rocm="6.2",
-            archs=("gfx942",),
+            accelerator=Rocm("6.2", ("gfx942",)),
             python=python,
             index=Source(label="rocm", url=None, layout="flat"),
             pypi=Source(label="pypi", url=None),

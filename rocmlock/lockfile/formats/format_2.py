@@ -139,5 +139,5 @@ def _layer_file(lock: Lock, name: str, packages: list[Package]) -> str:
 
 
 def _glibc_check(lock: Lock) -> list[str]:
-    newest = lock.newest_glibc
-    return [f"# glibc: 2.{newest.minor} for {newest.package}"] if newest else []
+    newest = lock.newest_platform
+    return [f"# glibc: 2.{newest.platform.glibc} for {newest.package}"] if newest else []

@@ -12,20 +12,15 @@ _MOST_TAGS = 8
 def no_wheel_error(finder: CandidateFinder, files: Sequence[Candidate], *facts: str) -> Blocker:
     """Return the error for these files of one version, none of which the target can install."""
     target, name = finder.target, files[0].name
-    if glibc := min(filter(None, map(finder.glibc_of, files)), default=None):
-        has = f"{target.platform_with(glibc)}, and the target is {target.platform}"
-        hint = f'if the image\'s glibc is that new, set platform = "{target.platform_with(glibc)}"'
+    if needed := min(filter(None, map(finder.platform_of, files)), default=None):
+        has = f"{needed}, and the target is {target.platform}"
+        hint = f'if the image\'s glibc is that new, set platform = "{needed}"'
     else:
         tags = {
             tag for file in (*files, *finder.provider.files_like(files[0])) for tag in file.tags
         }
-        linux = {
-            tag.interpreter
-            for tag in tags
-            if tag.platform.startswith(("manylinux", "linux"))
-            and tag.platform.endswith(target.machine)
-        }
-        has = ", ".join(sorted(linux or {tag.platform for tag in tags})[:_MOST_TAGS])
+        pythons = {tag.interpreter for tag in tags if target.platform.is_kind_of(tag.platform)}
+        has = ", ".join(sorted(pythons or {tag.platform for tag in tags})[:_MOST_TAGS])
         hint = "change `python` or `platform`, or choose another version"
     lines = [*facts, f"it has {has}"]
     if not all(file.is_wheel for file in files):

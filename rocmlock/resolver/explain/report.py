@@ -80,10 +80,11 @@ def _warnings(request: Request, resolution: Resolution) -> Iterator[str]:
             f"took {', '.join(unasked)} from the general index without knowing whether the ROCm "
             f"index has its own build: {finder.unasked[unasked[0]].cause}"
         )
-    if resolution.glibc > request.target.glibc:
-        raisers = [str(f) for f in resolution.files if finder.glibc_of(f) == resolution.glibc]
+    if resolution.platform > request.target.platform:
+        needed = resolution.platform
+        raisers = [str(file) for file in resolution.files if finder.platform_of(file) == needed]
         yield (
-            f"the lock needs glibc 2.{resolution.glibc}, because of {', '.join(raisers)}; "
+            f"the lock needs {needed.system}, because of {', '.join(raisers)}; "
             "the `platform` key sets a hard limit"
         )
     kept, core = request.preferred.get(stack.core), resolution.chosen.get(stack.core)
@@ -245,8 +246,8 @@ def _explain(
     if OTHER_TAGS not in reasons:
         return HeldBack(f"took {file}, since {version} {SOURCE_ONLY}, and `no-build` is set", True)
     text = f"took {file}, since {version} {OTHER_TAGS}"
-    if glibc := min(filter(None, map(finder.glibc_of, same_version)), default=None):
-        text += f'; it needs platform = "{finder.target.platform_with(glibc)}"'
+    if needed := min(filter(None, map(finder.platform_of, same_version)), default=None):
+        text += f'; it needs platform = "{needed}"'
     return HeldBack(text, True)
 
 

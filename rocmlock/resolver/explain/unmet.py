@@ -6,7 +6,7 @@ from datetime import date, timedelta
 
 from packaging.specifiers import SpecifierSet
 
-from rocmlock.accelerators.sdk_index import sdk_index
+from rocmlock.accelerators.sdk import sdk_index
 from rocmlock.accelerators.stamps import stamp_of
 from rocmlock.errors import Blocker, Error
 from rocmlock.index.candidate import Candidate
@@ -160,9 +160,8 @@ def _no_project(finder: CandidateFinder, dependency: Dependency, source: Source)
     ]:
         hint = f"set `rocm` to a version that has an index: {', '.join(versions)}"
     else:
-        hint = (
-            f"check that there is an index for ROCm {finder.target.rocm}, and that you may read it"
-        )
+        rocm = finder.target.accelerator.rocm
+        hint = f"check that there is an index for ROCm {rocm}, and that you may read it"
     return Error(cause, str(dependency), hint=hint)
 
 
@@ -193,7 +192,9 @@ def _only_other_rocm_versions(
 ) -> Error:
     versions = sorted({stamp_of(file.name, file.version).rocm for file in files} - {()})
     has = ", ".join(".".join(map(str, version)) for version in versions) or "none"
-    cause = f"{_shown(finder, source)} has no {files[0].name} for ROCm {finder.target.rocm}"
+    cause = (
+        f"{_shown(finder, source)} has no {files[0].name} for ROCm {finder.target.accelerator.rocm}"
+    )
     facts = f"the ROCm versions that it has: {has}", f"its newest is {files[0]}"
     return Error(cause, *facts, hint="set `rocm` to one" if versions else "choose another index")
 
@@ -245,7 +246,7 @@ def _no_version(
     stack, name, asked = finder.stack, dependency.name, str(dependency)
     pin, nights = exact_pin(dependency.requirement), sorted(filter(None, map(finder.night, files)))
     if pin and nights:
-        if reason := stack.wrong_version(name, pin, source):
+        if reason := finder.target.accelerator.wrong_version(name, pin, source):
             return Error(f"{name} {pin} {reason}", asked, hint="change `rocm`, or drop the pin")
         pruned = stack.night(name, pin)
         if pruned and pruned <= nights[-1] and pruned not in nights:
