@@ -6,8 +6,8 @@ import click
 from rocmlock.cli import options
 from rocmlock.cli.app import App
 from rocmlock.cli.output import shown
+from rocmlock.environment.environment import Environment
 from rocmlock.environment.installer import Tool
-from rocmlock.environment.venv import Environment
 from rocmlock.lockfile.lock import Lock
 from rocmlock.lockfile.staleness import current_lock
 from rocmlock.operations.fetch import renew_claim
@@ -52,7 +52,7 @@ def synced(
     project = app.project()
     target = app.target(word)
     work = project.work_folder(target)
-    environment = Environment(app.cwd / venv if venv else work / "venv")
+    environment = Environment(app.cwd / venv if venv else work / "venv", app.installer(installer))
     lock = current_lock(project, target)
     plan = sync(
         target,
@@ -64,7 +64,6 @@ def synced(
         reinstall=reinstall,
         prune=prune,
         open_files=app.locked_files,
-        installer=app.installer(installer),
         reporter=app.reporter,
     )
     if plan.remove:

@@ -1,12 +1,12 @@
-"""What a command in an environment gets: a pip, the lock's constraints, and its variables."""
+"""What a command in an environment gets: its variables, a pip, constraints, scripts that work."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
 from rocmlock import disk
-from rocmlock.environment.scripts import RELOCATABLE_HEADER
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
 
@@ -33,6 +33,16 @@ _PIP_PTH = "rocmlock-pip.pth"
 _PIP_SCRIPT = b"""import runpy
 runpy.run_module("pip", run_name="__main__", alter_sys=True)
 """
+#: Starts a script with the Python beside it. sh runs the second line; to Python it is a string.
+_RELOCATABLE_HEADER = b"""#!/bin/sh
+'''exec' "$(dirname -- "$(realpath -- "$0")")/python" "$0" "$@"
+' '''
+"""
+# Installers use the second form for a path that is long or has spaces.
+_ABSOLUTE_HEADER = re.compile(
+    rb"#!(/.*)/bin/python[\d.t]*\n"
+    rb"|#!/bin/sh\n'''exec' [\"']?(/.*)/bin/python[\d.t]*[\"']? \"\$0\" \"\$@\"\n' '''\n"
+)
 
 
 def variables(venv: Path, environ: Mapping[str, str]) -> dict[str, str]:
@@ -87,7 +97,7 @@ def offer_pip(venv: Path, site: Path) -> None:
         script = venv / "bin" / name
         if not script.exists():
             with disk.draft_of(script) as draft:
-                draft.write_bytes(RELOCATABLE_HEADER + _PIP_SCRIPT)
+                draft.write_bytes(_RELOCATABLE_HEADER + _PIP_SCRIPT)
                 draft.chmod(0o755)
                 draft.replace(script)
 
@@ -96,7 +106,7 @@ def withdraw_pip(venv: Path, site: Path) -> None:
     """Undo `offer_pip` for a site-packages that is no longer in use."""
     (site / _PIP_PTH).unlink(missing_ok=True)
     script = venv / "bin" / _versioned_pip(site)
-    if script.is_file() and script.read_bytes() == RELOCATABLE_HEADER + _PIP_SCRIPT:
+    if script.is_file() and script.read_bytes() == _RELOCATABLE_HEADER + _PIP_SCRIPT:
         script.unlink()
 
 
@@ -107,3 +117,18 @@ def _versioned_pip(site: Path) -> str:
 def _write(path: Path, data: bytes) -> None:
     if not path.exists() or path.read_bytes() != data:
         disk.write_atomically(path, data, durable=False)
+
+
+def relocate_scripts(venv: Path, needs_mending: Callable[[Path, Path], bool]) -> None:
+    """Mend the scripts that name the Python of a place that `venv` was moved or copied from.
+
+    `needs_mending` is given each script that names an environment, and that environment.
+    """
+    for script in (venv / "bin").iterdir():
+        if script.is_symlink() or not script.is_file() or not os.access(script, os.R_OK):
+            continue
+        with script.open("rb") as file:
+            header = _ABSOLUTE_HEADER.match(file.read(4096))
+        if header and needs_mending(script, Path(os.fsdecode(header[1] or header[2]))):
+            body = script.read_bytes()[header.end() :]
+            disk.write_atomically(script, _RELOCATABLE_HEADER + body, durable=False)

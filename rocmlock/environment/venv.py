@@ -1,5 +1,6 @@
-"""A virtual environment, and which bytes are in it."""
+"""A virtual environment on disk, with rocmlock's notes of what it installed and is changing."""
 
+import hashlib
 import os
 import re
 from collections import Counter
@@ -7,22 +8,56 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
 from rocmlock import disk
-from rocmlock.environment import activation, state
-from rocmlock.environment.distributions import Distribution, distributions_in
+from rocmlock.environment import activation
 from rocmlock.environment.installer import Installer, python_fits
-from rocmlock.environment.removal import remove_files, remove_path
-from rocmlock.environment.scripts import relocate_scripts
-from rocmlock.environment.state import Journal, Receipt
+from rocmlock.environment.site_packages import (
+    Distribution,
+    distributions_in,
+    files_of_wheel,
+    remove_files,
+    remove_path,
+)
 from rocmlock.errors import Error
 from rocmlock.lockfile.lock import Lock
 
 _OURS = "rocmlock-created"
 _INCOMPLETE = "rocmlock-incomplete"
 _FILES_OF_UV_VENV = {"_virtualenv.pth", "_virtualenv.py"}
+_RECEIPTS = "rocmlock-installed.json"
+_JOURNAL = "rocmlock-journal.json"
+_ORDER = "rocmlock-order.json"
 
 
-class Environment:
+class Receipt(msgspec.Struct, frozen=True):
+    """Ties the hash of a wheel, which installers do not record, to the RECORD that it left."""
+
+    #: The wheel's sha256, or the folder's fingerprint.
+    source: str
+    record_size: int
+    record_sha256: str
+
+    @classmethod
+    def of(cls, installed: Distribution, source: str) -> "Receipt":
+        return cls(source, len(installed.record), hashlib.sha256(installed.record).hexdigest())
+
+    def covers(self, installed: Distribution) -> bool:
+        """Whether this is still the same install. `rocm-sdk init` may have added to its RECORD."""
+        start = installed.record[: self.record_size]
+        return hashlib.sha256(start).hexdigest() == self.record_sha256
+
+
+class Journal(msgspec.Struct, frozen=True):
+    """The packages that a sync is changing, and their files. Any part of them may be there."""
+
+    names: frozenset[str] = frozenset()
+    #: Relative to site-packages.
+    files: frozenset[str] = frozenset()
+
+
+class Venv:
     """A virtual environment that knows which wheel each of its packages came from.
 
     A package is changed only between `begin_change` and `finish_change`. Until then a journal
@@ -45,7 +80,7 @@ class Environment:
     @property
     def unfinished(self) -> frozenset[str]:
         """The packages that an interrupted sync was changing."""
-        return state.read_journal(self.path).names
+        return _read_journal(self.path).names
 
     def needs_creating(self, python: str) -> bool:
         """Whether it is absent or unfit for this Python. Raises Error if it is not ours to redo."""
@@ -73,7 +108,7 @@ class Environment:
 
     def installed(self) -> dict[str, str | None]:
         """Return each installed package, with the hash that we recorded if we put it there."""
-        receipts, unfinished = state.read_receipts(self.path), self.unfinished
+        receipts, unfinished = _read_receipts(self.path), self.unfinished
         hashes: dict[str, str | None] = {}
         for found in self._distributions():
             receipt = receipts.get(found.name)
@@ -95,21 +130,19 @@ class Environment:
 
     def files_of(self, wheel: Path) -> set[str]:
         """Return the paths that a wheel would have here, relative to site-packages."""
-        from rocmlock.environment.wheel_files import files_of_wheel  # slow, and often not needed
-
         return files_of_wheel(wheel, self._site())
 
     def is_out_of_order(self, order: list[str]) -> bool:
         """Whether two of these wheels may have been installed the other way round."""
-        noted = state.read_order(self.path)
+        noted = _read_order(self.path)
         if noted is None:
             return self.is_writable
         common = set(noted) & set(order)
         return [name for name in noted if name in common] != [n for n in order if n in common]
 
     def note_order(self, order: list[str]) -> None:
-        if self.is_writable and state.read_order(self.path) != order:
-            state.write_order(self.path, order)
+        if self.is_writable and _read_order(self.path) != order:
+            _write_order(self.path, order)
 
     def overlapping(self) -> set[str]:
         """Return the packages that have a file in common with another."""
@@ -125,23 +158,23 @@ class Environment:
         """Return the packages that have a file in common with these or with unfinished ones."""
         distributions = self._distributions()
         files = _files(found for found in distributions if found.name in names)
-        files |= state.read_journal(self.path).files
+        files |= _read_journal(self.path).files
         return {found.name for found in distributions if not files.isdisjoint(found.files)}
 
     def begin_change(
         self, names: Collection[str], new_files: set[str], installer: Installer
     ) -> None:
         """Remove these packages and all unfinished ones, in order to install `new_files`."""
-        site, earlier = self._site(), state.read_journal(self.path)
+        site, earlier = self._site(), _read_journal(self.path)
         names = earlier.names.union(names)
         outgoing = [found for found in self._distributions() if found.name in names]
         old_files = earlier.files | _files(outgoing)
         files = old_files | new_files
         if eggs := {found.name for found in outgoing if found.is_egg}:
             # An egg has no RECORD. If the installer refuses it, `--no-prune` must still work.
-            state.write_journal(self.path, Journal(names - eggs, files))
+            _write_journal(self.path, Journal(names - eggs, files))
             installer.uninstall(self.path, eggs)
-        state.write_journal(self.path, Journal(names, files))
+        _write_journal(self.path, Journal(names, files))
         staying = _files(found for found in self._distributions() if found.name not in names)
         # uv may write into a file that is in its way, and a running program may have that mapped.
         doomed = (old_files - staying) | (new_files & staying)
@@ -151,14 +184,14 @@ class Environment:
 
     def finish_change(self, hashes: Mapping[str, str], *, remaining: Collection[str]) -> None:
         """Note the hashes of packages that are now installed. Only `remaining` stay unfinished."""
-        earlier, receipts = state.read_receipts(self.path), {}
+        earlier, receipts = _read_receipts(self.path), {}
         for found in self._distributions():
             if found.name in hashes:
                 receipts[found.name] = Receipt.of(found, hashes[found.name])
             elif found.name in earlier:
                 receipts[found.name] = earlier[found.name]
-        state.write_receipts(self.path, receipts)
-        state.write_journal(self.path, Journal(frozenset(remaining)))
+        _write_receipts(self.path, receipts)
+        _write_journal(self.path, Journal(frozenset(remaining)))
 
     def equip(self, lock: Lock) -> None:
         """Give it working scripts, a pip and the lock's constraints, unless it is read-only."""
@@ -168,42 +201,29 @@ class Environment:
         for folder in (self.path, self.path / "bin", self.path / activation.SUPPORT, site):
             for draft in disk.drafts_in(folder):
                 remove_path(draft)
-        relocate_scripts(self.path, self._needs_mending)
+        activation.relocate_scripts(self.path, self._needs_mending)
         activation.write_constraints(self.path, lock)
         activation.offer_pip(self.path, site)
 
-    def activated(self, environ: Mapping[str, str]) -> dict[str, str]:
-        """Return the environment variables for a command that runs in it."""
-        return activation.variables(self.path, environ)
-
-    def hidden_packages(self, lock: Lock, environ: Mapping[str, str]) -> list[str]:
-        """Say of each package that is locked for the GPU if PYTHONPATH hides it from `import`."""
-        if not (search_path := environ.get("PYTHONPATH")):
-            return []
+    def hidden_by(self, folders: Iterable[Path], names: Collection[str]) -> dict[str, Path]:
+        """Return, for each of these packages, the first of the folders that has its module too."""
         site = self._site().resolve()
-        folders = (Path(entry).absolute() for entry in search_path.split(os.pathsep))
         others = [folder for folder in folders if folder.resolve() != site]
         hidden: dict[str, Path] = {}
         for found in self._distributions():
-            if found.name in lock.pinned:
+            if found.name in names:
                 modules = [f for f in found.files if re.fullmatch(r"\w+(/__init__)?\.py", f)]
                 for folder in others:
                     if any(os.path.exists(folder / module) for module in modules):
                         hidden.setdefault(found.name, folder)
-        return [f"PYTHONPATH hides the locked {n} behind the one in {hidden[n]}" for n in hidden]
-
-    def require_visible(self, lock: Lock, environ: Mapping[str, str]) -> None:
-        """Raise Error if a command would import another torch, or the like, than the locked one."""
-        if hidden := self.hidden_packages(lock, environ):
-            hint = "take that folder out of PYTHONPATH; to use it on purpose, start the command\n"
-            raise Error(*hidden, hint=hint + "with `env PYTHONPATH=FOLDER`")
+        return hidden
 
     def _abandon(self, site: Path) -> None:
         """Remove the packages from the site-packages of a former Python, with their scripts."""
-        outgoing, earlier = list(distributions_in(site)), state.read_journal(self.path)
+        outgoing, earlier = list(distributions_in(site)), _read_journal(self.path)
         names = earlier.names.union(found.name for found in outgoing)
         journal = Journal(names, earlier.files | _files(outgoing))
-        state.write_journal(self.path, journal)
+        _write_journal(self.path, journal)
         remove_files(site, journal.files | _FILES_OF_UV_VENV, with_drafts=bool(earlier.names))
         for found in outgoing:
             remove_path(found.info)
@@ -215,7 +235,7 @@ class Environment:
     def _needs_mending(self, script: Path, place: Path) -> bool:
         """Whether a package's script names a place that this environment has been taken from."""
         if os.path.exists(place):
-            if not os.path.exists(place / state.RECEIPTS) or place.samefile(self.path):
+            if not os.path.exists(place / _RECEIPTS) or place.samefile(self.path):
                 return False
         return f"../../../bin/{script.name}" in _files(self._distributions())
 
@@ -248,3 +268,44 @@ class Environment:
 
 def _files(distributions: Iterable[Distribution]) -> set[str]:
     return {file for found in distributions for file in found.files}
+
+
+def _read_receipts(venv: Path) -> dict[str, Receipt]:
+    try:
+        return msgspec.json.decode((venv / _RECEIPTS).read_bytes(), type=dict[str, Receipt])
+    except (FileNotFoundError, msgspec.DecodeError):
+        return {}
+
+
+def _write_receipts(venv: Path, receipts: dict[str, Receipt]) -> None:
+    data = msgspec.json.encode(receipts, order="sorted")
+    disk.write_atomically(venv / _RECEIPTS, data, durable=False)
+
+
+def _read_order(venv: Path) -> list[str] | None:
+    """Return the names of the wheels in the order that decided their shared files, if known."""
+    try:
+        return msgspec.json.decode((venv / _ORDER).read_bytes(), type=list[str])
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def _write_order(venv: Path, names: list[str]) -> None:
+    disk.write_atomically(venv / _ORDER, msgspec.json.encode(names), durable=False)
+
+
+def _read_journal(venv: Path) -> Journal:
+    try:
+        return msgspec.json.decode((venv / _JOURNAL).read_bytes(), type=Journal)
+    except FileNotFoundError:
+        return Journal()
+    except msgspec.DecodeError:
+        hint = "delete that file, and run `rocmlock sync --reinstall`"
+        raise Error(f"{venv / _JOURNAL} is damaged", hint=hint) from None
+
+
+def _write_journal(venv: Path, journal: Journal) -> None:
+    if journal.names:
+        disk.write_atomically(venv / _JOURNAL, msgspec.json.encode(journal))
+    else:
+        (venv / _JOURNAL).unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from rocmlock import disk
-from rocmlock.environment.removal import remove_path
+from rocmlock.environment.site_packages import remove_path
 from rocmlock.project.project import LAYERS
 from rocmlock.wheel.artifact import Artifact
 

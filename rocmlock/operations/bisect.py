@@ -13,8 +13,8 @@ import msgspec
 
 from rocmlock import disk
 from rocmlock.accelerators.stamps import spell_night
+from rocmlock.environment.environment import Environment
 from rocmlock.environment.installer import Installer
-from rocmlock.environment.venv import Environment
 from rocmlock.errors import Error, UsageError
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
@@ -88,7 +88,7 @@ class NightTester:
             return Trial(night, "skip")
         if exactly and lock.night != night:
             return Trial(night, "skip")
-        environment = Environment(self.work / "venv")
+        environment = Environment(self.work / "venv", self.installer)
         sync(
             self.target,
             lock,
@@ -96,7 +96,6 @@ class NightTester:
             self.root,
             self.work,
             open_files=self.open_files,
-            installer=self.installer,
             reporter=self.reporter,
         )
         environment.require_visible(lock, self.environ)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from rocmlock.environment.environment import Environment
 from rocmlock.environment.installer import Installer
-from rocmlock.environment.venv import Environment
 from rocmlock.errors import Error
 from rocmlock.lockfile.diff import Diff
 from rocmlock.lockfile.folder import readable_lock
@@ -50,7 +50,7 @@ def try_lock(
     """
     assert change.new is not None
     reporter.say(f"testing {target.name}: {command}")
-    environment = Environment(work / "venv")
+    environment = Environment(work / "venv", installer)
     try:
         sync(
             target,
@@ -59,7 +59,6 @@ def try_lock(
             root,
             work,
             open_files=open_files,
-            installer=installer,
             reporter=reporter,
         )
         environment.require_visible(change.new, environ)
