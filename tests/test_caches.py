@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.utils import parse_wheel_filename
 
-from rocmlock.wheel.filenames import parse_filename
+from rocmlock.wheel.artifact import parse_filename
 from tests.support.builds import tag
 from tests.support.user import flip_byte
 from tests.support.wheels import wheel

@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from packaging.utils import parse_wheel_filename
 
-from rocmlock.wheel.filenames import SAFE_FILENAME, SAFE_NAME, parse_filename
+from rocmlock.wheel.artifact import SAFE_FILENAME, SAFE_NAME, parse_filename
 
 NAMES = st.sampled_from(["a", "A_b", "a.b", "a__b", "a_", "a+b", ""])
 VERSIONS = st.sampled_from(["0", "1.0", "1!2", "2.6.0.dev1+rocm6.2", "1_0", "1.", "v1", "x", ""])

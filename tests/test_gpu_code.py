@@ -2,6 +2,7 @@
 
 import io
 import json
+import random
 import re
 import resource
 import struct
@@ -10,6 +11,7 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 import pytest
 from elftools.elf.elffile import ELFFile
 from hypothesis import given
@@ -17,8 +19,8 @@ from hypothesis import strategies as st
 
 from rocmlock.accelerators.gpu_code.evidence import Library, verdict
 from rocmlock.accelerators.gpu_code.scan import scan
-from rocmlock.wheel.elf import find_sections
-from rocmlock.wheel.inflate import member_chunks
+from rocmlock.wheel.archive import member_chunks
+from rocmlock.wheel.elf import DamagedElf, find_sections, read_needs
 from tests.support.wheels import bundle, elf, elf_ends, gpu_library, wheel
 
 KERNEL = 'extern "C" __attribute__((global)) void kernel() {}\n'
@@ -80,6 +82,23 @@ def test_sections_agree_with_pyelftools_on_real_libraries():
             theirs = {s.name: (s["sh_offset"], s["sh_size"]) for s in ELFFile(file).iter_sections()}
             ours = find_sections(file, [*theirs, ".tex", ".hip_fatbin"])
         assert {name: (s.offset, s.size) for name, s in ours.items()} == theirs
+
+
+def test_no_damage_to_a_real_binary_is_fatal_to_reading_its_needs(tmp_path):
+    sound = Path(msgspec._core.__file__).read_bytes()
+    with io.BytesIO(sound) as file:
+        assert "libc.so.6" in read_needs(file).libraries
+        tables = find_sections(file, [".dynamic", ".gnu.version_r"]).values()
+        start = ELFFile(file)["e_shoff"]
+    spans = [(0, 64), (start, len(sound)), *((s.offset, s.offset + s.size) for s in tables)]
+    chance = random.Random(0)
+    for _ in range(200):
+        damaged = bytearray(sound)
+        for _ in range(4):
+            damaged[chance.randrange(*chance.choice(spans))] = chance.randrange(256)
+        (tmp_path / "x.so").write_bytes(damaged)
+        with (tmp_path / "x.so").open("rb") as file, suppress(DamagedElf):
+            read_needs(file)
 
 
 def test_section_numbers_may_be_in_the_first_header():

@@ -14,8 +14,7 @@ import pytest
 from rocmlock.mirror.donors import closest
 from rocmlock.store.store import ArtifactStore
 from rocmlock.threads import gather
-from rocmlock.wheel.artifact import Artifact
-from rocmlock.wheel.filenames import parse_filename
+from rocmlock.wheel.artifact import Artifact, parse_filename
 from tests.support.builds import torch
 from tests.support.user import finish
 from tests.support.wheels import same_crc

@@ -9,6 +9,7 @@ from pathlib import Path
 from platform import libc_ver
 
 from rocmlock.project.platform import Platform
+from rocmlock.wheel import elf
 from rocmlock.wheel.archive import open_zip
 
 
@@ -25,28 +26,19 @@ def toolchain(environ: Mapping[str, str]) -> tuple[str | None, str | None]:
 
 def host_dependence(wheel: Path, platform: Platform) -> str | None:
     """Say what a wheel needs that a platform may lack, if it needs anything."""
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.dynamic import DynamicSection
-    from elftools.elf.elffile import ELFFile
-    from elftools.elf.gnuversions import GNUVerNeedSection
-
     libraries: set[str] = set()
     versions: set[str] = set()
     with open_zip(wheel, wheel.name) as archive:
         bundled = set(map(os.path.basename, archive.namelist()))
         for member in archive.filelist:
             with archive.open(member) as packed, tempfile.TemporaryFile() as file:
-                if packed.peek(4)[:4] != b"\x7fELF":  # type: ignore[attr-defined]
+                if packed.peek(4)[:4] != elf.MAGIC:  # type: ignore[attr-defined]
                     continue
                 shutil.copyfileobj(packed, file)
                 try:
-                    for section in ELFFile(file).iter_sections():
-                        if isinstance(section, DynamicSection):
-                            libraries.update(
-                                vars(t)["needed"] for t in section.iter_tags("DT_NEEDED")
-                            )
-                        elif isinstance(section, GNUVerNeedSection):
-                            versions.update(v.name for _, vs in section.iter_versions() for v in vs)
-                except ELFError:
+                    needs = elf.read_needs(file)
+                except elf.DamagedElf:
                     return f"has a binary that cannot be read, {member.filename}"
+                libraries |= needs.libraries
+                versions |= needs.versions
     return platform.unmet_need(libraries - bundled, versions)

@@ -14,7 +14,7 @@ from rocmlock.lockfile.lock import BuildInputs
 from rocmlock.mirror.records import Record
 from rocmlock.project.target import RootRequirement, Target
 from rocmlock.resolver.upgrades import UpgradePolicy
-from rocmlock.wheel.filenames import parse_filename
+from rocmlock.wheel.artifact import parse_filename
 
 _ADD_ENTRY = "add the entry above to the settings, and run `rocmlock lock --build`"
 #: The requirement that supplies a module, where their names differ. setuptools 82 dropped this one.

@@ -18,7 +18,7 @@ from rocmlock.project.target import Target
 from rocmlock.resolver.upgrades import UpgradePolicy
 from rocmlock.store.store import ArtifactStore
 from rocmlock.wheel.archive import source_facts
-from rocmlock.wheel.filenames import safe_filename
+from rocmlock.wheel.artifact import safe_filename
 
 
 def direct_source(target: Target, name: str) -> Source | None:

@@ -15,7 +15,7 @@ from rocmlock.operations import pin as pinning
 from rocmlock.operations.gc import gc
 from rocmlock.operations.verify import verify
 from rocmlock.progress import format_size, plural
-from rocmlock.wheel.filenames import parse_filename
+from rocmlock.wheel.artifact import parse_filename
 
 
 @click.group("mirror")

@@ -10,8 +10,7 @@ from packaging.version import Version
 
 from rocmlock import urls
 from rocmlock.index.source import PYPI
-from rocmlock.wheel.artifact import BUILT, Artifact
-from rocmlock.wheel.filenames import parse_filename
+from rocmlock.wheel.artifact import BUILT, Artifact, parse_filename
 
 #: How a candidate came to be known.
 Origin = Literal[

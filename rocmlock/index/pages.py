@@ -25,7 +25,7 @@ from rocmlock.index.candidate import Candidate
 from rocmlock.logins import without_secrets
 from rocmlock.net.client import Absent, Client
 from rocmlock.threads import Once
-from rocmlock.wheel.filenames import parse_filename, tags_in
+from rocmlock.wheel.artifact import parse_filename, tags_in
 
 ACCEPT_HTML = "application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01"
 ACCEPT = f"application/vnd.pypi.simple.v1+json, {ACCEPT_HTML}"

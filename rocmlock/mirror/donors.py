@@ -21,8 +21,7 @@ from rocmlock.mirror.backends.base import Backend, Missing, NoRanges, read_range
 from rocmlock.mirror.records import FileId
 from rocmlock.net.pieces import Piece, copy_piece, cut, write_at
 from rocmlock.progress import Advance, Reporter, say_reused
-from rocmlock.wheel.artifact import Artifact
-from rocmlock.wheel.filenames import ParsedFilename, parse_filename
+from rocmlock.wheel.artifact import Artifact, ParsedFilename, parse_filename
 from rocmlock.wheel.reuse import SharedBytes, find_shared
 
 #: A smaller wheel arrives in about the time that asking for its directory would take.

@@ -32,8 +32,7 @@ from rocmlock.mirror.records import BuildCacheEntry, Claim, Document, FileId, Ma
 from rocmlock.mirror.transaction import Transaction
 from rocmlock.progress import Reporter
 from rocmlock.threads import gather
-from rocmlock.wheel.artifact import Artifact
-from rocmlock.wheel.filenames import parse_filename
+from rocmlock.wheel.artifact import Artifact, parse_filename
 
 if TYPE_CHECKING:
     from rocmlock.mirror.file_facts import Facts

@@ -18,7 +18,7 @@ from rocmlock.project import values
 from rocmlock.project.pyproject import PyProject
 from rocmlock.project.target import RootRequirement
 from rocmlock.project.values import as_written, check_login, expand, invalid, unset_variable
-from rocmlock.wheel.filenames import parse_filename
+from rocmlock.wheel.artifact import parse_filename
 from rocmlock.wheel.metadata import name_of
 
 _LOCATED = re.compile(

@@ -23,8 +23,7 @@ from rocmlock.store.examine import examine
 from rocmlock.store.kept_download import kept_download
 from rocmlock.threads import Once
 from rocmlock.wheel.archive import DamagedArchive
-from rocmlock.wheel.artifact import BUILT, Artifact
-from rocmlock.wheel.filenames import parse_filename
+from rocmlock.wheel.artifact import BUILT, Artifact, parse_filename
 
 if TYPE_CHECKING:
     from rocmlock.store.upstream import Upstream

@@ -1,1 +1,1 @@
-"""Wheels and source archives: their names, metadata and GPU code."""
+"""Wheels and source archives: their names, metadata, zip structure and binaries."""

@@ -1,5 +1,6 @@
 """Reading wheels and source archives, within limits."""
 
+import copy
 import errno
 import gzip
 import io
@@ -14,9 +15,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from isal import isal_zlib
+
 from rocmlock import limits
 from rocmlock.errors import Error
-from rocmlock.wheel.inflate import check_member
 from rocmlock.wheel.metadata import DEFAULT_BUILD_REQUIRES, headers_of
 
 _DAMAGE = (
@@ -192,3 +194,46 @@ def _tar_members(tar: tarfile.TarFile, filename: str) -> Iterator[tarfile.TarInf
         limits.ARCHIVE_MEMBERS.check(count, filename)
         limits.UNPACKED.check(size, filename)
         yield member
+
+
+def member_chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
+    """Yield a member's contents. Raises BadZipFile unless they have the listed size and CRC.
+
+    ISA-L unpacks them, in under half the time of zipfile's zlib.
+    """
+    if member.compress_type != zipfile.ZIP_DEFLATED:
+        with archive.open(member) as file:
+            yield from iter(lambda: file.read(limits.MIB), b"")
+        return
+    size, crc = 0, 0
+    try:
+        for chunk in _inflated(archive, member):
+            size, crc = size + len(chunk), isal_zlib.crc32(chunk, crc)
+            if size > member.file_size:
+                break
+            yield chunk
+    except isal_zlib.error as failure:  # type: ignore[misc]  # its stub calls it an instance
+        raise zipfile.BadZipFile(f"cannot unpack {member.filename}: {failure}") from None
+    if (size, crc) != (member.file_size, member.CRC):
+        raise zipfile.BadZipFile(f"{member.filename} has another size or CRC than is listed")
+
+
+def check_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
+    """Unpack a member and keep nothing. Raises BadZipFile unless it has the listed size and CRC."""
+    for _ in member_chunks(archive, member):
+        pass
+
+
+def _inflated(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[bytes]:
+    # Told that a member is stored, and given no CRC, zipfile hands over the compressed bytes.
+    stored = copy.copy(member)
+    stored.compress_type, stored.file_size = zipfile.ZIP_STORED, member.compress_size
+    del stored.CRC
+    inflater = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS)
+    with archive.open(stored) as file:
+        while not inflater.eof:
+            packed = inflater.unconsumed_tail or file.read(limits.MIB // 4)
+            if chunk := inflater.decompress(packed, limits.MIB):
+                yield chunk
+            elif not packed:
+                return

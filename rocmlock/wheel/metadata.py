@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from rocmlock.wheel.filenames import parse_filename
+from rocmlock.wheel.artifact import parse_filename
 
 if TYPE_CHECKING:
     from packaging.metadata import RawMetadata

@@ -19,7 +19,7 @@ from typing import IO, Protocol
 import zstandard
 
 from rocmlock import limits
-from rocmlock.wheel.elf import find_sections
+from rocmlock.wheel.elf import DamagedElf, find_sections
 
 _HIP, _CUDA, _KERNEL_PACKS = ".hip_fatbin", ".nv_fatbin", ".rocm_kpack_ref"
 _PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
@@ -70,7 +70,7 @@ def _fatbin_span(file: IO[bytes]) -> tuple[int, int]:
     """Return the start and end offsets of `.hip_fatbin`, or (0, 0) if there is none."""
     try:
         sections = find_sections(file, (_HIP, _CUDA, _KERNEL_PACKS))
-    except ValueError as failure:
+    except DamagedElf as failure:
         raise Unreadable(f"its ELF headers are damaged: {failure}") from None
     section = sections.get(_HIP)
     if _KERNEL_PACKS in sections or (section and not section.is_in_file):

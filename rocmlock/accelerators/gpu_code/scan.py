@@ -11,7 +11,8 @@ from rocmlock.accelerators.gpu_code import offload
 from rocmlock.accelerators.gpu_code.evidence import KERNEL_PACK, Library
 from rocmlock.accelerators.gpus import arch_order
 from rocmlock.errors import Error
-from rocmlock.wheel.inflate import check_member, member_chunks
+from rocmlock.wheel import elf
+from rocmlock.wheel.archive import check_member, member_chunks
 
 _TORCH_LIBRARY = "torch/lib/libtorch_hip.so"
 _SHARED_OBJECT = re.compile(r".+\.so(\.\d+)*")
@@ -60,7 +61,7 @@ def _read_library(
         file.writelines(member_chunks(wheel, member))
         file.seek(0)
         magic = file.read(4)
-        if magic != b"\x7fELF" and path != _TORCH_LIBRARY and magic.isascii():
+        if magic != elf.MAGIC and path != _TORCH_LIBRARY and magic.isascii():
             return  # a linker script, or a symlink that zip turned into text
         try:
             archs = offload.library_archs(file)

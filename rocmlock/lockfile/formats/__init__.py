@@ -15,8 +15,7 @@ import msgspec
 from rocmlock.errors import Error
 from rocmlock.lockfile.formats import format_1, format_2, format_3
 from rocmlock.lockfile.lock import Lock, Package
-from rocmlock.wheel.artifact import Artifact
-from rocmlock.wheel.filenames import parse_filename
+from rocmlock.wheel.artifact import Artifact, parse_filename
 
 
 class _Format(Protocol):
