@@ -155,13 +155,16 @@ def _adopt(
     given: dict[str, list[str]],
 ) -> "ImportedSettings":
     from rocmlock.importer.importer import adopt
+    from rocmlock.importer.result import ImportOptions
 
     pairs = (argument.partition("=") for argument in build_args)
     arguments = {
         k: v if equals else os.environ[k] for k, equals, v in pairs if equals or k in os.environ
     }
     rocm = next(iter(given.get("rocm", ())), None)
-    return adopt(source, Path.cwd(), arguments, stage, rocm, given.get("requirements", ()))
+    requirements = given.get("requirements", ())
+    asked = ImportOptions(arguments=arguments, stage=stage, rocm=rocm, requirements=requirements)
+    return adopt(source, Path.cwd(), asked)
 
 
 def _shown_values(

@@ -10,15 +10,20 @@ from collections import Counter
 from rocmlock import disk, limits
 from rocmlock.errors import UsageError
 from rocmlock.importer import hints
-from rocmlock.importer.builtins import positional_variables
-from rocmlock.importer.expansion import Unknown, Variables, absolute
-from rocmlock.importer.file_changes import record_file_changes
-from rocmlock.importer.image_files import ImageFiles
-from rocmlock.importer.pip_commands import PipCommand, parse_pip_command
-from rocmlock.importer.pip_reader import PipReader
+from rocmlock.importer.image_files import ImageFiles, record_file_changes
+from rocmlock.importer.pip_commands import PipCommand, PipReader, parse_pip_command
 from rocmlock.importer.result import ImportResult, Step
-from rocmlock.importer.script import PIP_INSTALL, Command, Script, is_referenced
 from rocmlock.importer.shell import Shell
+from rocmlock.importer.shell_words import (
+    PIP_INSTALL,
+    Command,
+    Script,
+    Unknown,
+    Variables,
+    absolute,
+    is_referenced,
+    positional_variables,
+)
 
 _SHELL = r"(sudo( -\w+)* )?(\S*/)?(ba|da|z)?sh"
 _INLINE_SCRIPT = re.compile(rf"({_SHELL}|(su|runuser))( [\w-]+)*? -\w*c ")

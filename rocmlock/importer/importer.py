@@ -2,27 +2,31 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum
 from pathlib import Path
 
 from rocmlock import disk
 from rocmlock.accelerators import packages
+from rocmlock.accelerators.stamps import release, stamp_of
 from rocmlock.errors import UsageError
-from rocmlock.importer import advice, hints, selection
-from rocmlock.importer.analyzer import analyze_dockerfile
-from rocmlock.importer.builtins import positional_variables
+from rocmlock.importer import hints, selection
 from rocmlock.importer.commands import CommandReader
-from rocmlock.importer.file_kinds import FileKind, kind_of, unsupported
+from rocmlock.importer.dockerfile import analyze_dockerfile, parse_instructions
+from rocmlock.importer.hints import choose_index
 from rocmlock.importer.image_files import ImageFiles, Placement
-from rocmlock.importer.indexes import choose_index
 from rocmlock.importer.projects import analyze_project
 from rocmlock.importer.requirement_lines import LineReader, RequirementsFile
-from rocmlock.importer.result import Fact, ImportResult, Install, Step
-from rocmlock.importer.script import Script
-from rocmlock.importer.settings_lines import settings_lines
+from rocmlock.importer.result import Fact, ImportOptions, ImportResult, Install, Step
+from rocmlock.importer.shell_words import PIP_INSTALL, Script, positional_variables
+from rocmlock.project import uv
+from rocmlock.project.document import PYPROJECT
 
 _SECRET = re.compile(r"TOKEN|SECRET|PASSW|(^|_)(KEY|PAT)$", re.I)
+
+_OTHER_SUFFIXES = re.compile(r"\.(ya?ml|json|toml|lock|cfg|ini|md|rst|py|ipynb|bat|cmd|ps1|def)")
+_YAML_KEY = re.compile(r"^(jobs|steps|stages|services|dependencies|channels):\s*$", re.M)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,32 +48,30 @@ class ImportedSettings:
     uses_default_index: bool
 
 
-def adopt(
-    path: Path,
-    project_root: Path,
-    arguments: Mapping[str, str],
-    stage: str | None,
-    rocm: str | None,
-    requirements: Sequence[str] = (),
-) -> ImportedSettings:
-    """Read settings from an install file. Nothing is run, and nothing is downloaded.
+class FileKind(Enum):
+    DOCKERFILE = "Dockerfile"
+    SCRIPT = "shell script"
+    REQUIREMENTS = "requirements file"
+    PROJECT = "project"
 
-    `arguments`, `stage` and `rocm` are the values of --build-arg, --stage and --rocm.
-    `requirements` are those that `init` was given, which may name a project's extra.
-    """
+
+def adopt(path: Path, project_root: Path, options: ImportOptions) -> ImportedSettings:
+    """Read settings from an install file. Nothing is run, and nothing is downloaded."""
     shown, path = str(path), Path(os.path.normpath(project_root / path))
-    kind = kind_of(path, shown)
+    kind, stage, rocm = _kind_of(path, shown), options.stage, options.rocm
     # The settings are committed, and can take a secret from a variable of the same name.
-    arguments = {k: f"${{{k}}}" if v and _SECRET.search(k) else v for k, v in arguments.items()}
+    arguments = {
+        k: f"${{{k}}}" if v and _SECRET.search(k) else v for k, v in options.arguments.items()
+    }
     if kind is FileKind.DOCKERFILE:
-        result = analyze_dockerfile(path, project_root, arguments, stage, rocm)
+        result = analyze_dockerfile(path, project_root, replace(options, arguments=arguments))
     elif stage or (arguments and kind is not FileKind.SCRIPT):
         flag = "--stage" if stage else "--build-arg"
         raise UsageError(f"{shown} has no FROM, so {flag} does not apply", hint="leave it out")
     elif kind is FileKind.SCRIPT:
         result = _analyze_script(path, project_root, arguments, rocm)
     elif kind is FileKind.PROJECT:
-        result = analyze_project(path, project_root, rocm, requirements)
+        result = analyze_project(path, project_root, rocm, options.requirements)
     else:
         result = _analyze_requirements(path, project_root)
     return _settings_from(result, kind, rocm)
@@ -103,7 +105,7 @@ def _analyze_requirements(path: Path, root: Path) -> ImportResult:
     # Any single word is a valid requirement, so a file of another kind has a few good lines too.
     tolerated = len(listed.lines) - 1 if path.suffix in (".txt", ".in") else 0
     if len([f for f in listed.failures if "is not a requirement" in f.value]) > max(tolerated, 0):
-        raise unsupported(result.shown(path))
+        raise _unsupported(result.shown(path))
     install = Install(step=Step(result.shown(path)), place=result.shown(path))
     result.installs.append(install)
     files, folders = _local_files(Path(root.anchor)), [str(root), str(path.parent)]
@@ -123,7 +125,7 @@ def _settings_from(result: ImportResult, kind: FileKind, rocm: str | None) -> Im
     selection.drop_from_other_indexes(result, index.url)
     provided = selection.drop_provided(result, has_own_index=index.is_for_torch)
     selection.drop_without_their_query(result)
-    found = settings_lines(result, index.url)
+    found = selection.settings_lines(result, index.url)
     if kind is FileKind.PROJECT:
         found |= {key: result.facts.get(key, []) for key in ("requirements", "groups")}
     for key in ("index", "find-links", "rocm", "arch", "python"):
@@ -138,16 +140,99 @@ def _settings_from(result: ImportResult, kind: FileKind, rocm: str | None) -> Im
         found["index"], lacks_index = [result.index_of_image], False
     found["provided"] = provided
     found["exclude"] = list({e.name: Fact(e.name, e.place) for e in excluded}.values())
-    notes = list(advice.about_runs(result)) if kind is FileKind.DOCKERFILE else []
+    notes = list(_advice_about_runs(result)) if kind is FileKind.DOCKERFILE else []
     if kind is not FileKind.PROJECT:
-        notes += advice.about_torch(result, found["provided"])
+        notes += _advice_about_torch(result, found["provided"])
     return ImportedSettings(
         is_project=kind is FileKind.PROJECT,
         found={key: facts for key, facts in found.items() if facts},
         skipped=list(dict.fromkeys(result.skipped)),
-        warnings=advice.rocm_conflicts(result),
+        warnings=_rocm_conflicts(result),
         advice=list(dict.fromkeys([*notes, *result.notes])),
         needs_index=index.is_in_doubt,
         index_candidates=index.candidates,
         uses_default_index=lacks_index,
     )
+
+
+def _kind_of(path: Path, shown: str) -> FileKind:
+    """Return a file's kind, by its name and content, or refuse it."""
+    if path.name in (PYPROJECT, uv.LOCK):
+        return FileKind.PROJECT
+    text = disk.read_text(path, any_unicode=True)
+    if _OTHER_SUFFIXES.fullmatch(path.suffix.lower()) or path.name.lower() == "makefile":
+        raise _unsupported(shown)
+    if path.suffix in (".sh", ".bash"):
+        return FileKind.SCRIPT
+    first = next(parse_instructions(text), None)
+    if first and first.keyword in ("FROM", "ARG") and re.match(r"[^=<>]", first.text):
+        return FileKind.DOCKERFILE
+    if re.match(r"#!.*sh\b", text):
+        return FileKind.SCRIPT
+    if text.startswith("#!") or _YAML_KEY.search(text):
+        raise _unsupported(shown)
+    if re.search(r"^\s*FROM\s+[^\s=<>]", text, re.M):
+        return FileKind.DOCKERFILE
+    if PIP_INSTALL.search(re.sub(r"(?m)(^|\s)#.*", "", text)) and path.suffix not in (
+        ".txt",
+        ".in",
+    ):
+        return FileKind.SCRIPT
+    return FileKind.REQUIREMENTS
+
+
+def _unsupported(shown: str) -> UsageError:
+    """Return the error for a file of no kind that can be read."""
+    return UsageError(
+        f"{shown} is not a Dockerfile, shell script, requirements file, {PYPROJECT} or {uv.LOCK}",
+        hint="put its pip commands into a .sh file, and give that to --from",
+    )
+
+
+def _advice_about_runs(result: ImportResult) -> Iterator[str]:
+    """Name every RUN that the lock replaces, and every one that could undo its work."""
+    locked = {entry.install.step for entry in result.entries if not entry.is_constraint}
+    for step in result.steps:
+        run = f"the RUN at {step.place}"
+        if step in locked:
+            replaced = f"the pip commands of {run}" if step.has_other_commands else run
+            exception = ", except for what was skipped" if step.installs_more else ""
+            yield f"the lines of `rocmlock dockerfile` replace {replaced}{exception}"
+        elif step.installs_more:
+            yield f"{run} installs outside the lock, and may clash with its pins"
+        elif step.uninstalls:
+            yield f"{run} uninstalls packages; after the lock's lines, it may remove locked ones"
+        elif step.has_dropped_entries:
+            yield f"{run} installs what the lock leaves out or replaces; remove its pip commands"
+    if any(entry.is_folder for entry in result.entries):
+        yield "those lines install no folder; add `pip install --no-deps FOLDER` after its COPY"
+
+
+def _advice_about_torch(result: ImportResult, provided: list[Fact]) -> Iterator[str]:
+    """Say where torch will come from, where the settings do not make that plain."""
+    lines = [entry.line for entry in result.entries if packages.is_rocm_only(entry.name)]
+    if any((pin := hints.version_of(li)) and stamp_of(li.root.name, pin).night for li in lines):
+        yield "the nightly pins can go after the first `rocmlock lock`: the lock keeps them"
+    declared = [line for line in result.declared if line.root.name == packages.TORCH]
+    if provided:
+        yield (
+            f"torch comes from the base image ({provided[0].place}), so it is `provided`, not "
+            "locked; list the image's other packages there too"
+        )
+    elif declared and result.facts.get("provided"):
+        yield f"{declared[0].root.place} requires torch, so the lock replaces the base image's"
+    elif result.entries and not lines and not declared:
+        yield (
+            "nothing that was taken names torch; the lock adds it if a package needs it, "
+            "unless you list it under `provided`"
+        )
+
+
+def _rocm_conflicts(result: ImportResult) -> list[str]:
+    """Return a warning for each place that names another ROCm version than the chosen one."""
+    best = result.best("rocm")
+    return [
+        f"{fact.place} says ROCm {fact.value}, but {best.place} says {best.value}"
+        for fact in dict.fromkeys(result.facts.get("rocm", []))
+        if best and (*release(fact.value), 0)[:3] != (*release(best.value), 0)[:3]
+    ]

@@ -10,8 +10,7 @@ from packaging.utils import canonicalize_name
 from rocmlock import disk
 from rocmlock.accelerators import packages, presets
 from rocmlock.errors import UsageError
-from rocmlock.importer.hints import is_rocm_build, version_of
-from rocmlock.importer.indexes import is_rocm_index
+from rocmlock.importer.hints import is_rocm_build, is_rocm_index, version_of
 from rocmlock.importer.result import ImportResult, Install, Step
 from rocmlock.project import uv
 from rocmlock.project.document import PYPROJECT, parse_toml

@@ -9,9 +9,9 @@ from pathlib import Path
 from rocmlock import urls
 from rocmlock.accelerators import packages
 from rocmlock.errors import UsageError
-from rocmlock.importer.expansion import absolute
 from rocmlock.importer.image_files import ImageFiles
 from rocmlock.importer.result import Entry, Fact, FileReference, ImportResult, Install
+from rocmlock.importer.shell_words import absolute
 from rocmlock.project.folders import Expansion
 from rocmlock.project.lines import Line, Located, parse_line
 from rocmlock.project.requirements import Requirements

@@ -1,7 +1,8 @@
-"""What reading an install file collects, each item with its file and line."""
+"""What an import is asked for, and what it collects, each item with its file and line."""
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
@@ -10,6 +11,20 @@ from rocmlock.accelerators import packages
 from rocmlock.logins import without_logins
 from rocmlock.project.lines import Line
 from rocmlock.project.options import Option
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportOptions:
+    """What `init` was told besides the file."""
+
+    #: The values of --build-arg. For a script, they are its variables.
+    arguments: Mapping[str, str] = field(default_factory=dict)
+    #: The Dockerfile's stage, by default the last.
+    stage: str | None = None
+    #: Picks among branches that test the ROCm version, and among indexes.
+    rocm: str | None = None
+    #: The requirements that `init` was given, which may name a project's extra.
+    requirements: Sequence[str] = ()
 
 
 class Confidence(IntEnum):

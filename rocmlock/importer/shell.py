@@ -7,19 +7,35 @@ from typing import Protocol
 
 from tree_sitter import Node
 
-from rocmlock.importer import branches, conditions, syntax
-from rocmlock.importer.branches import NOT_TAKEN, UNDECIDED, Branch
-from rocmlock.importer.builtins import changed_folder, positional_variables, shifted
-from rocmlock.importer.expansion import (
+from rocmlock.importer.shell_branches import (
+    NOT_TAKEN,
+    UNDECIDED,
+    Branch,
+    both,
+    case_branches,
+    decide,
+    either,
+    if_clauses,
+    negated,
+    reach_of,
+)
+from rocmlock.importer.shell_words import (
+    Command,
+    Script,
     Unknown,
+    Unreached,
     Variables,
+    Word,
     absolute,
+    changed_folder,
+    is_referenced,
     parse,
+    positional_variables,
+    shifted,
     text_of,
     value_of,
     words_of,
 )
-from rocmlock.importer.script import Command, Script, Unreached, Word, is_referenced
 
 _FALLBACK = Unreached("it runs only if the command before it fails", may_run=True)
 _LOOP = Unreached("cannot tell how often its loop runs", may_run=True)
@@ -63,7 +79,7 @@ class Shell:
     def read(self, script: Script) -> None:
         """Follow a script in this shell, as `source` does."""
         root = parse(script.text)
-        for comment in syntax.comments(root):
+        for comment in _comments(root):
             # In a RUN, a comment swallows the continuation lines, which its author rarely meant.
             if script.place_at(comment.start_byte) == script.place_at(comment.end_byte - 1):
                 script.accounted.append(range(comment.start_byte, comment.end_byte))
@@ -91,7 +107,7 @@ class Shell:
             case "list":
                 return self._list(node)
             case "negated_command":
-                return conditions.negated(self._walk_all(node.named_children))
+                return negated(self._walk_all(node.named_children))
             case "redirected_statement":
                 return self._walk_all(node.children_by_field_name("body"))
             case "variable_assignment":
@@ -103,7 +119,7 @@ class Shell:
             case "if_statement":
                 self._follow_branches(list(self._if_branches(node)))
             case "case_statement":
-                self._follow_branches(list(branches.case_branches(node, self.variables)))
+                self._follow_branches(list(case_branches(node, self.variables)))
             case "for_statement":
                 self._for(node)
             case "while_statement" | "c_style_for_statement":
@@ -143,17 +159,17 @@ class Shell:
 
     def _list(self, node: Node) -> bool | None:
         """Follow `a && b || c`, which the grammar nests to the left."""
-        first, rest = syntax.flatten_list(node)
+        first, rest = _flatten_list(node)
         outcome = self._walk(first)
         previous = first
         for operator, statement in rest:
-            runs = outcome if operator == "&&" else conditions.negated(outcome)
+            runs = outcome if operator == "&&" else negated(outcome)
             unreached = {True: None, False: NOT_TAKEN, None: UNDECIDED}[runs]
-            if outcome and operator == "||" and not syntax.is_test(previous):
+            if outcome and operator == "||" and not _is_test(previous):
                 unreached = _FALLBACK
             with self._guarded(unreached):
                 right = self._walk(statement)
-            combine = conditions.both if operator == "&&" else conditions.either
+            combine = both if operator == "&&" else either
             outcome, previous = combine(outcome, right), statement
         return outcome
 
@@ -161,7 +177,7 @@ class Shell:
         def is_file(path: str) -> bool:
             return self._listener.is_file(absolute(path, self.variables))
 
-        return conditions.decide(node, self.variables, is_file)
+        return decide(node, self.variables, is_file)
 
     def _condition(self, statements: Sequence[Node]) -> bool | None:
         outer, self._in_condition = self._in_condition, True
@@ -171,14 +187,14 @@ class Shell:
 
     def _if_branches(self, node: Node) -> Iterator[Branch]:
         earlier: bool | None = False
-        for tests, body in branches.if_clauses(node):
+        for tests, body in if_clauses(node):
             with self._guarded({True: NOT_TAKEN, False: None, None: UNDECIDED}[earlier]):
                 holds = self._condition(tests)
-            earlier = conditions.either(earlier, holds)
+            earlier = either(earlier, holds)
             yield Branch(" ".join(map(text_of, tests)), holds, body)
 
     def _follow_branches(self, choices: list[Branch]) -> None:
-        for branch, unreached in zip(choices, branches.reach_of(choices, self._rocm), strict=True):
+        for branch, unreached in zip(choices, reach_of(choices, self._rocm), strict=True):
             with self._guarded(unreached):
                 self._walk_all(branch.body)
 
@@ -218,7 +234,7 @@ class Shell:
         return name
 
     def _command(self, node: Node) -> bool | None:
-        parts, written = syntax.arguments_and_outputs(node)
+        parts, written = _arguments_and_outputs(node)
         words = [
             Word(text, self._script.place_at(part.start_byte))
             for part in parts
@@ -235,8 +251,8 @@ class Shell:
             variables=variables,
             own_variables=own,
             writes=[text for part in written for text in words_of(part, self.variables)],
-            is_piped=syntax.is_piped(node),
-            unreached=unreached or (_BAD_SYNTAX if syntax.is_damaged(node) else None),
+            is_piped=_is_piped(node),
+            unreached=unreached or (_BAD_SYNTAX if _is_damaged(node) else None),
         )
         name = words[0].text
         is_call = name in self._functions and name not in self._calls
@@ -290,3 +306,59 @@ class Shell:
             self._ended = Unreached(f"it comes after {where}")
         elif is_success and command.unreached.may_run and command.unreached is not _FALLBACK:
             self._ended = self._ended or Unreached(f"{where} may come first", may_run=True)
+
+
+def _comments(root: Node) -> Iterator[Node]:
+    """Yield every comment under a node."""
+    waiting = [root]
+    while waiting:
+        node = waiting.pop()
+        waiting += node.children
+        if node.type == "comment":
+            yield node
+
+
+def _flatten_list(node: Node) -> tuple[Node, list[tuple[str, Node]]]:
+    """Return the first statement of `a && b || c`, and each later one with its operator."""
+    rest = []
+    while node.type == "list":
+        operator = next((c.type for c in node.children if c.type in ("&&", "||")), "&&")
+        rest.append((operator, node.children[-1]))
+        node = node.children[0]
+    return node, rest[::-1]
+
+
+def _is_test(node: Node) -> bool:
+    """Return whether a statement is `[ … ]` or `test …`."""
+    return node.type == "test_command" or text_of(node).startswith("test ")
+
+
+def _is_piped(command: Node) -> bool:
+    """Return whether a command is part of a pipeline."""
+    return command.parent is not None and command.parent.type == "pipeline"
+
+
+def _is_damaged(command: Node) -> bool:
+    """Return whether a syntax error lies in a command, or may have cut off its arguments."""
+    node = command
+    while not node.next_sibling and node.parent:
+        node = node.parent
+    return command.has_error or (node.next_sibling is not None and node.next_sibling.is_error)
+
+
+def _arguments_and_outputs(command: Node) -> tuple[list[Node], list[Node]]:
+    """Return a command's name and arguments, and the files that it redirects its output to."""
+    parts = [*command.children_by_field_name("name"), *command.children_by_field_name("argument")]
+    # The grammar hangs the last command's redirections on the whole list or pipeline, and any
+    # arguments after `2>&1` on the redirection.
+    outer = command.parent
+    while outer and outer.type in ("list", "pipeline") and outer.end_byte == command.end_byte:
+        outer = outer.parent
+    outputs = []
+    for redirect in outer.children_by_field_name("redirect") if outer else ():
+        for single in (redirect, *redirect.children_by_field_name("redirect")):
+            destinations = single.children_by_field_name("destination")
+            parts += destinations[1:]
+            if any(child.type in (">", ">>", "&>") for child in single.children):
+                outputs += destinations[:1]
+    return parts, outputs

@@ -18,8 +18,7 @@ from rocmlock.accelerators.rescue import find_unlisted
 from rocmlock.accelerators.stamps import release
 from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
-from rocmlock.index.index import Index
-from rocmlock.index.namesakes import refuse_namesakes
+from rocmlock.index.index import Index, refuse_namesakes
 from rocmlock.index.source import PYPI, Source
 from rocmlock.mirror.records import FileId
 from rocmlock.progress import Reporter

@@ -3,6 +3,7 @@
 import tomllib
 
 from rocmlock.importer import importer
+from rocmlock.importer.result import ImportOptions
 
 NIGHTLY = "https://download.pytorch.org/whl/nightly/rocm6.2"
 FLAGS = {"--rocm": "9.9", "--arch": "gfx906", "--python": "3.9"}
@@ -41,7 +42,7 @@ class Imported:
         for path, content in {**dict(files), name: text}.items():
             (root / path).parent.mkdir(parents=True, exist_ok=True)
             (root / path).write_text(content)
-        self.settings = importer.adopt(root / name, root, {}, None, rocm)
+        self.settings = importer.adopt(root / name, root, ImportOptions(rocm=rocm))
         self.found = {key: [f.value for f in facts] for key, facts in self.settings.found.items()}
         self.requirements = self.found.get("requirements", [])
         self.skipped = "\n".join(f"{fact.place}: {fact.value}" for fact in self.settings.skipped)

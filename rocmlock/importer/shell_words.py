@@ -1,9 +1,10 @@
-"""Expanding shell words without running anything."""
+"""Shell text, the commands in it, and expanding their words without running anything."""
 
 import fnmatch
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 
 import tree_sitter
@@ -16,6 +17,13 @@ Variables = dict[str, str | None]
 
 #: Stands between the items of an array or of `$@`, which stay separate words even in quotes.
 SEPARATOR = "\0"
+
+#: Text that looks like a pip install, be it in a shell, a JSON array or Python.
+PIP_INSTALL = re.compile(
+    r"""(?:(?<!\w-)\b|_|-m)pip[\w.}]*["',)\s\\]+"""
+    r"""(?:-\S+[\s\\]+(?:[^\s-]\S*[\s\\]+)?)*?["']?install\b""",
+    re.I,
+)
 
 
 class Unknown(str):
@@ -184,3 +192,115 @@ def _path_substitution(node: Node, variables: Variables) -> str:
     if path is None:
         raise _CannotKnow
     return path
+
+
+def changed_folder(variables: Variables, builtin: str, operands: list[str]) -> Variables:
+    """Return the variables that `cd`, `pushd` or `popd` sets. One `pushd` is remembered."""
+    here = variables.get("PWD")
+    if builtin == "popd":
+        return {"PWD": variables.get("DIRSTACK"), "OLDPWD": here, "DIRSTACK": None}
+    folder = operands[0] if operands else "~"
+    there = variables.get("OLDPWD") if folder == "-" else absolute(folder, variables)
+    if builtin == "pushd":
+        return {"PWD": there, "OLDPWD": here, "DIRSTACK": here}
+    return {"PWD": there, "OLDPWD": here}
+
+
+def positional_variables(arguments: Sequence[str]) -> Variables:
+    """Return `$1` to `$9`, `$@` and `$#` for a script's or function's arguments."""
+    names = [*"123456789@*#"]
+    if any(isinstance(argument, Unknown) for argument in arguments):
+        return dict.fromkeys(names)
+    numbered = [*arguments, *[""] * 9][:9]
+    values = [*numbered, SEPARATOR.join(arguments), " ".join(arguments), str(len(arguments))]
+    return dict(zip(names, values, strict=True))
+
+
+def shifted(variables: Variables, operands: list[str]) -> Variables:
+    """Return the positional variables after a `shift`."""
+    arguments, count = variables.get("@"), operands[0] if operands else "1"
+    if arguments is None or not count.isdecimal():
+        return positional_variables([Unknown()])
+    return positional_variables(arguments.split(SEPARATOR)[int(count) :])
+
+
+@dataclass
+class Script:
+    """Shell text, and which parts of it have been accounted for."""
+
+    text: str
+    #: Names the file and line of a byte offset.
+    place_at: Callable[[int], str]
+    accounted: list[range] = field(default_factory=list)
+
+    @classmethod
+    def of_file(cls, text: str, shown: str, first_line: int = 1) -> "Script":
+        """Return the script that fills the file `shown` from `first_line` on."""
+        data = text.encode()
+
+        def place_at(offset: int) -> str:
+            line = first_line + data.count(b"\n", 0, offset)
+            return f"{shown}, line {line}"
+
+        return cls(text, place_at)
+
+    def unaccounted_installs(self) -> Iterator[str]:
+        """Yield the place of everything else that looks like a pip install."""
+        for found in PIP_INSTALL.finditer(self.text):
+            offset = len(self.text[: found.start()].encode())
+            if not any(offset in part for part in self.accounted):
+                yield self.place_at(offset)
+
+
+@dataclass(frozen=True)
+class Word:
+    """One word of a command after expansion. `text` may be an `Unknown`."""
+
+    text: str
+    place: str
+
+
+@dataclass(frozen=True)
+class Unreached:
+    """Why a command does not run or, if `may_run` is set, why that is in doubt."""
+
+    reason: str
+    may_run: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    """One simple command."""
+
+    words: list[Word]
+    #: Its text before expansion.
+    source: str
+    variables: Variables
+    #: The names that are assigned in front of it, as in `NAME=value command`.
+    own_variables: list[str]
+    #: The files that its output is redirected to.
+    writes: list[str]
+    is_piped: bool
+    unreached: Unreached | None
+
+    @property
+    def texts(self) -> list[str]:
+        return [word.text for word in self.words]
+
+    @property
+    def program(self) -> str:
+        return program_name(self.words[0].text)
+
+    @property
+    def place(self) -> str:
+        return self.words[0].place
+
+
+def program_name(word: str) -> str:
+    """Return a program's name without its folder, which may be unknown, as in "$VENV/bin/pip"."""
+    return posixpath.basename(word).strip("\"'").removesuffix(".exe")
+
+
+def is_referenced(variable: str, text: str) -> bool:
+    """Return whether shell or Dockerfile text expands a variable."""
+    return re.search(rf"\$\{{?{re.escape(variable)}\b", text) is not None
