@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from rocmlock.net.proxies import proxy_for
 from rocmlock.net.settings import NetworkSettings
+from rocmlock.net.transport import proxy_for
 from tests.support.networks import Authority, Proxy, configure_pip, pip_finds
 from tests.support.upstream import Upstream
 from tests.support.wheels import wheel
@@ -82,6 +82,23 @@ def test_a_server_that_is_no_socks_proxy_is_named_as_such(user):
         proxy.RequestHandlerClass = Refusal
         error = user.fails("lock", env={"ALL_PROXY": f"socks5://{proxy.address}"})
     assert "the proxy does not answer in SOCKS5" in error
+
+
+@pytest.mark.parametrize("fault", ["is silent", "hangs up"])
+def test_a_socks_handshake_that_fails_is_tried_again(user, proxy, fault):
+    class FaultyOnce(proxy.RequestHandlerClass):
+        def handle(self):
+            if faults:
+                faults.clear()
+                self.request.recv(100)
+                if fault == "is silent":
+                    self.request.recv(1)  # until the client gives up
+            else:
+                super().handle()
+
+    faults, proxy.RequestHandlerClass = [fault], FaultyOnce
+    env = {"ALL_PROXY": f"socks5://{proxy.address}", "PIP_TIMEOUT": "1"}
+    assert user.lock(env=env) == {"a": "1"} and not faults
 
 
 def test_a_cookie_goes_back_to_the_server_that_set_it(user, upstream):

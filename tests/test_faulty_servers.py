@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
+from rocmlock.net.failures import MOST_TIMEOUTS, Stalls
 from rocmlock.net.settings import NetworkSettings
-from rocmlock.net.stalls import MOST_TIMEOUTS, Stalls
 from tests.support.builds import days, fat
 from tests.support.upstream import GENERAL, PYTORCH
 from tests.support.wheels import wheel
@@ -125,7 +125,7 @@ def test_a_stalled_download_is_given_up_after_four_timeouts(user, upstream):
 def test_a_silent_host_is_given_up_for_all_requests(monkeypatch):
     stalls = Stalls()
     for now, is_given_up in ((15, False), (59, False), (60, True)):
-        monkeypatch.setattr("rocmlock.net.stalls.time.monotonic", lambda now=now: now)
+        monkeypatch.setattr("rocmlock.net.failures.time.monotonic", lambda now=now: now)
         stalls.heard_from("slow")
         stalls.timed_out("slow", 15)
         stalls.timed_out("silent", 15)

@@ -1,73 +1,39 @@
 """HTTP requests with retries. A missing file (Absent) is kept apart from every other failure."""
 
 import re
-import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from http.client import IncompleteRead
-from typing import TypeVar
-from urllib.parse import urlsplit
-
-from urllib3 import BaseHTTPResponse
-from urllib3.exceptions import ConnectTimeoutError, HTTPError, LocationValueError
+from typing import TYPE_CHECKING, TypeVar
 
 from rocmlock import urls
 from rocmlock.errors import Error
 from rocmlock.limits import Limit
-from rocmlock.net import bodies
-from rocmlock.net.connections import CONNECTIONS, Connections
-from rocmlock.net.keyring import Keyring, KeyringUnusable
-from rocmlock.net.routes import Malformed, Routes
+from rocmlock.net.failures import (
+    MOST_TIMEOUTS,
+    Absent,
+    Busy,
+    Cancelled,
+    Refused,
+    Stalled,
+    TimedOut,
+    Transient,
+)
+from rocmlock.net.routes import Routes
 from rocmlock.net.settings import NetworkSettings
-from rocmlock.net.stalls import MOST_TIMEOUTS, Stalls
 from rocmlock.threads import Once
+
+if TYPE_CHECKING:
+    from rocmlock.net.transport import Session
+
+__all__ = ["CONNECTIONS", "Absent", "Client", "Refused", "Reply"]
 
 Value = TypeVar("Value")
 
+#: Requests in flight at one time, over all hosts.
+CONNECTIONS = 12
 _PAUSES = (0.1, 0.4, 1.5, 4.0)
-_LONGEST_RETRY_AFTER = 60
-_MOST_REDIRECTS = 10
-
-
-class Refused(Error):
-    """The server answered with an error status. Asking in a plainer way may still work."""
-
-
-class Absent(Refused):
-    """The server answered 403, 404 or 410.
-
-    403 counts because the buckets behind the ROCm indexes answer it for a missing file.
-    """
-
-    def __init__(self, url: str, status: int) -> None:
-        super().__init__(
-            f"{urls.public(url)} answered {status}",
-            hint="the file is gone, or a proxy or a missing login hides it",
-        )
-        self.status = status
-
-
-class Transient(Exception):
-    """A failure that is worth a retry, after at least `pause` seconds."""
-
-    def __init__(self, why: str, pause: float = 0) -> None:
-        super().__init__(why)
-        self.pause = pause
-
-
-class _Busy(Transient):
-    """The server answered with a status that may pass."""
-
-
-class _TimedOut(Transient):
-    """The server sent nothing for as long as the timeout."""
-
-
-class Cancelled(Exception):
-    """The request was stopped, because the client closed or its download failed elsewhere."""
 
 
 @dataclass(frozen=True)
@@ -122,17 +88,20 @@ class Client:
     def __init__(
         self, environ: Mapping[str, str], settings: Callable[[], NetworkSettings] = NetworkSettings
     ) -> None:
-        self.routes, self._keyring = Routes(environ), Keyring(environ)
-        self._read_settings = settings
+        self.routes = Routes(environ)
+        self._environ, self._read_settings = environ, settings
         self._known_settings: Once[NetworkSettings] = Once()
-        self._connections, self._stalls = Connections(environ), Stalls()
+        self._session: Session | None = None
+        self._session_lock = threading.Lock()
         self._slots = threading.BoundedSemaphore(CONNECTIONS)
         self._closed = threading.Event()
 
     def close(self) -> None:
         """Close the connections. Requests in other threads end at their next chunk."""
         self._closed.set()
-        self._connections.close()
+        with self._session_lock:
+            if self._session:
+                self._session.close()
 
     def retrying(
         self,
@@ -155,13 +124,13 @@ class Client:
                 if progress() > reached:
                     failures, timeouts, reached = 0, 0, progress()
                 failures += 1
-                if isinstance(fault, _TimedOut):
+                if isinstance(fault, TimedOut):
                     timeouts += 1
                 if timeouts == MOST_TIMEOUTS:
-                    raise _stalled(self.routes.actual(url)) from None
+                    raise Stalled(self.routes.actual(url)) from None
                 pauses = _PAUSES[:1] if optional else self._pauses()
                 if failures > len(pauses):
-                    kind = Refused if isinstance(fault, _Busy) else Error
+                    kind = Refused if isinstance(fault, Busy) else Error
                     raise kind(
                         f"cannot fetch {urls.public(self.routes.actual(url))}: {fault}",
                         f"tried {failures} times",
@@ -215,40 +184,20 @@ class Client:
     def request(
         self, url: str, headers: Mapping[str, str] | None = None, method: str = "GET"
     ) -> Iterator[Reply]:
-        """Send one request without retries, and yield the streaming reply.
+        """Send one request without retries, and yield the streaming reply."""
+        session = self._open_session()
+        with self._slots, session.open(method, url, headers or {}) as (address, response, body):
+            yield Reply(address, response.status_code, response.headers, self._until_closed(body))
 
-        Redirects are followed here, not by urllib3, so that each hop gets its own route and login.
-        """
+    def _open_session(self) -> "Session":
+        from rocmlock.net.transport import Session  # slow, and many commands make no request
+
         settings = self._settings()
-        with self._slots:
-            for _ in range(_MOST_REDIRECTS):
-                url = self.routes.take_login(url)
-                actual = self._prepare(url)
-                login = self.routes.authorization(actual)
-                sent = {**(headers or {}), **login}
-                with (
-                    self._translate_errors(actual, settings),
-                    self._connections.send(method, actual, sent, settings) as response,
-                ):
-                    if response.status == 401 and self._next_login(actual, settings) != login:
-                        bodies.discard(response)
-                        continue
-                    if not (location := response.get_redirect_location()):
-                        _check_status(response, actual)
-                        # Decode only if compression was asked for. Some servers label a .tar.gz
-                        # as gzip-encoded, and its hash is that of the compressed bytes.
-                        body = bodies.chunks_of(response, decode="Accept-Encoding" in sent)
-                        chunks = self._until_closed(body, urlsplit(actual).netloc)
-                        yield Reply(url, response.status, response.headers, chunks)
-                        return
-                    bodies.discard(response)
-                    # Headers are read as Latin-1, and an address is UTF-8.
-                    location = location.encode("latin-1").decode(errors="replace")
-                    try:
-                        url = self.routes.join(url, location)
-                    except ValueError:
-                        raise Malformed(location) from None
-            raise Error(f"{urls.public(url)} redirects in a loop", hint="check the address")
+        with self._session_lock:
+            if self._closed.is_set():
+                raise Cancelled
+            self._session = self._session or Session(self.routes, self._environ, settings)
+            return self._session
 
     def _settings(self) -> NetworkSettings:
         def load() -> NetworkSettings:
@@ -262,96 +211,8 @@ class Client:
         """Return the pause before each retry. Raising pip's `retries` adds as many here."""
         return _PAUSES + _PAUSES[-1:] * (self._settings().retries - NetworkSettings.retries)
 
-    def _next_login(self, url: str, settings: NetworkSettings) -> dict[str, str]:
-        """Return the Authorization header to send after a 401, which may be the same again."""
-        try:
-            self.routes.look_up_login(url, partial(self._keyring.login, settings=settings))
-        except KeyringUnusable as failure:
-            raise Refused(
-                f"{urls.public(url)} answered 401 Unauthorized",
-                str(failure),
-                hint="put keyring 25.2.1 or later on PATH, or the login in ~/.netrc",
-            ) from None
-        return self.routes.authorization(url)
-
-    def _prepare(self, url: str) -> str:
-        """Return the address to send, unless the client is closed or has given up on its host."""
-        if self._closed.is_set():
-            raise Cancelled
-        parts = urlsplit(self.routes.actual(url))
-        if self._stalls.is_given_up(parts.netloc):
-            raise _stalled(parts.geturl())
-        # S3 reads a literal plus in a path as a space.
-        return parts._replace(path=parts.path.replace("+", "%2B"), fragment="").geturl()
-
-    def _until_closed(self, chunks: Iterator[bytes], host: str) -> Iterator[bytes]:
+    def _until_closed(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
             if self._closed.is_set():
                 raise Cancelled
-            self._stalls.heard_from(host)
             yield chunk
-
-    @contextmanager
-    def _translate_errors(self, url: str, settings: NetworkSettings) -> Iterator[None]:
-        """Turn urllib3's exceptions into Transient, or into Error where a retry cannot help."""
-        try:
-            yield
-        except HTTPError as failure:
-            cause, cannot = _root_cause(failure), f"cannot fetch {urls.public(url)}"
-            if isinstance(failure, LocationValueError):
-                raise Malformed(url) from None
-            if isinstance(cause, TimeoutError) or type(failure) is ConnectTimeoutError:
-                self._stalls.timed_out(urlsplit(url).netloc, settings.timeout)
-                raise _TimedOut("it timed out") from None
-            if "SOCKS5 proxy server sent invalid data" in str(cause):
-                raise Error(
-                    f"{cannot}: the proxy does not answer in SOCKS5",
-                    hint="check the proxy's scheme and port",
-                ) from None
-            if isinstance(cause, ssl.SSLError) and "EOF" not in str(cause):
-                raise Error(
-                    f"TLS failed for {urls.public(url)}",
-                    str(cause),
-                    hint="if a private CA signed its certificate, point SSL_CERT_FILE at that CA",
-                ) from None
-            if isinstance(cause, IncompleteRead):
-                raise Transient("the connection closed early") from None
-            raise Transient(str(cause) or type(cause).__name__) from None
-
-
-def _root_cause(failure: BaseException) -> BaseException:
-    """Return the error of the socket, TLS or the proxy that urllib3 has wrapped."""
-    while isinstance(failure, HTTPError):
-        wrapped = [arg for arg in failure.args if isinstance(arg, BaseException)]
-        if not (inner := wrapped[0] if wrapped else failure.__cause__):
-            break
-        failure = inner
-    return failure
-
-
-def _stalled(url: str) -> Error:
-    return Error(
-        f"cannot fetch {urls.public(url)}: the connection stalled",
-        hint="check the network and any proxy; for a slow server, set PIP_TIMEOUT=120",
-    )
-
-
-def _check_status(response: BaseHTTPResponse, url: str) -> None:
-    """Raise Absent, Transient or Refused for a status that the caller cannot use."""
-    status = response.status
-    # A bad range (416) is not an error: it tells the caller that the file has changed.
-    if 200 <= status < 300 or status in (304, 416):
-        return
-    if status >= 300:  # after an interim status, the connection still holds the real reply
-        bodies.discard(response)
-    if status in (403, 404, 410):
-        raise Absent(url, status)
-    if status in (408, 429) or status >= 500:
-        after = response.headers.get("retry-after", "")
-        pause = min(int(after), _LONGEST_RETRY_AFTER) if after.isdecimal() else 0
-        raise _Busy(f"it answered {status} {response.reason}", pause)
-    if status == 401:
-        hint = f"put a login for {urlsplit(url).hostname} in ~/.netrc, or correct it"
-    else:
-        hint = "check the address and any proxy"
-    raise Refused(f"{urls.public(url)} answered {status} {response.reason}", hint=hint)

@@ -6,20 +6,21 @@ Bytes that another file on this machine seems to have are copied, if a hash can 
 """
 
 import hashlib
+import json
 import os
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from rocmlock import limits
+from rocmlock import disk, limits
 from rocmlock.limits import MIB
-from rocmlock.net.checkpoint import Checkpoint
-from rocmlock.net.client import Absent, Cancelled, Client, Refused, Reply, Transient
-from rocmlock.net.connections import CONNECTIONS
+from rocmlock.net.client import CONNECTIONS, Client, Reply
+from rocmlock.net.failures import CLOSED_EARLY, Absent, Cancelled, Refused, Transient
 from rocmlock.net.pieces import (
     READ_AHEAD,
     FindLocal,
@@ -163,7 +164,8 @@ class _Transfer:
 
     def __init__(self, client: Client, remote: Remote, path: Path, advance: Advance) -> None:
         self._client, self._remote, self._path, self._report = client, remote, path, advance
-        self._checkpoint = Checkpoint(path, remote.validator, remote.size)
+        self._size = remote.size or 0
+        self._checkpoint = _Checkpoint(path, remote.validator, remote.size)
         self._count_lock = threading.Lock()
         self._received = 0
         #: The first failure in any thread. Later ones are mostly the Cancelled that it causes.
@@ -177,60 +179,40 @@ class _Transfer:
 
     def whole(self) -> Download:
         """Download the file in a single request. A retry starts from the beginning."""
-
-        def attempt() -> Download:
-            digest = hashlib.sha256()
-            with self._client.request(self._remote.url) as reply:
-                self.discard()
-                with self._path.open("wb") as file:
-                    for chunk in reply.chunks:
-                        file.write(chunk)
-                        digest.update(chunk)
-                        self._advance(len(chunk))
-            if reply.size is None and self._remote.size not in (None, self._received):
-                raise Transient("the connection closed early")
-            return Download(digest.hexdigest(), reply.validator, checksum=reply.checksum)
-
-        return self._client.retrying(self._remote.url, attempt)
+        return self._client.retrying(self._remote.url, self._try_whole)
 
     def in_ranges(
         self, scan: Scan | None, local: LocalBytes | None, expected: str | None
     ) -> Download:
         """Download the file in parallel pieces, resuming from the checkpoint if there is one."""
-        size, reused = self._remote.size or 0, local.reused if local else 0
-        resumed = self._resume(expected)
+        resumed, reused = self._resume(expected), local.reused if local else 0
         if reused:
             self._checkpoint.needs_hash = expected
-        pieces = cut(resumed, size, local, CONNECTIONS)
-        # The scan and the copying have their own pools, so they never queue behind other pieces.
-        with (
-            self._path.open("r+b", buffering=0) as file,
-            ThreadPoolExecutor(1 + READ_AHEAD) as scan_pool,
-            ThreadPoolExecutor(1) as copy_pool,
-            ThreadPoolExecutor(CONNECTIONS) as fetch_pool,
-        ):
+        pieces = cut(resumed, self._size, local, CONNECTIONS)
+        with self._path.open("r+b", buffering=0) as file, self._workers() as workers:
             fill = partial(self._fill, file.fileno(), local)
-            reader = PieceReader(file.fileno(), pieces, fill, scan_pool)
-            scanning, scan_result = None, None
-            try:
-                if scan:
-                    scanning = scan_pool.submit(scan, RandomAccess(size, reader.read_at))
-                fetches = [
-                    (copy_pool if piece.is_local else fetch_pool).submit(reader.require, piece)
-                    for piece in pieces
-                ]
-                sha256 = self._hash_and_checkpoint(file, resumed, size, fetches)
-                # A failed scan is ignored: the caller then reads the file itself and reports why.
-                if scanning and not scanning.exception():
-                    scan_result = scanning.result()
-            except BaseException as failure:
-                # Leaving the pools waits for their workers, which stop once a failure is recorded.
-                self._failure = self._failure or failure
-                raise self._failure from None
+            reader = PieceReader(file.fileno(), pieces, fill, workers.scanning)
+            scanning = workers.start_scan(scan, RandomAccess(self._size, reader.read_at))
+            arrivals = workers.start_pieces(reader, pieces)
+            sha256 = self._hash_and_checkpoint(file, resumed, arrivals)
+            scan_result = _result_if_any(scanning)
         self._checkpoint.delete()
         if self._checkpoint.needs_hash not in (None, sha256):
             raise _WrongGuess
         return Download(sha256, self._remote.validator, scan_result, self._remote.checksum, reused)
+
+    def _try_whole(self) -> Download:
+        digest = hashlib.sha256()
+        with self._client.request(self._remote.url) as reply:
+            self.discard()
+            with self._path.open("wb") as file:
+                for chunk in reply.chunks:
+                    file.write(chunk)
+                    digest.update(chunk)
+                    self._advance(len(chunk))
+        if reply.size is None and self._remote.size not in (None, self._received):
+            raise Transient(CLOSED_EARLY)
+        return Download(digest.hexdigest(), reply.validator, checksum=reply.checksum)
 
     def _resume(self, expected: str | None) -> int:
         """Keep what an interrupted download left, or start an empty file. Return the bytes kept."""
@@ -241,21 +223,33 @@ class _Transfer:
         self._path.touch()
         return resumed
 
+    @contextmanager
+    def _workers(self) -> Iterator["_Workers"]:
+        """Provide the threads. A failure stops them all, and the first one is raised."""
+        with (
+            ThreadPoolExecutor(1 + READ_AHEAD) as scanning,
+            ThreadPoolExecutor(1) as copying,
+            ThreadPoolExecutor(CONNECTIONS) as fetching,
+        ):
+            try:
+                yield _Workers(scanning, copying, fetching)
+            except BaseException as failure:
+                # Leaving the pools waits for their workers, which stop once a failure is recorded.
+                self._failure = self._failure or failure
+                raise self._failure from None
+
     def _hash_and_checkpoint(
-        self, file: IO[bytes], resumed: int, size: int, fetches: list[Future[int]]
+        self, file: IO[bytes], resumed: int, arrivals: list[Future[int]]
     ) -> str:
         """Hash the pieces in order as they arrive, saving a checkpoint after each but the last."""
         digest = hashlib.sha256()
-
-        def hash_up_to(end: int) -> None:
-            while chunk := file.read(min(MIB, end - file.tell())):
+        for chunk in _read_up_to(file, resumed):
+            digest.update(chunk)
+        for arrival in arrivals:
+            end = arrival.result()
+            for chunk in _read_up_to(file, end):
                 digest.update(chunk)
-
-        hash_up_to(resumed)
-        for fetch in fetches:
-            end = fetch.result()
-            hash_up_to(end)
-            if end < size:
+            if end < self._size:
                 # A checkpoint must never cover bytes that a crash could still lose.
                 os.fsync(file.fileno())
                 self._checkpoint.save(end)
@@ -263,41 +257,115 @@ class _Transfer:
 
     def _fill(self, descriptor: int, local: LocalBytes | None, piece: Piece) -> None:
         """Write one piece into the file."""
-        if self._failure:
-            raise Cancelled
+        self._stop_if_failed()
         try:
             if local and piece.is_local:
                 copy_piece(local, piece, descriptor)
                 self._advance(piece.end - piece.start)
             else:
-                self._fetch_range(descriptor, piece.start, piece.end)
+                gap = _Gap(piece.start, piece.end)
+                attempt = partial(self._try_range, descriptor, gap)
+                self._client.retrying(self._remote.url, attempt, gap.reached)
         except Exception as failure:
             self._failure = self._failure or failure
             raise
 
-    def _fetch_range(self, descriptor: int, position: int, end: int) -> None:
-        """Write bytes `position:end` into the file. A retry continues where the last try ended."""
+    def _try_range(self, descriptor: int, gap: "_Gap") -> None:
+        """Fetch the bytes of a gap into the file, narrowing the gap as they arrive."""
+        self._stop_if_failed()
+        headers = range_headers(self._remote, gap.start, gap.end)
+        with self._client.request(self._remote.url, headers) as reply:
+            check_range(reply, self._remote, gap.start, gap.end)
+            for chunk in reply.chunks:
+                self._stop_if_failed()
+                wanted = chunk[: gap.end - gap.start]
+                write_at(descriptor, wanted, gap.start)
+                gap.start += len(wanted)
+                self._advance(len(wanted))
+        if gap.start < gap.end:
+            raise Transient(CLOSED_EARLY)
 
-        def attempt() -> None:
-            nonlocal position
-            if self._failure:
-                raise Cancelled
-            headers = range_headers(self._remote, position, end)
-            with self._client.request(self._remote.url, headers) as reply:
-                check_range(reply, self._remote, position, end)
-                for chunk in reply.chunks:
-                    if self._failure:
-                        raise Cancelled
-                    wanted = chunk[: end - position]
-                    write_at(descriptor, wanted, position)
-                    position += len(wanted)
-                    self._advance(len(wanted))
-            if position < end:
-                raise Transient("the connection closed early")
-
-        self._client.retrying(self._remote.url, attempt, lambda: position)
+    def _stop_if_failed(self) -> None:
+        if self._failure:
+            raise Cancelled
 
     def _advance(self, count: int) -> None:
         with self._count_lock:
             self._received += count
         self._report(count)
+
+
+@dataclass(frozen=True)
+class _Workers:
+    """The threads of a ranged download. The scan and the copying never queue behind a fetch."""
+
+    scanning: Executor
+    copying: Executor
+    fetching: Executor
+
+    def start_scan(self, scan: Scan | None, file: RandomAccess) -> Future[Any] | None:
+        return self.scanning.submit(scan, file) if scan else None
+
+    def start_pieces(self, reader: PieceReader, pieces: list[Piece]) -> list[Future[int]]:
+        """Start to fill each piece. Its future gives the offset at which it ends."""
+        return [
+            (self.copying if piece.is_local else self.fetching).submit(reader.require, piece)
+            for piece in pieces
+        ]
+
+
+@dataclass
+class _Gap:
+    """The bytes of a piece that are still missing. A retry asks only for these."""
+
+    start: int
+    end: int
+
+    def reached(self) -> int:
+        return self.start
+
+
+def _result_if_any(scanning: Future[Any] | None) -> Any:
+    """Wait for a scan. A failure is ignored: the caller then reads the file and reports why."""
+    return scanning.result() if scanning and not scanning.exception() else None
+
+
+def _read_up_to(file: IO[bytes], end: int) -> Iterator[bytes]:
+    while chunk := file.read(min(MIB, end - file.tell())):
+        yield chunk
+
+
+class _Checkpoint:
+    """How far the download of one version of a file has come, so that the next run can resume.
+
+    It is kept beside the partial file, as `[validator, size, bytes done, needs_hash]`. A stored
+    list may lack the last item.
+    """
+
+    def __init__(self, path: Path, validator: str | None, size: int | None) -> None:
+        self._partial, self._path = path, path.with_suffix(".json")
+        self._version = [validator, size]
+        #: Set if some bytes came from another file: the sha256 that has to confirm them.
+        self.needs_hash: str | None = None
+
+    def load(self, expected: str | None) -> int:
+        """Return how many bytes can be kept by a download that knows the hash `expected`."""
+        try:
+            validator, size, done, *rest = json.loads(self._path.read_bytes())
+            needs_hash = rest[0] if rest else None
+            if [validator, size] != self._version or needs_hash not in (None, expected):
+                return 0
+            if self._partial.stat().st_size < done:
+                return 0
+        except (OSError, ValueError, TypeError):
+            return 0
+        self.needs_hash = needs_hash
+        return int(done)
+
+    def save(self, done: int) -> None:
+        """Note that the first `done` bytes are on the disk."""
+        state = [*self._version, done, self.needs_hash]
+        disk.write_atomically(self._path, json.dumps(state).encode(), durable=False)
+
+    def delete(self) -> None:
+        self._path.unlink(missing_ok=True)

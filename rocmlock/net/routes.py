@@ -1,38 +1,32 @@
-"""Address rewriting (ROCMLOCK_URL_MAP), logins and CA files for HTTP requests."""
+"""Where a request really goes (ROCMLOCK_URL_MAP), and with which login."""
 
 import base64
 import netrc
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Mapping
+import shutil
+import subprocess
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from urllib.parse import SplitResult, unquote, urljoin, urlsplit
 
+import msgspec
+
 from rocmlock import logins, urls
-from rocmlock.errors import Error, UsageError
+from rocmlock.errors import UsageError
+from rocmlock.net.failures import Malformed
+from rocmlock.net.settings import NetworkSettings
+from rocmlock.threads import Once
 
 URL_MAP = "ROCMLOCK_URL_MAP"
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT")
-
-
-class Malformed(Error):
-    """An address that cannot be requested."""
-
-    def __init__(self, url: str) -> None:
-        cause = f"cannot fetch {urls.public(url)}: it is malformed"
-        super().__init__(cause, hint="check the address")
 
 
 def ca_files(environ: Mapping[str, str]) -> list[str]:
     """Return the certificate files that the environment names. Folders are left out."""
     named = dict.fromkeys(filter(None, map(environ.get, _CA_VARIABLES)))
     return [path for path in named if not os.path.isdir(path)]
-
-
-def basic_auth(login: str) -> str:
-    """Return the value of the header that carries `user:password`."""
-    return "Basic " + base64.b64encode(login.encode()).decode()
 
 
 class Routes:
@@ -46,6 +40,7 @@ class Routes:
         self._logins: dict[SplitResult, str] = {}
         #: The logins that were looked up after a 401, by `_scope`.
         self._looked_up: dict[SplitResult, str] = {}
+        self._keyring = _Keyring(environ)
         self._map: list[tuple[str, str]] = []
         for number, pair in enumerate(environ.get(URL_MAP, "").split(), 1):
             prefix, _, replacement = pair.partition("=")
@@ -120,24 +115,27 @@ class Routes:
         if not login and written:
             user, _, password = written.partition(":")
             login = f"{unquote(user)}:{unquote(password)}"
-        return {"Authorization": basic_auth(login)} if login else {}
+        if not login:
+            return {}
+        return {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
 
-    def look_up_login(self, actual: str, keyring: Callable[[str, str | None], str | None]) -> None:
+    def look_up_login(self, actual: str, settings: NetworkSettings) -> None:
         """Look further for a login, because an address has answered 401.
 
-        As in pip, `keyring` is asked about the index and then about the host. netrc's `default`
+        As in pip, the keyring is asked about the index and then about the host. netrc's `default`
         entry serves only a host that the user gave, since a page can link to any other.
         """
         parts = urlsplit(actual)
         scope = self._scope(parts)
         user = unquote(self._logins.get(scope, "").partition(":")[0]) or None
+        ask = self._keyring.login
         if scope in self._given:
             index = urls.public(scope.geturl())
-            login = keyring(index, user) or keyring(parts.netloc, user)
+            login = ask(index, user, settings) or ask(parts.netloc, user, settings)
             if not login and parts.hostname not in self._netrc:
                 login = self._netrc_login("default")
         else:
-            login = keyring(parts.netloc, user)
+            login = ask(parts.netloc, user, settings)
         if login:
             self._looked_up[scope] = login
 
@@ -182,3 +180,55 @@ def _swap_prefix(url: str, pairs: list[tuple[str, str]]) -> str:
         if url == old or url.startswith(old + "/"):
             return new + url[len(old) :]
     return url
+
+
+class KeyringUnusable(Exception):
+    """`keyring` cannot answer. The message never holds its output, which may be a secret."""
+
+
+class _Credential(msgspec.Struct):
+    username: str
+    password: str
+
+
+class _Keyring:
+    """Asks the `keyring` command for logins, as pip's `subprocess` provider does.
+
+    Each question is asked once, and the answers are kept in memory only.
+    """
+
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self._environ = environ
+        self._answers: Once[str | None] = Once()
+
+    def login(self, service: str, user: str | None, settings: NetworkSettings) -> str | None:
+        """Return `user:password` for an index or host, if pip's settings allow and it is there."""
+        provider = settings.keyring_provider
+        # A keyring may prompt, so under `no-input` pip uses only one that was asked for by name.
+        if provider == "disabled" or (provider == "auto" and settings.no_input):
+            return None
+        if program := shutil.which("keyring", path=self._environ.get("PATH")):
+            return self._answers.get((service, user), lambda: self._ask(program, service, user))
+        if provider != "auto":
+            raise KeyringUnusable(f"pip has keyring-provider = {provider}, but PATH has no keyring")
+        return None
+
+    def _ask(self, program: str, service: str, user: str | None) -> str | None:
+        operands = [service, user] if user else [service]
+        if any(operand.startswith("-") for operand in operands):
+            return None  # a redirect can choose them, and must not pass options
+        try:
+            done = subprocess.run(
+                [program, "--mode=creds", "--output=json", "get", *operands],
+                env={**self._environ, "PYTHONIOENCODING": "utf-8"},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+            )
+            if b"unrecognized arguments" in done.stderr:
+                raise KeyringUnusable(f"{program} is too old")
+            if done.returncode:
+                return None
+            found = msgspec.json.decode(done.stdout, type=_Credential)
+        except (OSError, ValueError, msgspec.DecodeError):
+            raise KeyringUnusable(f"{program} gave no usable answer") from None
+        return f"{found.username}:{found.password}"
