@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -190,10 +191,40 @@ def taking_turns(path: Path, reporter: Reporter) -> AbstractContextManager[int]:
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(parent: str | None = None) -> Iterator[Path]:
     """Yield a temporary folder, and remove it afterwards."""
     with (
-        tempfile.TemporaryDirectory(prefix="rocmlock-", ignore_cleanup_errors=True) as folder,
+        tempfile.TemporaryDirectory(
+            prefix="rocmlock-", dir=parent, ignore_cleanup_errors=True
+        ) as folder,
         writing_in(Path(folder)),
     ):
         yield Path(folder)
+
+
+class Scratch:
+    """One command's temporary folder. It is created when it is first needed."""
+
+    def __init__(self) -> None:
+        self._root: tempfile.TemporaryDirectory[str] | None = None
+        self._creating = threading.Lock()
+
+    def close(self) -> None:
+        if self._root:
+            self._root.cleanup()
+
+    def lasting_folder(self) -> Path:
+        """Return an empty folder that lasts until `close`."""
+        return Path(tempfile.mkdtemp(dir=self._parent()))
+
+    def folder(self) -> AbstractContextManager[Path]:
+        """Yield an empty folder, and remove it afterwards."""
+        return scratch_folder(self._parent())
+
+    def _parent(self) -> str:
+        with self._creating:
+            if self._root is None:
+                self._root = tempfile.TemporaryDirectory(
+                    prefix="rocmlock-", ignore_cleanup_errors=True
+                )
+            return self._root.name

@@ -1,8 +1,9 @@
-"""A parallel map, and a cache that threads share."""
+"""A parallel map, and caches that threads share."""
 
 import threading
 from collections.abc import Callable, Hashable, Iterable
-from typing import Generic, TypeVar
+from functools import cached_property
+from typing import Any, Generic, Self, TypeVar, overload
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -48,3 +49,17 @@ class Once(Generic[Value]):
     def forget(self, key: Hashable) -> None:
         """Drop the key's value or failure, so that the next `get` computes it again."""
         self._outcomes.pop(key, None)
+
+
+class shared_property(cached_property[Value]):
+    """A `cached_property` that is computed one time, however many threads ask for it."""
+
+    @overload
+    def __get__(self, instance: None, owner: type[Any] | None = None) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type[Any] | None = None) -> Value: ...
+    def __get__(self, instance: object, owner: type[Any] | None = None) -> Self | Value:
+        if instance is None:
+            return self
+        computed: Once[Value] = vars(instance).setdefault("_computed", Once())
+        return computed.get(self.attrname, lambda: self.func(instance))

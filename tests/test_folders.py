@@ -53,6 +53,13 @@ def test_a_folder_is_installed_again_only_when_that_is_needed(developer):
     assert user.installed() == {"app", "numpy"}
 
 
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+def test_pip_knows_the_folder_that_a_package_came_from(user, installer):
+    user.write_all(project("app", [])).settings(["-e ."], index="none")("lock")
+    listed = user("run", "--installer", installer, "--", "pip", "list", "--editable").stdout
+    assert listed.split()[-3:] == ["app", "1.0", str(user.root)]
+
+
 def test_a_folder_that_fails_to_install_is_tried_again(developer):
     developer("sync")
     developer.write("libs/a/build.py", "raise SystemExit('no luck')")

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from rocmlock.cli.os_errors import explain_os_error
+from rocmlock.cli.terminal import explain_os_error
 from tests.support.builds import fat
 from tests.support.user import TARGET
 from tests.support.wheels import wheel

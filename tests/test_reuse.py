@@ -8,11 +8,12 @@ import threading
 import zlib
 from contextlib import suppress
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
 
 from rocmlock.mirror.donors import closest
-from rocmlock.store.store import ArtifactStore
+from rocmlock.store.files import FileStore
 from rocmlock.threads import gather
 from rocmlock.wheel.artifact import Artifact, parse_filename
 from tests.support.builds import torch
@@ -117,7 +118,7 @@ def test_large_wheels_of_one_package_take_turns(tmp_path):
                     both.wait(patience)
                 return tmp_path
 
-        store = ArtifactStore(Mirror(), None, None, None)
+        store = FileStore(SimpleNamespace(mirror=Mirror()), None, None)
         facts = {"version": "1", "sha256": "0" * 64, "size": size, "source": "pypi"}
         gather(store.local_copy, [Artifact(name=n, filename=f"{n}.whl", **facts) for n in names])
         return not both.broken

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import tarfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +20,10 @@ class Checkout:
 
     tree: Path
     commit: str
+
+    def copy_to(self, tree: Path) -> Path:
+        """Make a copy to build in. setuptools-scm takes the version and files from its history."""
+        return shutil.copytree(self.tree, tree, symlinks=True)
 
     def archive(self, name: str, folder: Path) -> Path:
         """Write `NAME-COMMIT.tar`, without `.git`, into a folder."""

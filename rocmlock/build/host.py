@@ -1,44 +1,82 @@
-"""What a compiled wheel takes from the machine that built it."""
+"""This machine as a place to build: what all the builds of one command share."""
 
 import os
+import platform
 import shutil
 import subprocess
-import tempfile
+import threading
 from collections.abc import Mapping
 from pathlib import Path
-from platform import libc_ver
 
-from rocmlock.project.platform import Platform
-from rocmlock.wheel import elf
-from rocmlock.wheel.archive import open_zip
+from rocmlock import urls
+from rocmlock.build.checkout import Checkout, check_out
+from rocmlock.disk import Scratch
+from rocmlock.environment.installer import Installer
+from rocmlock.errors import Blocker
+from rocmlock.git import without_repository
+from rocmlock.index.source import Source
+from rocmlock.progress import Reporter
+from rocmlock.threads import Once
 
-
-def toolchain(environ: Mapping[str, str]) -> tuple[str | None, str | None]:
-    """Return the compiler that a build is likely to have used, and this machine's glibc."""
-    choices = [environ.get("HIPCXX"), environ.get("CXX"), "hipcc", "/opt/rocm/bin/hipcc", "c++"]
-    found = (shutil.which(choice, path=environ.get("PATH")) for choice in choices if choice)
-    lines = []
-    if compiler := next(filter(None, found), None):
-        done = subprocess.run([compiler, "--version"], capture_output=True, errors="replace")
-        lines = done.stdout.splitlines()
-    return lines[0] if lines else None, libc_ver()[1] or None
+_LEAST_PARALLEL_BUILDS = 4
 
 
-def host_dependence(wheel: Path, platform: Platform) -> str | None:
-    """Say what a wheel needs that a platform may lack, if it needs anything."""
-    libraries: set[str] = set()
-    versions: set[str] = set()
-    with open_zip(wheel, wheel.name) as archive:
-        bundled = set(map(os.path.basename, archive.namelist()))
-        for member in archive.filelist:
-            with archive.open(member) as packed, tempfile.TemporaryFile() as file:
-                if packed.peek(4)[:4] != elf.MAGIC:  # type: ignore[attr-defined]
-                    continue
-                shutil.copyfileobj(packed, file)
-                try:
-                    needs = elf.read_needs(file)
-                except elf.DamagedElf:
-                    return f"has a binary that cannot be read, {member.filename}"
-                libraries |= needs.libraries
-                versions |= needs.versions
-    return platform.unmet_need(libraries - bundled, versions)
+class BuildHost:
+    """The checkouts, Pythons and processors that builds draw on. `root` is the project's folder."""
+
+    def __init__(
+        self,
+        root: Path,
+        scratch: Scratch,
+        environ: Mapping[str, str],
+        reporter: Reporter,
+        *,
+        offline: bool,
+    ) -> None:
+        self.scratch, self.environ, self.reporter = scratch, without_repository(environ), reporter
+        self.installer = Installer(environ, reporter)
+        #: A build holds one of these while it keeps a processor busy.
+        self.slots = threading.Semaphore(max(os.cpu_count() or 1, _LEAST_PARALLEL_BUILDS))
+        #: The processes that are running build code.
+        self.running: set[subprocess.Popen[str]] = set()
+        self._root, self._offline = root, offline
+        self._checkouts: Once[Checkout] = Once()
+        self._pythons: Once[str | None] = Once()
+
+    def close(self) -> None:
+        """End the builds that were started ahead of need."""
+        for process in list(self.running):
+            process.kill()
+
+    def checkout(self, source: Source, rev: str) -> Checkout:
+        """Return a checkout of a repository, which the caller must not change."""
+        repository = source.address or ""
+        is_local = urls.local_path(repository) or (self._root / repository).exists()
+        if self._offline and not is_local:
+            cause = f"{source.label} is not in the mirror, and --offline is set"
+            raise Blocker(cause, hint="lock once without --offline")
+
+        def clone() -> Checkout:
+            self.reporter.say(f"checking out {source.label}")
+            tree = self.scratch.lasting_folder() / "tree"
+            checkout = check_out(repository, rev, self._root, tree, self.environ)
+            if checkout.commit != rev:
+                self._checkouts.get((repository, checkout.commit), lambda: checkout)
+            return checkout
+
+        return self._checkouts.get((repository, rev), clone)
+
+    def find_python(self, wanted: str) -> str | None:
+        """Return an interpreter of this version, if the machine has one."""
+        return self._pythons.get(wanted, lambda: self.installer.find_python(wanted))
+
+    def toolchain(self, variables: Mapping[str, str]) -> tuple[str | None, str | None]:
+        """Return the compiler that a build is likely to have used, and the C library's version."""
+        environ = {**self.environ, **variables}
+        choices = [environ.get("HIPCXX"), environ.get("CXX"), "hipcc", "/opt/rocm/bin/hipcc", "c++"]
+        found = (shutil.which(choice, path=environ.get("PATH")) for choice in choices if choice)
+        lines = []
+        if compiler := next(filter(None, found), None):
+            done = subprocess.run([compiler, "--version"], capture_output=True, errors="replace")
+            lines = done.stdout.splitlines()
+        return lines[0] if lines else None, platform.libc_ver()[1] or None

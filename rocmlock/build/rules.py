@@ -1,19 +1,24 @@
 """Which builds are allowed, which results are accepted, and what to tell the user if not."""
 
+import os
 import re
+import shutil
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from rocmlock.accelerators.gpu_code import evidence
-from rocmlock.build.frontend import BuildFailed
-from rocmlock.build.host import host_dependence
+from rocmlock.build.environment import BuildFailed
 from rocmlock.build.key import what_changed
 from rocmlock.errors import Blocker
 from rocmlock.lockfile.lock import BuildInputs
 from rocmlock.mirror.records import Record
+from rocmlock.project.platform import Platform
 from rocmlock.project.target import RootRequirement, Target
 from rocmlock.resolver.upgrades import UpgradePolicy
+from rocmlock.wheel import elf
+from rocmlock.wheel.archive import open_zip
 from rocmlock.wheel.artifact import parse_filename
 
 _ADD_ENTRY = "add the entry above to the settings, and run `rocmlock lock --build`"
@@ -39,13 +44,13 @@ class BuildRules:
                 hint=f"where the compiler is, run `rocmlock lock {target.name} {flags}`",
             )
 
-    def refuse_stack_without_entry(self, requirements: Sequence[RootRequirement]) -> None:
-        """Refuse to build against torch unless an entry asks for that."""
-        target = self._target
-        if self._entry is None:
-            for root in requirements:
-                if target.stack.is_exclusive(root.name) and target.applies(root.requirement):
-                    raise self._needs_core()
+    def refuse_stack(self, requirements: Sequence[RootRequirement]) -> None:
+        """Refuse to build against torch, which takes an entry."""
+        for root in requirements:
+            if self._target.stack.is_exclusive(root.name) and self._target.applies(
+                root.requirement
+            ):
+                raise self._needs_core()
 
     def _needs_core(self, *log: str) -> Blocker:
         core = self._target.stack.core
@@ -79,7 +84,7 @@ class BuildRules:
                 cause, hint=f"build on {target.platform.kind} with Python {target.python}"
             )
         if not self._entry and not wheel.name.endswith("-any.whl"):
-            if reason := host_dependence(wheel, target.platform):
+            if reason := _host_dependence(wheel, target.platform):
                 raise Blocker(
                     f"{self._name} compiles code that {reason}",
                     f"the target is {target.platform}, which may not have that",
@@ -98,3 +103,23 @@ class BuildRules:
                     f"the wheel is kept in the mirror as {place}",
                     hint='pass the archs to the build, as in env = { GPU_ARCHS = "{archs}" }',
                 )
+
+
+def _host_dependence(wheel: Path, platform: Platform) -> str | None:
+    """Say what a wheel needs that a platform may lack, if it needs anything."""
+    libraries: set[str] = set()
+    versions: set[str] = set()
+    with open_zip(wheel, wheel.name) as archive:
+        bundled = set(map(os.path.basename, archive.namelist()))
+        for member in archive.filelist:
+            with archive.open(member) as packed, tempfile.TemporaryFile() as file:
+                if packed.peek(4)[:4] != elf.MAGIC:  # type: ignore[attr-defined]
+                    continue
+                shutil.copyfileobj(packed, file)
+                try:
+                    needs = elf.read_needs(file)
+                except elf.DamagedElf:
+                    return f"has a binary that cannot be read, {member.filename}"
+                libraries |= needs.libraries
+                versions |= needs.versions
+    return platform.unmet_need(libraries - bundled, versions)

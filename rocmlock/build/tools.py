@@ -1,13 +1,13 @@
 """Choosing the packages that a source is built with."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from rocmlock.errors import Blocker
 from rocmlock.index.candidate import Candidate
-from rocmlock.project.target import RootRequirement, Target
+from rocmlock.project.target import BuildEntry, RootRequirement, Target
 from rocmlock.resolver.request import Request
 from rocmlock.wheel.artifact import Artifact
 
@@ -25,51 +25,65 @@ def build_requirements(name: str, texts: Iterable[str]) -> list[RootRequirement]
         raise Blocker(cause, hint="correct its pyproject.toml") from None
 
 
-def tools_request(
-    target: Target,
-    python: str,
-    name: str,
-    requirements: Sequence[RootRequirement],
-    pinned: Sequence[Artifact],
-    locked: Mapping[str, Artifact],
-) -> Request:
-    """Return the request that resolves a source's build environment for one Python.
+@dataclass(frozen=True, kw_only=True)
+class ToolsRequest:
+    """What one source asks to be built with, on one Python."""
 
-    `pinned` are the tools of its last build. They stay, so that the build key does. `locked` are
-    the lock's own wheels so far. The build must see the same stack as they have, and the same
-    version of whatever its [[build]] entry `requires`, where that fits.
-    """
-    entry = target.builds.get(name)
-    named = entry.requires if entry else ()
+    name: str
+    python: str
+    requirements: Sequence[RootRequirement]
+    #: The tools of its last build. They stay, so that the build key does.
+    pinned: Sequence[Artifact]
+    #: The lock's own wheels so far. The build must see the same stack as they have, and the same
+    #: version of whatever its [[build]] entry `requires`, where that fits.
+    against: Mapping[str, Artifact]
+    #: The tools must run on any Python, so that one build serves every target.
+    is_portable: bool = False
+    may_use_stack: bool = True
+
+    def with_more(self, texts: Iterable[str], keeping: Sequence[Artifact]) -> "ToolsRequest":
+        """Return this request with the requirements that the backend adds."""
+        requirements = [*self.requirements, *build_requirements(self.name, texts)]
+        return replace(self, requirements=requirements, pinned=[*self.pinned, *keeping])
+
+    def for_resolver(self, target: Target) -> Request:
+        """Return the request that resolves these tools from a target's indexes."""
+        entry = target.builds.get(self.name)
+        named = entry.requires if entry else ()
+        environment = _for_tools(target, self.python, entry)
+        roots = [
+            root
+            for root in (*self.requirements, *named)
+            if environment.applies(root.requirement) and root.name not in environment.provided
+        ]
+        environment = replace(environment, requirements=tuple(roots))
+        shared = {name: Candidate.locked(file) for name, file in self.against.items()}
+        held = {n: pin for n, pin in shared.items() if environment.stack.includes(n, pin.source)}
+        for root in named:
+            pin = shared.get(root.name)
+            if pin and root.requirement.specifier.contains(pin.version, prereleases=True):
+                held[root.name] = pin
+        pins = shared | {tool.name: Candidate.locked(tool) for tool in self.pinned}
+        preferred = {name: pin.version for name, pin in pins.items()}
+        return Request(target=environment, locked=pins, preferred=preferred, held=held)
+
+
+def _for_tools(target: Target, python: str, entry: BuildEntry | None) -> Target:
+    """Return a target with the same indexes, and none of the settings that are for its own lock."""
     only_wheels = {name: True for name, only in target.selection.wheels.items() if only}
-    environment = replace(
+    # The image's packages are visible only to a build that asks for one of them.
+    sees_image = entry is not None and any(r.name in target.provided for r in entry.requires)
+    foreign = frozenset(filter(target.stack.is_foreign, target.exclude))
+    return replace(
         target,
         python=python,
         groups=(),
         constraints=(),
         overrides=(),
         builds={},
-        # A tool is taken from the same indexes. Building each from source would never end.
+        # Building each tool from source would never end.
         selection=replace(target.selection, prereleases={}, wheels=only_wheels, config_settings={}),
-        exclude=target.exclude
-        if entry
-        else frozenset(filter(target.stack.is_foreign, target.exclude)),
+        exclude=target.exclude if entry else foreign,
         sources={n: source for n, source in target.sources.items() if not source.is_source_tree},
-        # The image's packages are visible only to a build that asks for one of them.
-        provided=target.provided if any(root.name in target.provided for root in named) else {},
+        provided=target.provided if sees_image else {},
     )
-    roots = [
-        root
-        for root in (*requirements, *named)
-        if environment.applies(root.requirement) and root.name not in environment.provided
-    ]
-    environment = replace(environment, requirements=tuple(roots))
-    shared = {name: Candidate.locked(file) for name, file in locked.items()}
-    held = {n: pin for n, pin in shared.items() if environment.stack.includes(n, pin.source)}
-    for root in named:
-        pin = shared.get(root.name)
-        if pin and root.requirement.specifier.contains(pin.version, prereleases=True):
-            held[root.name] = pin
-    pins = shared | {tool.name: Candidate.locked(tool) for tool in pinned}
-    preferred = {name: pin.version for name, pin in pins.items()}
-    return Request(target=environment, locked=pins, preferred=preferred, held=held)

@@ -10,22 +10,27 @@ from typing import NoReturn
 
 import click
 
-from rocmlock.cli.os_errors import explain_os_error
-from rocmlock.cli.terminal import show_error
+from rocmlock.cli.terminal import explain_os_error, show_error
 from rocmlock.errors import Error, suggest
 from rocmlock.logins import without_secrets
 
-# Each command is a module here, imported only when it is run.
-_JOBS = {
-    "Lock a project": ("init", "lock", "add", "remove", "why"),
-    "Work in its environment": ("sync", "run"),
-    "Build an image": ("dockerfile", "fetch"),
-    "Follow the nightlies": ("status", "nights", "diff", "history", "rollback", "bisect"),
-    "Keep and carry the wheels": ("mirror", "bundle"),
-    "Audit": ("sbom", "inspect"),
-    "Set up a shell": ("completion",),
-}
-_COMMANDS = [name for names in _JOBS.values() for name in names]
+#: Each group of `--help`: its heading, its module, and its commands. There, the command `lock` is
+#: the function `lock_`. A module is imported only when one of its commands is run.
+_GROUPS = (
+    ("Lock a project", "locking", ("init", "lock", "add", "remove", "why")),
+    ("Work in its environment", "environments", ("sync", "run")),
+    ("Build an image", "images", ("dockerfile", "fetch")),
+    (
+        "Follow the nightlies",
+        "nightlies",
+        ("status", "nights", "diff", "history", "rollback", "bisect"),
+    ),
+    ("Keep and carry the wheels", "mirrors", ("mirror", "bundle")),
+    ("Audit", "audit", ("sbom", "inspect")),
+    ("Set up a shell", "shell", ("completion",)),
+)
+_MODULES = {name: module for _, module, names in _GROUPS for name in names}
+_COMMANDS = list(_MODULES)
 
 
 class _LazyGroup(click.Group):
@@ -42,15 +47,16 @@ class _LazyGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, _COMMANDS))
         formatter.write("\nCommands:")
-        for job, names in _JOBS.items():
-            formatter.write(f"\n {job}\n")
+        for heading, _, names in _GROUPS:
+            formatter.write(f"\n {heading}\n")
             for name in names:
                 summary = _command(name).get_short_help_str(formatter.width - width - 4)
                 formatter.write(f"  {name:{width}}  {summary}\n")
 
 
 def _command(name: str) -> click.Command:
-    command: click.Command = importlib.import_module(f"{__name__}.{name}").command
+    module = importlib.import_module(f"{__name__}.{_MODULES[name]}")
+    command: click.Command = getattr(module, f"{name}_")
     return command
 
 

@@ -1,12 +1,12 @@
 """Lock differences as a table, Markdown or JSON."""
 
+import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import click
 
-from rocmlock.cli.labels import label
 from rocmlock.cli.output import WIDTH, print_json, print_table
 from rocmlock.lockfile.diff import Change, Diff
 from rocmlock.lockfile.lock import Lock
@@ -100,11 +100,14 @@ def _headlines(diffs: Sequence[Diff]) -> Iterator[tuple[str, str]]:
             yield label(names, locks) or plural(len(names), "target"), headline
 
 
-def print_changes(diffs: Sequence[Diff]) -> None:
+def print_changes(diffs: Sequence[Diff], *, as_json: bool = False) -> None:
     """Print the headlines, and one table of the changes in all targets.
 
     Each version gets a line to itself, because two nightly versions do not fit side by side.
     """
+    if as_json:
+        _print_json(diffs)
+        return
     for targets, headline in _headlines(diffs):
         line = f"{targets}: {headline}"
         click.echo(line.replace(", night", ",\n  night") if len(line) > WIDTH else line)
@@ -163,7 +166,7 @@ def print_markdown(diffs: Sequence[Diff]) -> None:
     click.echo()
 
 
-def print_changes_json(diffs: Sequence[Diff]) -> None:
+def _print_json(diffs: Sequence[Diff]) -> None:
     def side(file: Artifact | None) -> dict[str, object] | None:
         keys = ("version", "filename", "sha256", "size", "source")
         if not file:
@@ -200,3 +203,34 @@ def print_changes_json(diffs: Sequence[Diff]) -> None:
         for diff in diffs
     ]
     print_json({"targets": targets})
+
+
+def label(targets: Collection[str], locks: Mapping[str, Lock]) -> str:
+    """Return words that stand for exactly these targets among `locks`, or "" for all of them.
+
+    They are short, such as `rocm6.2` or `gfx942-py3.12`.
+    """
+    wanted = set(targets)
+    if wanted == locks.keys():
+        return ""
+    meanings: dict[str, set[str]] = {}
+    for name, lock in locks.items():
+        for word in (name, *_words(lock)):
+            meanings.setdefault(word, set()).add(name)
+    # A whole name means its own target, even where another target has the same settings.
+    meanings |= {name: {name} for name in locks}
+    usable = [word for word, names in meanings.items() if names <= wanted]
+    words = []
+    while wanted:
+        words.append(max(usable, key=lambda word: (len(meanings[word] & wanted), -len(word))))
+        wanted -= meanings[words[-1]]
+    return ", ".join(words)
+
+
+def _words(lock: Lock) -> Iterator[str]:
+    """Yield each combination of a lock's ROCm version, one of its GPUs, and its Python."""
+    inputs = lock.inputs
+    axes = (f"rocm{inputs.rocm}", ""), (*inputs.archs, ""), (f"py{inputs.python}", "")
+    for parts in itertools.product(*axes):
+        if any(parts):
+            yield "-".join(filter(None, parts))

@@ -18,10 +18,10 @@ from rocmlock.project.values import package_name
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def open_app(mirror: str | None = None, offline: bool = False) -> App:
+def open_app(mirror: str | None = None, offline: bool = False, *, is_dry_run: bool = False) -> App:
     """Return an App that closes when the command ends, however that happens."""
     terminal, context = Terminal(), click.get_current_context()
-    app = App(terminal, mirror, offline)
+    app = App(terminal, mirror, offline, is_dry_run=is_dry_run)
     context.call_on_close(terminal.close)
     context.call_on_close(app.close)
     return app
@@ -29,7 +29,7 @@ def open_app(mirror: str | None = None, offline: bool = False) -> App:
 
 def _complete_target(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
     with suppress(Error):
-        return [t.name for t in App(Terminal()).project().targets if t.name.startswith(start)]
+        return [t.name for t in App(Terminal()).project.targets if t.name.startswith(start)]
     return []
 
 

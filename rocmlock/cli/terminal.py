@@ -1,13 +1,18 @@
 """Progress and errors on stderr: bars on a terminal, plain lines in a log."""
 
+import os
 import re
+import shutil
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rocmlock import disk
 from rocmlock.errors import Error
 from rocmlock.logins import without_secrets
 from rocmlock.progress import Advance, format_size, plural
@@ -32,6 +37,38 @@ def show_error(error: Error, status: int) -> int:
     facts = [f"  {printable(fact)}" for fact in error.facts]
     print(f"error: {printable(error.cause)}", *facts, f"hint: {hint}", sep="\n", file=sys.stderr)
     return status
+
+
+def explain_os_error(failure: OSError) -> Error:
+    """Return the error to show. For a full disk, it names the folder and its file system."""
+    failure = _full_disk_in_tree_copy(failure) or failure
+    cause = failure.strerror or str(failure)
+    if failure.errno not in disk.FULL:
+        where = f": {failure.filename}" if failure.filename else ""
+        return Error(cause + where, hint="check the path and its permissions")
+    # A copy, link or rename names its source first, and needs the space at its destination.
+    written = failure.filename2 or failure.filename
+    if not isinstance(written, str | Path):
+        # Whatever writes to the mirror, the cache or the project names its folder.
+        places = f"in {tempfile.gettempdir()} and wherever the output goes"
+        return Error(cause, hint=f"check the free space {places}")
+    path = Path(written).absolute()
+    # Drafts and scratch folders are gone by now.
+    folder = next(place for place in (path, *path.parents) if os.path.isdir(place))
+    real = folder.resolve()
+    mount = next(place for place in (real, *real.parents) if os.path.ismount(place))
+    hint = f"free some space on the file system at {mount}, and run this again"
+    return Error(f"{cause}: {folder}", hint=hint)
+
+
+def _full_disk_in_tree_copy(failure: OSError) -> OSError | None:
+    """Recover a full disk from the error of `shutil.copytree`, which keeps only its text."""
+    if isinstance(failure, shutil.Error) and failure.args and isinstance(failure.args[0], list):
+        for _, destination, why in failure.args[0]:
+            for number in disk.FULL:
+                if why.startswith(f"[Errno {number}]"):
+                    return OSError(number, os.strerror(number), destination)
+    return None
 
 
 class Terminal:

@@ -1,5 +1,6 @@
 """Making an environment hold a lock: plan the difference, then apply it from verified wheels."""
 
+import hashlib
 import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -9,13 +10,14 @@ from packaging.specifiers import SpecifierSet
 
 from rocmlock.accelerators.packages import TRITONS
 from rocmlock.environment import activation
-from rocmlock.environment.folders import fingerprint
 from rocmlock.environment.installer import Installer
 from rocmlock.environment.venv import Venv
 from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.errors import Error
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import FolderPackage, Lock
+from rocmlock.project.pyproject import BUILD_FILES
+from rocmlock.project.target import Target
 from rocmlock.wheel.artifact import Artifact
 
 # `python -m venv` and its like put these in, so their presence says nothing about the user.
@@ -23,23 +25,20 @@ _SEED_PACKAGES = {"pip", "setuptools", "wheel"}
 
 
 class SyncOptions(msgspec.Struct, frozen=True, kw_only=True):
-    """What decides an environment's contents, besides the lock."""
+    """The flags that decide an environment's contents."""
 
-    #: The project's folder, where the paths of the lock's folders start.
-    root: Path
-    #: Each `KEY=VALUE` for the build backend of each folder.
-    config_settings: Mapping[str, Sequence[str]]
     #: None installs every locked group.
     groups: Collection[str] | None = None
     reinstall: bool = False
-    #: With None, unlocked packages are removed from an environment that rocmlock created, and are
-    #: an error in any other.
+    #: None leaves it to the `prune` setting. If that is on, unlocked packages are removed from an
+    #: environment that rocmlock created, and are an error in any other.
     prune: bool | None = None
 
 
 class SyncPlan(msgspec.Struct, frozen=True, kw_only=True):
     """What to remove from an environment, and what to put in."""
 
+    target: Target
     lock: Lock
     options: SyncOptions
     #: The part of the lock that the chosen groups need.
@@ -67,26 +66,29 @@ class SyncPlan(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class VerifiedWheels(msgspec.Struct, frozen=True):
-    """Wheel folders in which every file that a plan needs has been found to have its hash."""
+    """All that a plan installs: files that have been found to have their hash, or made from such."""
 
     #: Holds all of the plan's `selected` wheels.
     locked: WheelFolder
-    #: The build tools of each of the plan's `install_folders`, by its name.
-    tools: Mapping[str, WheelFolder]
+    #: The wheel of each of the plan's `install_folders`, by its name.
+    of_folders: Mapping[str, Path]
 
 
 class Environment:
-    """A virtual environment that is kept to a lock. Only `apply` changes it."""
+    """A virtual environment that is kept to a lock. Only `apply` changes it.
 
-    def __init__(self, path: Path, installer: Installer) -> None:
-        self.path = path
+    `root` is the project's folder, where the paths of a lock's folders start.
+    """
+
+    def __init__(self, path: Path, root: Path, installer: Installer) -> None:
+        self.path, self._root = path, root
         self._venv, self._installer = Venv(path), installer
 
     def holding(self, file_lock: int) -> "Environment":
         """Return this environment with installers that keep a file lock if they outlive us."""
-        return Environment(self.path, self._installer.holding(file_lock))
+        return Environment(self.path, self._root, self._installer.holding(file_lock))
 
-    def plan(self, lock: Lock, options: SyncOptions) -> SyncPlan:
+    def plan(self, target: Target, lock: Lock, options: SyncOptions) -> SyncPlan:
         """Compare the environment with a lock. Raises Error if it cannot be made to hold it."""
         selected = lock if options.groups is None else lock.select(options.groups)
         _require_platform(selected)
@@ -94,9 +96,10 @@ class Environment:
         order = _install_order(lock, options.groups)
         create = self._venv.needs_creating(lock.inputs.python)
         present, unfinished = self._venv.installed(), self._venv.unfinished
-        remove = self._unlocked(present, selected, True if create else options.prune)
+        prune = False if options.prune is None and not target.prune else options.prune
+        remove = self._unlocked(present, selected, True if create else prune)
         hashes = {wheel.name: wheel.sha256 for wheel in selected.wheels}
-        hashes |= {folder.name: _fingerprint(folder, options) for folder in selected.folders}
+        hashes |= {folder.name: self._fingerprint(target, folder) for folder in selected.folders}
         anew = create or options.reinstall
         stale = {name for name in hashes if anew or present.get(name) != hashes[name]}
         if self._venv.is_writable:
@@ -110,6 +113,7 @@ class Environment:
         if outgoing and not create:
             stale |= self._venv.sharing_files_with(outgoing)
         return SyncPlan(
+            target=target,
             lock=lock,
             options=options,
             selected=selected,
@@ -150,8 +154,8 @@ class Environment:
         if plan.is_empty:
             self._venv.note_order([wheel.name for wheel in plan.order])
         else:
-            self._change_wheels(plan, wheels.locked.path)
-            self._install_folders(plan, wheels.tools)
+            self._change_wheels(plan, wheels)
+            self._install_folders(plan, wheels.of_folders)
         self._venv.equip(plan.lock)
 
     def lacks_provided(self, lock: Lock) -> list[str]:
@@ -201,33 +205,54 @@ class Environment:
                 )
         return unlocked & set(lock.remove) if prune is False else unlocked
 
-    def _change_wheels(self, plan: SyncPlan, wheels: Path) -> None:
+    def _change_wheels(self, plan: SyncPlan, verified: VerifiedWheels) -> None:
         """Remove all that goes or is replaced, and install the wheels."""
-        hashes = {wheel.name: wheel.sha256 for wheel in plan.install}
+        wheels, hashes = verified.locked.path, {wheel.name: wheel.sha256 for wheel in plan.install}
         folders = {folder.name for folder in plan.install_folders}
         paths = {wheel: self._venv.files_of(wheels / wheel.filename) for wheel in plan.install}
-        incoming = {path for each in paths.values() for path in each}
+        incoming = set[str]().union(
+            *paths.values(), *map(self._venv.files_of, verified.of_folders.values())
+        )
         self._venv.begin_change(plan.remove | hashes.keys() | folders, incoming, self._installer)
         self._venv.note_order([wheel.name for wheel in plan.order])
         for batch in batches(paths):
             self._installer.install(self.path, wheels, batch)
-        # A folder that does not build must not cost a second install of every wheel.
         self._venv.finish_change(hashes, remaining=folders)
 
-    def _install_folders(self, plan: SyncPlan, tools: Mapping[str, WheelFolder]) -> None:
-        options, remaining = plan.options, {folder.name for folder in plan.install_folders}
+    def _install_folders(self, plan: SyncPlan, wheels: Mapping[str, Path]) -> None:
+        remaining = {folder.name for folder in plan.install_folders}
         for folder in plan.install_folders:
-            source, settings = options.root / folder.path, options.config_settings[folder.name]
-            self._installer.install_folder(
-                self.path, source, tools[folder.name].path, settings, editable=folder.editable
-            )
+            wheel = wheels[folder.name]
+            self._installer.install(self.path, wheel.parent, [Artifact.built(wheel, folder.name)])
+            self._venv.note_folder(folder.name, self._root / folder.path, editable=folder.editable)
             remaining.remove(folder.name)
-            installed = {folder.name: _fingerprint(folder, options)}
+            installed = {folder.name: self._fingerprint(plan.target, folder)}
             self._venv.finish_change(installed, remaining=remaining)
 
+    def _fingerprint(self, target: Target, folder: FolderPackage) -> str:
+        return _fingerprint(folder, self._root, target.config_settings(folder.name))
 
-def _fingerprint(folder: FolderPackage, options: SyncOptions) -> str:
-    return fingerprint(folder, options.root, options.config_settings[folder.name])
+
+def _fingerprint(package: FolderPackage, root: Path, config_settings: Sequence[str]) -> str:
+    """Return a hash of what an install of a folder depends on. `root` is the project's folder.
+
+    An editable install follows its code by itself, so only its build files count.
+    """
+    folder = root / package.path
+    facts: list[object] = [str(folder), package.editable, [tool.sha256 for tool in package.tools]]
+    facts += [(folder / name).read_bytes() for name in BUILD_FILES if (folder / name).is_file()]
+    facts += config_settings
+    if not package.editable:
+        for parent, subfolders, names in os.walk(folder):
+            subfolders[:] = sorted(filter(_holds_source, subfolders))
+            for name in sorted(names):
+                found = os.lstat(os.path.join(parent, name))
+                facts.append((parent, name, found.st_size, found.st_mtime_ns))
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def _holds_source(name: str) -> bool:
+    return not (name.startswith(".") or name.endswith(".egg-info") or name == "__pycache__")
 
 
 def _require_platform(lock: Lock) -> None:

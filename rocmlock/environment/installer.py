@@ -112,31 +112,6 @@ class Installer:
             self._reporter.say("uv cannot read one of the wheels; installing with pip")
         _check(self._pip(venv, "install", "--ignore-installed", *options), "pip install")
 
-    def install_folder(
-        self,
-        venv: Path,
-        source: Path,
-        tools: Path,
-        config_settings: Sequence[str],
-        *,
-        editable: bool,
-    ) -> None:
-        """Build and install a project, with only the wheels in the folder `tools` to build with."""
-        options = ["--no-index", "--no-deps", "--find-links", tools.as_uri()]
-        options += [f"--config-settings={pair}" for pair in config_settings]
-        options += (
-            ["--editable", os.path.normpath(source)] if editable else [os.path.normpath(source)]
-        )
-        if self._tool == "uv":
-            own = "--no-cache", "--no-sources", "--prerelease=allow", "--python", venv
-            done = self._uv("pip", "install", *own, *options)
-        else:
-            done = self._pip(venv, "install", "--pre", *options)
-        if done.returncode:
-            hint = "correct that; after a change to its build requirements, run `rocmlock lock`"
-            log = done.stderr.strip().splitlines()[-20:]
-            raise Error(f"installing {os.path.normpath(source)} failed", *log, hint=hint)
-
     def _install_with_uv(
         self, venv: Path, cache: Path, options: Sequence[str]
     ) -> subprocess.CompletedProcess[str]:

@@ -193,6 +193,18 @@ class Venv:
         _write_receipts(self.path, receipts)
         _write_journal(self.path, Journal(frozenset(remaining)))
 
+    def note_folder(self, name: str, folder: Path, *, editable: bool) -> None:
+        """Record the folder that a package was built from (PEP 610), as pip and uv would."""
+        origin = {
+            "url": Path(os.path.normpath(folder)).as_uri(),
+            "dir_info": {"editable": editable},
+        }
+        for found in self._distributions():
+            if found.name == name:
+                with (found.info / "RECORD").open("a") as record:
+                    record.write(f"{found.info.name}/direct_url.json,,\n")
+                (found.info / "direct_url.json").write_bytes(msgspec.json.encode(origin))
+
     def equip(self, lock: Lock) -> None:
         """Give it working scripts, a pip and the lock's constraints, unless it is read-only."""
         if not self.is_writable:

@@ -6,23 +6,21 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from rocmlock import disk
 from rocmlock.accelerators.stack import Alias
-from rocmlock.build.builder import Build, WheelBuilder
 from rocmlock.build.repack import write_alias
 from rocmlock.errors import Blocker
 from rocmlock.index.candidate import UNKNOWN_VERSION, Candidate
+from rocmlock.locker.builder import Build, WheelBuilder
 from rocmlock.locker.compose import MirroredWheel
 from rocmlock.locker.direct import Direct
+from rocmlock.locker.draft import Draft
 from rocmlock.locker.provider import IndexProvider
 from rocmlock.lockfile import formats
-from rocmlock.lockfile.lock import BuildInputs, Lock, LockInputs, Package
+from rocmlock.lockfile.lock import BuildInputs, Lock, Package
 from rocmlock.mirror.records import Record
 from rocmlock.project.target import Target
 from rocmlock.resolver.check import Closure
 from rocmlock.resolver.explain.blockers import combined
-from rocmlock.resolver.resolve import Resolution
-from rocmlock.store.store import ArtifactStore
 from rocmlock.threads import gather
 from rocmlock.wheel.artifact import BUILT, Artifact
 
@@ -49,13 +47,10 @@ class Acquired:
         return {name: wheel.file for name, wheel in self.wheels.items()}
 
 
-def acquire_wheels(
-    resolution: Resolution,
-    direct: Mapping[str, Direct],
-    builder: WheelBuilder,
-    provider: IndexProvider,
-) -> Acquired:
+def acquire_wheels(draft: Draft) -> Acquired:
     """Put a wheel for every chosen file into the mirror. Raises MetadataChanged."""
+    resolution, direct = draft.resolution, draft.direct.found
+    builder, provider = draft.builder, draft.provider
     acquired = Acquired()
     folders = [f for f in resolution.files if f.name in direct and direct[f.name].folder]
     downloads = [file for file in resolution.files if file.is_wheel]
@@ -88,10 +83,10 @@ def acquire_wheels(
     return acquired
 
 
-def acquire_alias(alias: Alias, store: ArtifactStore) -> MirroredWheel:
+def acquire_alias(alias: Alias, builder: WheelBuilder) -> MirroredWheel:
     """Generate an alias wheel and put it into the mirror."""
-    with disk.scratch_folder() as scratch:
-        record = store.add_built(write_alias(alias, scratch), alias.name)
+    with builder.resources.host.scratch.folder() as scratch:
+        record = builder.store.add_built(write_alias(alias, scratch), alias.name)
     return _mirrored(record, alias_of=alias.real)
 
 
@@ -136,16 +131,11 @@ def _mirrored(
     )
 
 
-def preview_lock(
-    resolution: Resolution,
-    closure: Closure,
-    inputs: LockInputs,
-    direct: Mapping[str, Direct],
-    builder: WheelBuilder,
-    provider: IndexProvider,
-) -> Lock:
+def preview_lock(draft: Draft, closure: Closure) -> Lock:
     """Return a lock that can be compared with the old one, but never written or installed."""
-    target, old = builder.target, builder.previous
+    resolution, direct = draft.resolution, draft.direct.found
+    builder, provider = draft.builder, draft.provider
+    target, old = draft.target, builder.previous
 
     def package(candidate: Candidate) -> Package:
         name = candidate.name
@@ -164,7 +154,7 @@ def preview_lock(
     return Lock(
         format=formats.NEWEST,
         target=target.name,
-        inputs=inputs,
+        inputs=draft.inputs,
         packages=tuple(packages),
         folders=old.folders if old else (),
         night=resolution.night,

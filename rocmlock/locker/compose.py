@@ -9,9 +9,9 @@ from packaging.version import Version
 from rocmlock.accelerators.gpu_code import evidence
 from rocmlock.accelerators.gpu_code.evidence import Library, Verdict, loaded_under, verdict_under
 from rocmlock.errors import Error
+from rocmlock.locker.draft import Draft
 from rocmlock.lockfile import formats
-from rocmlock.lockfile.lock import BuildInputs, FolderPackage, Lock, LockInputs, Package
-from rocmlock.project.platform import Platform
+from rocmlock.lockfile.lock import BuildInputs, FolderPackage, Lock, Package
 from rocmlock.project.target import Target
 from rocmlock.resolver.check import Closure
 from rocmlock.wheel.artifact import Artifact
@@ -33,16 +33,13 @@ class MirroredWheel:
 
 
 def compose(
-    target: Target,
-    inputs: LockInputs,
+    draft: Draft,
     wheels: Mapping[str, MirroredWheel],
     folder_tools: Mapping[str, Sequence[Artifact]],
     closure: Closure,
-    platform: Platform,
-    previous: Lock | None,
 ) -> Lock:
     """Return the lock of these wheels and folders. Raise Error if a wheel lacks a GPU's code."""
-    stack = target.stack
+    target, stack, previous = draft.target, draft.target.stack, draft.builder.previous
     libraries = evidence.join_kernel_packs({n: wheel.libraries for n, wheel in wheels.items()})
     installed = [name for name in sorted(folder_tools) if target.sources[name].install != "none"]
 
@@ -95,11 +92,11 @@ def compose(
     lock = Lock(
         format=formats.NEWEST,
         target=target.name,
-        inputs=inputs,
+        inputs=draft.inputs,
         packages=tuple(packages),
         folders=tuple(folders),
         night=stack.night_of_set(nights),
-        platform=str(platform),
+        platform=str(draft.resolution.platform),
         pinned=tuple(p.name for p in packages if _is_pinned(target, p) or p.name in overridden),
         barred=tuple(sorted((stack.rivals(wheels) | target.exclude) - wheels.keys() - provided)),
         remove=tuple(

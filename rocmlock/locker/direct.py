@@ -4,20 +4,20 @@ Each is the only candidate for its package, so all are read before resolving beg
 the names that requirements left out, and the further addresses that these sources require.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
 from rocmlock import urls
-from rocmlock.build.builder import Build, WheelBuilder
-from rocmlock.build.folders import Folder, FolderFacts
-from rocmlock.build.sources import direct_source
 from rocmlock.errors import Blocker
 from rocmlock.index.candidate import UNKNOWN_VERSION, Candidate
 from rocmlock.index.source import Source
-from rocmlock.progress import Reporter
+from rocmlock.locker.builder import Build, WheelBuilder
+from rocmlock.locker.folders import Folder, FolderFacts
+from rocmlock.locker.sources import direct_source
 from rocmlock.project.lines import parse_line, source_of
 from rocmlock.project.target import RootRequirement, Target
 from rocmlock.resolver.check import walk
@@ -47,16 +47,14 @@ class DirectSources:
     blockers: list[Blocker] = field(default_factory=list)
 
 
-def read_direct_sources(
-    target: Target, root: Path, builder_for: Callable[[Target], WheelBuilder], reporter: Reporter
-) -> DirectSources:
-    """Build or inspect every direct source, side by side. `root` is the project's folder."""
+def read_direct_sources(builder: WheelBuilder) -> DirectSources:
+    """Build or inspect every direct source of the builder's target, side by side."""
+    target, root = builder.target, builder.resources.project.root
     result = DirectSources(target)
     attempted: set[str] = set()
     while names := _unread(result.target, attempted):
         attempted.update(names)
-        builder = builder_for(result.target)
-        outcomes = gather(lambda name: _read(name, builder, reporter), names)  # noqa: B023
+        outcomes = gather(partial(_read, builder.for_target(result.target)), names)
         for name, outcome in zip(names, outcomes, strict=True):
             if isinstance(outcome, Blocker):
                 result.blockers.append(outcome)
@@ -86,11 +84,11 @@ def _unread(target: Target, attempted: set[str]) -> list[str]:
     return [n for n in names if n not in target.possible_sources and direct_source(target, n)]
 
 
-def _read(name: str, builder: WheelBuilder, reporter: Reporter) -> Direct | Blocker:
+def _read(builder: WheelBuilder, name: str) -> Direct | Blocker:
     source = direct_source(builder.target, name)
     try:
         if source and source.layout == "folder":
-            return _read_folder(Folder(name, source, builder, reporter))
+            return _read_folder(Folder(name, source, builder))
         if builder.needs_the_lock(name):
             return Direct(candidate=Candidate.direct(name))
         build = builder.build(Candidate.direct(name))

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import TYPE_CHECKING
 
@@ -16,53 +16,76 @@ from rocmlock import urls
 from rocmlock.accelerators import presets
 from rocmlock.accelerators.rescue import find_unlisted
 from rocmlock.accelerators.stamps import release
+from rocmlock.build.host import BuildHost
 from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.index import Index, refuse_namesakes
 from rocmlock.index.source import PYPI, Source
+from rocmlock.mirror.inventory import history
 from rocmlock.mirror.records import FileId
 from rocmlock.progress import Reporter
 from rocmlock.project.options import is_for_the_stack, is_same_place
+from rocmlock.project.project import Project
 from rocmlock.project.target import Target
-from rocmlock.store.store import ArtifactStore
-from rocmlock.threads import Once
+from rocmlock.store.endpoints import Endpoints
+from rocmlock.store.files import FileStore
+from rocmlock.threads import Once, shared_property
 from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.metadata import Metadata, is_static, parse_metadata
 
 if TYPE_CHECKING:
-    from rocmlock.build.builder import WheelBuilder
+    from rocmlock.locker.builder import WheelBuilder
+
+_PREFETCH_THREADS = 16
 
 
 class NeedsDownload(Exception):
     """Only a whole download can tell a file's metadata, and the provider may not make one."""
 
 
+@dataclass(kw_only=True)
+class Resources:
+    """What all the resolving and building of one command shares."""
+
+    project: Project
+    endpoints: Endpoints
+    files: FileStore
+    host: BuildHost
+    reporter: Reporter
+    #: No index is asked, and the mirror's files stand in for its listings.
+    offline: bool
+    #: Reads pages and metadata ahead of the solver.
+    background: Executor = field(default_factory=lambda: ThreadPoolExecutor(_PREFETCH_THREADS))
+
+    def close(self) -> None:
+        self.background.shutdown(wait=False, cancel_futures=True)
+
+    @shared_property
+    def locked_before(self) -> set[str]:
+        """The hash of every file that the mirror knows this project to have locked."""
+        generations = history(self.files.mirror, self.project.name)
+        return {file.sha256 for generation in generations for file in generation.lock.files}
+
+
 class IndexProvider:
     """Answers the resolver for one target. `Provider` documents the methods that it shares.
 
     Without a `builder` it neither downloads nor builds, and raises NeedsDownload instead.
-    `locked_before` returns the hash of every file that the project has locked.
     """
 
     def __init__(
-        self,
-        target: Target,
-        index: Index,
-        store: ArtifactStore,
-        background: Executor,
-        reporter: Reporter,
-        builder: "WheelBuilder | None",
-        *,
-        offline: bool,
-        locked_before: Callable[[], Collection[str]] = frozenset,
+        self, target: Target, resources: Resources, builder: "WheelBuilder | None" = None
     ) -> None:
-        self._target, self._index, self._store = target, index, store
-        self._background, self._reporter, self._builder = background, reporter, builder
-        self.offline, self._locked_before = offline, locked_before
+        self._target, self._resources, self._builder = target, resources, builder
+        self._store, self.offline = resources.files, resources.offline
         self._mirrored: Once[list[Candidate]] = Once()
         self._projects: Once[set[str]] = Once()
         self._checked: Once[None] = Once()
         self._metadata: dict[Candidate, Metadata] = {}
+
+    @property
+    def _index(self) -> Index:
+        return self._resources.endpoints.index
 
     def listed(self, source: Source, name: str) -> Sequence[Candidate]:
         if self.offline and not urls.local_path(source.url or ""):
@@ -113,7 +136,7 @@ class IndexProvider:
         return self._index.document(source)
 
     def was_locked(self, file: Candidate) -> bool:
-        return file.sha256 in self._locked_before()
+        return file.sha256 in self._resources.locked_before
 
     def files_like(self, file: Candidate) -> Sequence[Candidate]:
         source = self._target.source_labelled(file.source)
@@ -174,10 +197,10 @@ class IndexProvider:
 
     def prefetch(self, work: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # the command has ended, and its threads are shut down
-            self._background.submit(work)
+            self._resources.background.submit(work)
 
     def progress(self, text: str) -> None:
-        self._reporter.working(text)
+        self._resources.reporter.working(text)
 
     def peek(self, candidate: Candidate) -> Metadata | None:
         if candidate not in self._metadata:

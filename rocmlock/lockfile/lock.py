@@ -143,6 +143,9 @@ class BuildInputs(_Value, frozen=True, kw_only=True):
     compiler: str | None = None
     glibc: str | None = None
 
+    def __str__(self) -> str:
+        return f"{self.source.name} from {self.origin or self.source.filename}"
+
 
 class Package(_Value, frozen=True, kw_only=True):
     """One locked wheel."""

@@ -3,7 +3,7 @@
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
@@ -13,19 +13,16 @@ import msgspec
 
 from rocmlock import disk
 from rocmlock.accelerators.stamps import spell_night
-from rocmlock.environment.environment import Environment
-from rocmlock.environment.installer import Installer
+from rocmlock.environment.environment import Environment, SyncOptions
 from rocmlock.errors import Error, UsageError
+from rocmlock.locker.locker import Locker
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
-from rocmlock.mirror.mirror import Mirror
-from rocmlock.operations.factories import OpenFiles, Relock
 from rocmlock.operations.nights import nights
-from rocmlock.operations.sync import sync
+from rocmlock.operations.sync import Syncer
 from rocmlock.progress import Reporter, plural
 from rocmlock.project.target import Target
 from rocmlock.resolver.explain.conflict import Unsatisfiable
-from rocmlock.resolver.request import Provider
 from rocmlock.resolver.upgrades import UpgradePolicy
 
 _SKIP_STATUS = 125
@@ -64,15 +61,11 @@ class NightTester:
     lock: Lock
     command: Sequence[str]
     may_compile: bool
-    #: The project's folder.
-    root: Path
     #: The folder for its wheels and environment.
     work: Path
     environ: Mapping[str, str]
-    relock: Relock
-    mirror: Mirror
-    open_files: OpenFiles
-    installer: Installer
+    locker: Locker
+    syncer: Syncer
     reporter: Reporter
 
     def test(self, night: date, *, exactly: bool) -> Trial:
@@ -80,7 +73,7 @@ class NightTester:
         self.reporter.say(f"trying {spell_night(night)}")
         upgrades = UpgradePolicy(night=night, may_compile=self.may_compile)
         try:
-            [lock] = self.relock([(self.target, self.lock)], upgrades)
+            [lock] = self.locker.lock([(self.target, self.lock)], upgrades)
         except Unsatisfiable as failure:
             if not exactly:
                 raise
@@ -88,18 +81,10 @@ class NightTester:
             return Trial(night, "skip")
         if exactly and lock.night != night:
             return Trial(night, "skip")
-        environment = Environment(self.work / "venv", self.installer)
-        sync(
-            self.target,
-            lock,
-            environment,
-            self.root,
-            self.work,
-            open_files=self.open_files,
-            reporter=self.reporter,
-        )
+        environment = self.syncer.environment(self.work / "venv")
+        self.syncer.sync(self.target, lock, environment, self.work, SyncOptions())
         environment.require_visible(lock, self.environ)
-        self.mirror.end_transaction()  # a long test must not hold up gc
+        self.syncer.store.mirror.end_transaction()  # a long test must not hold up gc
         return Trial(lock.night or night, self._run(environment), _torch_commit(environment.path))
 
     def _run(self, environment: Environment) -> Verdict:
@@ -134,14 +119,7 @@ def without_native_builds(target: Target, reporter: Reporter) -> Target:
     )
 
 
-def bisect(
-    tester: NightTester,
-    good: date,
-    bad: date,
-    provider_for: Callable[[Target], Provider],
-    *,
-    restart: bool,
-) -> Outcome:
+def bisect(tester: NightTester, good: date, bad: date, *, restart: bool) -> Outcome:
     """Check both ends, then halve the complete nights between them until none is left."""
     if good >= bad:
         hint = "to find the night that fixed something, make the command fail when it works"
@@ -149,7 +127,7 @@ def bisect(
     with disk.taking_turns(tester.work / "bisecting", tester.reporter):
         trials = _Trials(tester, good, bad, restart)
         low, high = trials.check_end(good, "good"), trials.check_end(bad, "bad")
-        rows = nights(tester.target, tester.lock, provider_for, low.night, high.night)
+        rows = nights(tester.target, tester.lock, tester.locker, low.night, high.night)
         untested = sorted(row.night for row in rows if row.complete and not row.skipped)
         skipped = []
         while untested := [night for night in untested if low.night < night < high.night]:

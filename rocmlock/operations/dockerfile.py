@@ -14,8 +14,6 @@ from rocmlock.image.lines import (
     layered_lines,
     one_step_lines,
 )
-from rocmlock.importer.dockerfile import analyze_dockerfile
-from rocmlock.importer.result import ImportOptions
 from rocmlock.lockfile import folder, formats
 from rocmlock.project.project import Project
 
@@ -64,6 +62,9 @@ def _with_block(path: Path, root: Path, content: bytes, lines: list[str]) -> byt
 
 
 def _where_markers_belong(path: Path, root: Path) -> str:
+    from rocmlock.importer.dockerfile import analyze_dockerfile  # slow to import
+    from rocmlock.importer.result import ImportOptions
+
     result = analyze_dockerfile(root / path, root, ImportOptions())
     if result.replaced_runs:
         return f"in place of the RUN at {result.replaced_runs[0]}, which installs torch"

@@ -9,6 +9,7 @@ from rocmlock.errors import Error, UsageError, suggest
 from rocmlock.lockfile import folder
 from rocmlock.lockfile.lock import Lock, LockInputs
 from rocmlock.progress import Reporter
+from rocmlock.project.document import find_settings
 from rocmlock.project.editor import Editor, Entry, EntryReader
 from rocmlock.project.project import LOCKS, Project
 from rocmlock.project.roots import applies
@@ -26,7 +27,7 @@ def entry_reader(root: Path) -> EntryReader:
 
 @contextmanager
 def saved_unless_failed(
-    editor: Editor, root: Path, read_project: Callable[[], Project], reporter: Reporter
+    editor: Editor, root: Path, environ: Mapping[str, str], reporter: Reporter
 ) -> Iterator[None]:
     """Save the edit. On any exception, give the edited files and `locks/` their old bytes.
 
@@ -46,7 +47,7 @@ def saved_unless_failed(
         try:
             for file in old_files:
                 file.save()
-            project = read_project()
+            project = Project.of(find_settings(root), environ)
             yield
         except BaseException:
             for file, restore in old_files.items():

@@ -1,22 +1,22 @@
 """`lock`: resolve what has to be, publish each lock in the mirror, then write `locks/`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from rocmlock import disk
 from rocmlock.errors import Error, UsageError, suggest
 from rocmlock.locker.checks import standing_warnings
+from rocmlock.locker.locker import Locker
 from rocmlock.lockfile import folder
 from rocmlock.lockfile.diff import Diff, drift, nearest
 from rocmlock.lockfile.lock import Lock, LockInputs
 from rocmlock.lockfile.merge import Conflict, Dispute, read_conflict
 from rocmlock.lockfile.staleness import is_worth_resolving, orphans, staleness
-from rocmlock.mirror.mirror import Mirror
-from rocmlock.operations.factories import OpenFiles, Relock
+from rocmlock.operations.trial import LockTest
 from rocmlock.progress import Reporter
 from rocmlock.project.project import LOCKS, Project
 from rocmlock.project.target import Target
 from rocmlock.resolver.upgrades import UpgradePolicy
+from rocmlock.store.locks import LockStore
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,108 +32,89 @@ class _Start:
     unresolved: list[tuple[Target, Lock | None]]
 
 
-def lock(
-    project: Project,
-    targets: list[Target],
-    upgrades: UpgradePolicy,
-    *,
-    relock: Relock,
-    mirror: Mirror,
-    open_files: OpenFiles,
-    reporter: Reporter,
-    offline: bool,
-    test: Callable[[list[Diff]], None] | None = None,
-) -> list[Diff]:
-    """Bring the targets' locks up to date. No lock is written unless all of them can be.
+@dataclass(frozen=True, kw_only=True)
+class LockUpdater:
+    """Brings a project's locks up to date."""
 
-    `test` sees the changes before any lock is published, and raises Error to refuse them.
-    """
-    with disk.taking_turns(project.locks_guard, reporter):
-        start = _start(project, targets, upgrades, reporter, offline)
-        new = _new_locks(start, targets, upgrades, relock)
-        changed = {}
-        for target in targets:
-            after = new[target.name]
-            if after != start.old.get(target.name) or target.name in start.stale:
-                folder.require_writable(project.locks / target.name, after)
-                open_files(target, after).restore()
-                changed[target.name] = after
-            else:
-                top_up_mirror(project, target, after, mirror, open_files)
-            for warning in standing_warnings(target, after):
-                reporter.warn(warning)
-        diffs = _diffs(project, targets, start.old, new)
-        if test and changed:
-            test(diffs)
-        elif test:
-            reporter.say("no lock changes, so the test was not run")
-        for name, after in changed.items():
-            mirror.transaction().publish(after, project.name, replaces=start.old.get(name))
-        folder.write_locks(project.locks, changed.values())
-    _tell_of_merges(start.conflicts, new, reporter)
-    locks = start.old | changed
-    for difference in drift(locks[t.name] for t in project.targets if t.name in locks):
-        reporter.say(str(difference))
-    for name in orphans(project):
-        reporter.warn(f"{LOCKS}/{name} has no target; remove it, or `lock --check` will fail")
-    return diffs
+    project: Project
+    locker: Locker
+    store: LockStore
+    reporter: Reporter
 
+    def lock(
+        self, targets: list[Target], upgrades: UpgradePolicy, test: LockTest | None = None
+    ) -> list[Diff]:
+        """Write the targets' new locks. None is written unless all can be, and `test` passes."""
+        project, reporter = self.project, self.reporter
+        with disk.taking_turns(project.locks_guard, reporter):
+            start = self._start(targets, upgrades)
+            new = self._new_locks(start, targets, upgrades, preview=False)
+            changed = {
+                name: lock
+                for name, lock in new.items()
+                if lock != start.old.get(name) or name in start.stale
+            }
+            for target in targets:
+                if target.name in changed:
+                    folder.require_writable(project.locks / target.name, new[target.name])
+                else:
+                    self.store.keep(new[target.name], project.name)
+                for warning in standing_warnings(target, new[target.name]):
+                    reporter.warn(warning)
+            diffs = _diffs(project, targets, start.old, new)
+            if test and changed:
+                test.run(diffs)
+            elif test:
+                reporter.say("no lock changes, so the test was not run")
+            self.store.publish(list(changed.values()), project.name, replacing=start.old)
+            folder.write_locks(project.locks, changed.values())
+        _tell_of_merges(start.conflicts, new, reporter)
+        locks = start.old | changed
+        for difference in drift(locks[t.name] for t in project.targets if t.name in locks):
+            reporter.say(str(difference))
+        for name in orphans(project):
+            reporter.warn(f"{LOCKS}/{name} has no target; remove it, or `lock --check` will fail")
+        return diffs
 
-def dry_run(
-    project: Project,
-    targets: list[Target],
-    upgrades: UpgradePolicy,
-    *,
-    preview: Relock,
-    reporter: Reporter,
-    offline: bool,
-) -> list[Diff]:
-    """Return what `lock` would change."""
-    start = _start(project, targets, upgrades, reporter, offline)
-    return _diffs(project, targets, start.old, _new_locks(start, targets, upgrades, preview))
+    def dry_run(self, targets: list[Target], upgrades: UpgradePolicy) -> list[Diff]:
+        """Return what `lock` would change."""
+        start = self._start(targets, upgrades)
+        new = self._new_locks(start, targets, upgrades, preview=True)
+        return _diffs(self.project, targets, start.old, new)
 
+    def _new_locks(
+        self, start: _Start, targets: list[Target], upgrades: UpgradePolicy, *, preview: bool
+    ) -> dict[str, Lock]:
+        bases = start.unresolved
+        resolved = self.locker.lock(bases, upgrades, preview=preview) if bases else []
+        locks = start.old | {lock.target: lock for lock in resolved}
+        return {target.name: locks[target.name] for target in targets}
 
-def top_up_mirror(
-    project: Project, target: Target, lock: Lock, mirror: Mirror, open_files: OpenFiles
-) -> None:
-    """Make sure that the mirror holds an existing lock. A read-only one needs only its files."""
-    if not mirror.lacks(lock.files):
-        if mirror.is_published(lock, project.name) or not mirror.is_writable():
-            return
-    open_files(target, lock).restore()
-    mirror.transaction().publish(lock, project.name)
-
-
-def _start(
-    project: Project,
-    targets: list[Target],
-    upgrades: UpgradePolicy,
-    reporter: Reporter,
-    offline: bool,
-) -> _Start:
-    for notice in project.notices:
-        reporter.warn(notice)
-    old, conflicts = _old_locks(project, targets)
-    _check_upgraded_names(upgrades, targets, old)
-    bases = old | {
-        t.name: _merged(t, conflicts[t.name], upgrades) for t in targets if t.name in conflicts
-    }
-    stale = {
-        t.name for t in targets if t.name in conflicts or staleness(project, t, old.get(t.name))
-    }
-    names = stale | {
-        target.name
-        for target in targets
-        if target.name in old
-        if upgrades != UpgradePolicy()
-        or is_worth_resolving(target, old[target.name], offline=offline)
-    }
-    unresolved = [
-        (target, bases.get(target.name) or nearest(LockInputs.of(target), bases.values()))
-        for target in targets
-        if target.name in names or target.twin_of in names
-    ]
-    return _Start(old=old, conflicts=conflicts, stale=stale, unresolved=unresolved)
+    def _start(self, targets: list[Target], upgrades: UpgradePolicy) -> _Start:
+        project = self.project
+        for notice in project.notices:
+            self.reporter.warn(notice)
+        old, conflicts = _old_locks(project, targets)
+        _check_upgraded_names(upgrades, targets, old)
+        bases = old | {
+            t.name: _merged(t, conflicts[t.name], upgrades) for t in targets if t.name in conflicts
+        }
+        stale = {
+            t.name for t in targets if t.name in conflicts or staleness(project, t, old.get(t.name))
+        }
+        names = stale | {
+            target.name
+            for target in targets
+            if target.name in old
+            if upgrades != UpgradePolicy()
+            or is_worth_resolving(target, old[target.name], offline=self.locker.offline)
+        }
+        unresolved = [
+            (target, bases.get(target.name) or nearest(LockInputs.of(target), bases.values()))
+            for target in targets
+            if target.name in names or target.twin_of in names
+        ]
+        return _Start(old=old, conflicts=conflicts, stale=stale, unresolved=unresolved)
 
 
 def _old_locks(
@@ -188,14 +169,6 @@ def _settling_flags(conflict: Conflict, dispute: Dispute) -> tuple[str, str]:
     if ours.version == theirs.version:  # two commits, or two uploads: take what is there today
         return f"-P {ours.name}", f"-P {ours.name}"
     return f"-P {ours.name}=={ours.version}", f"-P {ours.name}=={theirs.version}"
-
-
-def _new_locks(
-    start: _Start, targets: list[Target], upgrades: UpgradePolicy, relock: Relock
-) -> dict[str, Lock]:
-    resolved = relock(start.unresolved, upgrades) if start.unresolved else []
-    locks = start.old | {lock.target: lock for lock in resolved}
-    return {target.name: locks[target.name] for target in targets}
 
 
 def _diffs(

@@ -1,6 +1,5 @@
 """`nights`: which nights exist, and where. No wheel is downloaded."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Literal
@@ -8,12 +7,13 @@ from typing import Literal
 from packaging.requirements import Requirement
 
 from rocmlock.index.candidate import Candidate
+from rocmlock.locker.locker import Locker
 from rocmlock.locker.provider import NeedsDownload
 from rocmlock.lockfile.lock import Lock
 from rocmlock.project.target import RootRequirement, Target
 from rocmlock.resolver.finder import CandidateFinder
 from rocmlock.resolver.night_sets import NightSets
-from rocmlock.resolver.request import Provider, Request
+from rocmlock.resolver.request import Request
 from rocmlock.resolver.resolve import dated_pins
 from rocmlock.threads import gather
 
@@ -39,14 +39,14 @@ class Night:
 def nights(
     target: Target,
     lock: Lock | None,
-    provider_for: Callable[[Target], Provider],
+    locker: Locker,
     since: date = date.min,
     until: date = date.max,
 ) -> list[Night]:
-    """Describe a target's nights, newest first. The provider must be one that never downloads."""
+    """Describe a target's nights, newest first."""
     skipped, target = target.skip_nights, replace(_unpinned(target, lock), skip_nights=frozenset())
     finder = CandidateFinder(
-        Request(target=target, use_mirror=True, stack_only=True), provider_for(target)
+        Request(target=target, use_mirror=True, stack_only=True), locker.provider(target)
     )
     names = dict.fromkeys(root.name for root in target.requirements)
     columns = {name: by_night for name in names if (by_night := _files_by_night(finder, name))}

@@ -7,46 +7,51 @@ from packaging.version import Version
 
 from rocmlock import disk
 from rocmlock.errors import Blocker, Error, UsageError
+from rocmlock.locker.locker import Locker
 from rocmlock.lockfile import folder, formats
 from rocmlock.lockfile.diff import Diff
 from rocmlock.lockfile.lock import Lock, Package
-from rocmlock.lockfile.staleness import changed_settings
+from rocmlock.lockfile.staleness import changed_settings, staleness
 from rocmlock.mirror.inventory import Generation
-from rocmlock.mirror.mirror import Mirror
-from rocmlock.operations.factories import OpenFiles, Relock
 from rocmlock.operations.trail import Trails
-from rocmlock.progress import Reporter
 from rocmlock.project.project import Project, only_one
 from rocmlock.project.target import Target
 from rocmlock.resolver.upgrades import UpgradePolicy
+from rocmlock.store.locks import LockStore
+
+
+def needs_index(project: Project, targets: Sequence[Target]) -> bool:
+    """Whether fitting an earlier lock to today's settings may take more than the mirror.
+
+    If the locks are current, the mirror has all that the settings need, except upload times.
+    """
+    return any(
+        staleness(project, target, folder.readable_lock(project.locks / target.name))
+        or (target.exclude_newer and target.exclude_newer.recorded)
+        for target in targets
+    )
 
 
 def rollback(
-    project: Project,
-    targets: Sequence[Target],
-    to: str | None,
-    *,
-    relock: Relock,
-    mirror: Mirror,
-    open_files: OpenFiles,
-    reporter: Reporter,
+    project: Project, targets: Sequence[Target], to: str | None, locker: Locker, store: LockStore
 ) -> list[Diff]:
     """Restore the lock whose id starts with `to`, or undo the last change to these targets.
 
     A lock whose settings still stand comes back byte for byte. Of any other, the pins do.
     """
+    reporter = store.reporter
     with disk.taking_turns(project.locks_guard, reporter):
         current = {
             t.name: lock for t in targets if (lock := folder.readable_lock(project.locks / t.name))
         }
-        trails = Trails(project, mirror)
+        trails = Trails(project, store.mirror)
         if to:
             wanted = _named(trails.known(current), targets, to)
         else:
             wanted = _before_last_change(trails, targets, current)
         chosen = [target for target in targets if target.name in wanted]
         outdated = [t for t in chosen if changed_settings(t, wanted[t.name])]
-        new = wanted | _with_todays_settings(outdated, wanted, current, relock)
+        new = wanted | _with_todays_settings(outdated, wanted, current, locker)
         for target in outdated:
             _require_stack(target, wanted[target.name], new[target.name])
         stayed = {t.name: list(_what_stayed(wanted[t.name], new[t.name])) for t in outdated}
@@ -59,11 +64,8 @@ def rollback(
             )
         for target in chosen:
             folder.require_writable(project.locks / target.name, new[target.name])
-            open_files(target, new[target.name]).restore()
+        store.publish(list(new.values()), project.name, replacing=current, restoring=wanted)
         for name, lock in new.items():
-            mirror.transaction().publish(
-                lock, project.name, replaces=current.get(name), restores=wanted[name]
-            )
             trails.note_rollback(current.get(name), wanted[name], lock)
         trails.journal.save()
         folder.replace_folders(project.locks, new.values())
@@ -143,13 +145,14 @@ def _with_todays_settings(
     targets: Sequence[Target],
     wanted: Mapping[str, Lock],
     current: Mapping[str, Lock],
-    relock: Relock,
+    locker: Locker,
 ) -> dict[str, Lock]:
     """Resolve from the earlier pins. If their stack no longer fits, show that by keeping ours."""
 
     def attempt(*, with_stack: bool) -> dict[str, Lock]:
         bases = [(t, _base(t, wanted[t.name], current.get(t.name), with_stack)) for t in targets]
-        return {lock.target: lock for lock in relock(bases, UpgradePolicy())} if bases else {}
+        locks = locker.lock(bases, UpgradePolicy()) if bases else []
+        return {lock.target: lock for lock in locks}
 
     try:
         return attempt(with_stack=True)

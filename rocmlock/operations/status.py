@@ -1,7 +1,6 @@
 """`status`: how each lock stands with the settings, the mirror and its index."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
@@ -71,13 +70,8 @@ class Status:
         return all(yank.pinned for yank in self.yanked)
 
 
-def status(
-    project: Project,
-    target: Target,
-    mirror: Mirror,
-    provider_for: Callable[[Target], Provider] | None,
-) -> Status:
-    """Return a target's state. Without `provider_for`, no index is asked."""
+def status(project: Project, target: Target, mirror: Mirror, provider: Provider | None) -> Status:
+    """Return a target's state. Without a provider, no index is asked."""
     lock = folder.read_lock(project.locks / target.name)
     stale = staleness(project, target, lock)
     if lock is None:
@@ -85,8 +79,7 @@ def status(
     today = datetime.fromtimestamp(time.time(), UTC).date()
     unlisted, index = None, None
     yanked: tuple[Yank, ...] = ()
-    if provider_for:
-        provider = provider_for(target)
+    if provider:
         links = _links(provider, target, lock)
         unlisted = tuple(name for name, link in links.items() if link is None)
         yanked = tuple(_yank(target, link) for link in links.values() if link and link.yanked)

@@ -3,26 +3,23 @@
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import date
-from pathlib import Path
 
 from packaging.version import Version
 
-from rocmlock.environment.environment import Environment
-from rocmlock.environment.installer import Installer
+from rocmlock.environment.environment import SyncOptions
 from rocmlock.errors import Error
+from rocmlock.locker.locker import Locker
 from rocmlock.lockfile.diff import Diff
 from rocmlock.lockfile.folder import readable_lock
 from rocmlock.lockfile.lock import Lock
-from rocmlock.operations.factories import OpenFiles
 from rocmlock.operations.nights import nights
-from rocmlock.operations.sync import sync
+from rocmlock.operations.sync import Syncer
 from rocmlock.progress import Reporter
 from rocmlock.project.project import LOCKS, Project
 from rocmlock.project.target import Target
-from rocmlock.resolver.request import Provider
 from rocmlock.resolver.resolve import dated_pins
 from rocmlock.resolver.upgrades import UpgradePolicy
 from rocmlock.wheel.artifact import Artifact
@@ -32,40 +29,75 @@ _MOST_SHOWN = 10
 _COULD_NOT_START = (126, 127)
 
 
-def try_lock(
-    command: str,
-    target: Target,
-    change: Diff,
-    *,
-    root: Path,
-    work: Path,
-    environ: Mapping[str, str],
-    open_files: OpenFiles,
-    installer: Installer,
-    reporter: Reporter,
-) -> None:
-    """Raise Error unless a shell command succeeds with the new lock.
+@dataclass(frozen=True, kw_only=True)
+class LockTest:
+    """A shell command that must succeed with a target's new lock."""
 
-    The environment is made in `work` and then removed, so the user's own stays as it was.
-    """
-    assert change.new is not None
-    reporter.say(f"testing {target.name}: {command}")
-    environment = Environment(work / "venv", installer)
-    try:
-        sync(
-            target,
-            change.new,
-            environment,
-            root,
-            work,
-            open_files=open_files,
-            reporter=reporter,
+    command: str
+    target: Target
+    project: Project
+    syncer: Syncer
+    environ: Mapping[str, str]
+    reporter: Reporter
+
+    def run(self, diffs: Sequence[Diff]) -> None:
+        """Raise Error unless the command succeeds, and that stands for all of these changes."""
+        _require_coverage(self.target, diffs, self.reporter)
+        change = next(diff for diff in diffs if diff.target == self.target.name)
+        assert change.new is not None
+        self.reporter.say(f"testing {self.target.name}: {self.command}")
+        _require_success(self._status_with(change.new), change)
+
+    def _status_with(self, lock: Lock) -> int:
+        """Run the command in an environment of its own, so that the user's stays as it was."""
+        work = self.project.work_folder(self.target) / "trial"
+        environment = self.syncer.environment(work / "venv")
+        try:
+            self.syncer.sync(self.target, lock, environment, work, SyncOptions())
+            environment.require_visible(lock, self.environ)
+            env = environment.activated(self.environ)
+            return subprocess.run(self.command, shell=True, env=env, stdout=sys.stderr).returncode
+        finally:
+            shutil.rmtree(work, ignore_errors=True)
+
+    def up_to_testable_night(
+        self, upgrades: UpgradePolicy, targets: Sequence[Target], locker: Locker
+    ) -> UpgradePolicy:
+        """Turn a request for the newest night into one for the newest that the test stands for.
+
+        That is a night which the tested target shares with each one that could move, and which
+        takes none of them back. This downloads no wheel. If there is none, the request stays.
+        """
+        if len(targets) == 1 or not _asks_for_newest_night(upgrades, targets):
+            return upgrades
+        locks = {target.name: readable_lock(self.project.locks / target.name) for target in targets}
+        locked = {
+            name: lock.night if lock and lock.night else date.min for name, lock in locks.items()
+        }
+        on_offer = {}
+        for target in targets:
+            rows = nights(target, locks[target.name], locker, since=min(locked.values()))
+            on_offer[target.name] = {row.night for row in rows if row.complete and not row.skipped}
+        leaders = [t.name for t in targets if t.twin_of not in locks]
+        if not all(on_offer[name] for name in leaders):
+            return upgrades
+        moving = [
+            name for name, found in on_offer.items() if max(found, default=date.min) > locked[name]
+        ]
+        shared = on_offer[self.target.name].intersection(*(on_offer[name] for name in moving))
+        newest = max(max(on_offer[name]) for name in leaders)
+        night = max(shared, default=date.min)
+        if not shared or night == newest or night < max(locked[name] for name in leaders):
+            return upgrades
+        lacking = ", ".join(name for name in on_offer if newest not in on_offer[name])
+        self.reporter.warn(
+            f"{night} is the newest night that can be tested: {lacking} lacks {newest}"
         )
-        environment.require_visible(change.new, environ)
-        env = environment.activated(environ)
-        status = subprocess.run(command, shell=True, env=env, stdout=sys.stderr).returncode
-    finally:
-        shutil.rmtree(work, ignore_errors=True)
+        return replace(upgrades, night=night)
+
+
+def _require_success(status: int, change: Diff) -> None:
+    assert change.new is not None
     if status in _COULD_NOT_START:
         raise Error(
             f"the test could not start (status {status}), so {LOCKS}/ is left as it was",
@@ -82,43 +114,6 @@ def try_lock(
         )
 
 
-def up_to_testable_night(
-    upgrades: UpgradePolicy,
-    project: Project,
-    targets: Sequence[Target],
-    tested: Target,
-    provider_for: Callable[[Target], Provider],
-    reporter: Reporter,
-) -> UpgradePolicy:
-    """Turn a request for the newest night into one for the newest that the test can stand for.
-
-    That is a night which the tested target shares with each one that could move, and which takes
-    none of them back. This downloads no wheel. If there is no such night, the request stays.
-    """
-    if len(targets) == 1 or not _asks_for_newest_night(upgrades, targets):
-        return upgrades
-    locks = {target.name: readable_lock(project.locks / target.name) for target in targets}
-    locked = {name: lock.night if lock and lock.night else date.min for name, lock in locks.items()}
-    on_offer = {}
-    for target in targets:
-        rows = nights(target, locks[target.name], provider_for, since=min(locked.values()))
-        on_offer[target.name] = {row.night for row in rows if row.complete and not row.skipped}
-    leaders = [t.name for t in targets if t.twin_of not in locks]
-    if not all(on_offer[name] for name in leaders):
-        return upgrades
-    moving = [
-        name for name, found in on_offer.items() if max(found, default=date.min) > locked[name]
-    ]
-    shared = on_offer[tested.name].intersection(*(on_offer[name] for name in moving))
-    newest = max(max(on_offer[name]) for name in leaders)
-    night = max(shared, default=date.min)
-    if not shared or night == newest or night < max(locked[name] for name in leaders):
-        return upgrades
-    lacking = ", ".join(name for name in on_offer if newest not in on_offer[name])
-    reporter.warn(f"{night} is the newest night that can be tested: {lacking} lacks {newest}")
-    return replace(upgrades, night=night)
-
-
 def _asks_for_newest_night(upgrades: UpgradePolicy, targets: Sequence[Target]) -> bool:
     core = targets[0].stack.core
     if upgrades.night:
@@ -127,7 +122,7 @@ def _asks_for_newest_night(upgrades: UpgradePolicy, targets: Sequence[Target]) -
     return upgrades.upgrades(core) and not is_named and not any(map(dated_pins, targets))
 
 
-def require_coverage(target: Target, diffs: Sequence[Diff], reporter: Reporter) -> None:
+def _require_coverage(target: Target, diffs: Sequence[Diff], reporter: Reporter) -> None:
     """Raise Error unless a test of this target's new lock stands for the changes to all of them.
 
     It cannot speak for a package that it lacks, such as a twin's Triton. Those move with the rest.

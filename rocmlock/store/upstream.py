@@ -1,18 +1,21 @@
 """Downloading a candidate from wherever its source now keeps it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
 from packaging.version import Version
 
-from rocmlock import urls
+from rocmlock import disk, urls
 from rocmlock.accelerators.gpu_code.scan import GpuCode, scan
 from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.index import Index
 from rocmlock.index.source import PYPI, Source
 from rocmlock.limits import MIB
+from rocmlock.mirror import records
+from rocmlock.mirror.mirror import Mirror
 from rocmlock.mirror.records import Record
 from rocmlock.net.client import Absent
 from rocmlock.net.download import Download
@@ -42,22 +45,20 @@ class Upstream:
     """Downloads files and checks them against any hash that is known.
 
     The `targets` tell where a locked file's source is, since a lock holds only its label.
-    `find_donors` is given a wheel's name and size, and returns related wheels on this machine.
+    The mirror is only read, for related wheels whose bytes need no download.
     """
 
     def __init__(
         self,
         index: Index,
+        mirror: Mirror,
         targets: Sequence[Target],
         reporter: Reporter,
-        find_donors: Callable[[str, int], Sequence[Path]],
         *,
-        mirror_location: str,
         offline: bool,
     ) -> None:
         self._index, self._targets, self._reporter = index, targets, reporter
-        self._mirror_location, self._offline = mirror_location, offline
-        self._find_donors = find_donors
+        self._mirror, self._offline = mirror, offline
 
     def validator(self, url: str) -> str | None:
         """Return the ETag or Last-Modified that a file has now."""
@@ -74,6 +75,30 @@ class Upstream:
             except _OtherBytes as other:
                 other_hash = other.sha256
         raise self._unavailable(candidate, other_hash, answers)
+
+    @contextmanager
+    def kept_download(self, candidate: Candidate, path: Path) -> Iterator[Record]:
+        """Download a file to `path`, unless an earlier run left it there, and yield its record.
+
+        The record stays beside the file until the `with` block succeeds, so that a failed upload
+        loses nothing. The caller must have `path` to itself.
+        """
+        saved = path.with_suffix(".record")
+        record = _earlier_record(saved, path)
+        if not (record and self._is_wanted(record, candidate)):
+            with disk.writing_in(path.parent):
+                record = self.download(candidate, path)
+                saved.write_bytes(records.encode(record))
+        yield record
+        saved.unlink(missing_ok=True)
+
+    def _is_wanted(self, record: Record, candidate: Candidate) -> bool:
+        """Whether a record is of the candidate: by hash, or else by an unchanged validator."""
+        if candidate.sha256:
+            return candidate.sha256 == record.file.sha256
+        if not (candidate.url and record.validator):
+            return False
+        return self.validator(candidate.url) == record.validator
 
     def _download_from(self, candidate: Candidate, url: str, path: Path) -> Record:
         """Download from one address, and once more from the start if the way may have harmed it."""
@@ -106,7 +131,7 @@ class Upstream:
                 return scan(wheel, path.parent)
 
         def find_local(size: int, read_range: ReadRange) -> SharedBytes | None:
-            return find_shared(self._find_donors(candidate.filename, size), size, read_range)
+            return find_shared(self._mirror.find_donors(candidate.filename, size), size, read_range)
 
         size = candidate.size or self._index.remote(url).size
         early_scan = (
@@ -149,7 +174,7 @@ class Upstream:
     ) -> Error:
         if candidate.origin in ("lock", "mirror"):
             why = "--offline is set" if self._offline else "is gone upstream"
-            cause = f"{candidate} is not in the mirror {self._mirror_location}, and {why}"
+            cause = f"{candidate} is not in the mirror {self._mirror.location}, and {why}"
             hint = "name the mirror that holds it with --mirror, or move on with\n"
             hint += f"`rocmlock lock --upgrade-package {candidate.name}`"
         else:
@@ -187,3 +212,13 @@ def _consistently_named(file: Artifact, path: Path) -> Artifact:
     with archive.open_zip(path, file.filename) as wheel:
         filename = filename_for(file.filename, archive.wheel_headers(wheel, file.filename))
     return replace(file, filename=filename, version=str(Version(filename.split("-")[1])))
+
+
+def _earlier_record(saved: Path, path: Path) -> Record | None:
+    """Return the saved record, if the file still has the bytes that it describes."""
+    try:
+        record = records.decode(saved.read_bytes(), Record)
+        is_sound = record and record.checked and disk.sha256_of(path) == record.file.sha256
+    except FileNotFoundError:
+        return None
+    return record if is_sound else None

@@ -3,12 +3,15 @@
 import re
 import sys
 from functools import lru_cache
+from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import msgspec
 from packaging.tags import Tag
 from packaging.utils import BuildTag, canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
+
+from rocmlock import disk
 
 # Text of these shapes is safe in a path, a requirements file, a page and a shell command.
 SAFE_FILENAME = r"\A[A-Za-z0-9][A-Za-z0-9_.+!-]{0,240}\Z"
@@ -37,6 +40,19 @@ class Artifact(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     def __post_init__(self) -> None:
         Version(self.version)
+
+    @classmethod
+    def built(cls, path: Path, name: str) -> "Artifact":
+        """Describe a file that was made here."""
+        parsed = parse_filename(path.name)
+        return cls(
+            name=name,
+            version=str(parsed.version) if parsed else "0",
+            filename=path.name,
+            sha256=disk.sha256_of(path),
+            size=path.stat().st_size,
+            source=BUILT,
+        )
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"

@@ -24,7 +24,7 @@ from rocmlock.cli.terminal import Terminal
 from rocmlock.index.source import PYPI, Source
 
 app, requests, received = App(Terminal()), [], []
-request = app.client().request
+request = app.endpoints.client.request
 
 def count(chunks):
     for chunk in chunks:
@@ -37,12 +37,12 @@ def counting(*arguments, **options):
     with request(*arguments, **options) as reply:
         yield replace(reply, chunks=count(reply.chunks))
 
-app.client().request = counting
-files = app.index().files(Source(label=PYPI, url=None), sys.argv[1])
+app.endpoints.client.request = counting
+files = app.endpoints.index.files(Source(label=PYPI, url=None), sys.argv[1])
 for part in sys.argv[2:]:
     [file] = [f for f in files if part in f.filename and "x86_64" in f.filename and "linux" in f.filename]
     requests.clear(), received.clear()
-    record = app.store().acquire(file)
+    record = app.store.files.acquire(file)
 print(sum(received), len(requests), record.file.size, file.sha256)
 app.close()
 """

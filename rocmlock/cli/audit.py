@@ -1,4 +1,4 @@
-"""The `rocmlock inspect` command."""
+"""Audit: `sbom` and `inspect`."""
 
 from pathlib import Path
 
@@ -7,15 +7,33 @@ import click
 from rocmlock.accelerators.gpu_code.evidence import Library, archs_in, verdict
 from rocmlock.cli import options
 from rocmlock.cli.output import print_json, print_wrapped
-from rocmlock.operations.inspect import inspect
+from rocmlock.operations.audit import inspect, sbom
 from rocmlock.project.values import archs as parse_archs
+
+
+@click.command("sbom")
+@options.target
+@click.option(
+    "--group",
+    "groups",
+    metavar="NAME",
+    multiple=True,
+    help="Include this dependency group.  [default: none, as in an image]",
+)
+@options.offline
+@options.mirror
+def sbom_(target: str | None, groups: tuple[str, ...], offline: bool, mirror: str | None) -> None:
+    """Print a lock's bill of materials as CycloneDX JSON."""
+    app = options.open_app(mirror, offline)
+    chosen = app.image_target(target)
+    print_json(sbom(app.project, chosen, options.locked_groups(chosen, groups), app.store))
 
 
 @click.command("inspect")
 @click.argument("wheel", type=options.existing_file)
 @click.option("--arch", metavar="GPU", multiple=True, help="Give a verdict for this GPU too.")
 @options.as_json
-def command(wheel: Path, arch: tuple[str, ...], as_json: bool) -> None:
+def inspect_(wheel: Path, arch: tuple[str, ...], as_json: bool) -> None:
     """Show which GPUs a wheel has code for."""
     asked = [one for text in arch for one in parse_archs(text, "--arch")]
     libraries = inspect(wheel)

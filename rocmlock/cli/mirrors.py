@@ -1,25 +1,30 @@
-"""The `rocmlock mirror` commands."""
+"""Keep and carry the wheels: the `mirror` and `bundle` commands."""
 
+import os
+import sys
 from dataclasses import asdict
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO
 
 import click
 
+from rocmlock import disk
 from rocmlock.cli import options
+from rocmlock.cli.changes import print_changes
 from rocmlock.cli.output import print_json, print_table, print_wrapped
 from rocmlock.errors import Error
 from rocmlock.mirror.copy import copy
 from rocmlock.mirror.inventory import MirroredLock, inventory
 from rocmlock.mirror.server import MirrorServer
-from rocmlock.operations import pin as pinning
-from rocmlock.operations.gc import gc
-from rocmlock.operations.verify import verify
+from rocmlock.operations import bundle
+from rocmlock.operations.mirror import gc, publish_current_locks, set_pins, verify
 from rocmlock.progress import format_size, plural
 from rocmlock.wheel.artifact import parse_filename
 
 
 @click.group("mirror")
-def command() -> None:
+def mirror_() -> None:
     """Look after a mirror."""
 
 
@@ -39,12 +44,12 @@ def _lock_as_json(mirrored: MirroredLock) -> dict[str, object]:
     }
 
 
-@command.command("list")
+@mirror_.command("list")
 @options.mirror
 @options.as_json
 def list_(mirror: str | None, as_json: bool) -> None:
     """Show the locks, their sizes, and what each alone keeps alive."""
-    held = inventory(options.open_app(mirror).mirror())
+    held = inventory(options.open_app(mirror).endpoints.mirror)
     alone = held.held_alone()
     total = held.size_of(set(held.files))
     loose = held.size_of(held.loose)
@@ -75,7 +80,7 @@ def list_(mirror: str | None, as_json: bool) -> None:
     )
 
 
-@command.command("verify")
+@mirror_.command("verify")
 @click.option(
     "--from", "others", metavar="LOCATION", multiple=True, help="Another mirror to repair from."
 )
@@ -85,9 +90,7 @@ def list_(mirror: str | None, as_json: bool) -> None:
 def verify_(others: tuple[str, ...], offline: bool, mirror: str | None, as_json: bool) -> None:
     """Rehash everything; set damage aside and repair it."""
     app = options.open_app(mirror, offline)
-    report = verify(
-        app.project_if_any(), app.store(), list(map(app.open_mirror, others)), app.locked_files
-    )
+    report = verify(app.project_if_any(), app.store, list(map(app.endpoints.open_mirror, others)))
     if as_json:
         print_json(asdict(report))
     else:
@@ -110,13 +113,13 @@ def verify_(others: tuple[str, ...], offline: bool, mirror: str | None, as_json:
         raise Error(f"{plural(len(left), 'fault')} could not be repaired", hint=hint)
 
 
-@command.command("copy")
+@mirror_.command("copy")
 @click.argument("source")
 @click.argument("destination")
 def copy_(source: str, destination: str) -> None:
     """Add to DESTINATION whatever SOURCE has and it lacks."""
-    app = options.open_app()
-    done = copy(app.open_mirror(source), app.open_mirror(destination))
+    endpoints = options.open_app(source).endpoints
+    done = copy(endpoints.mirror, endpoints.open_mirror(destination))
     files = plural(done.files, "file")
     click.echo(f"copied {files} ({format_size(done.size)}) and {plural(done.locks, 'lock')}")
     if done.holes:
@@ -128,7 +131,7 @@ def copy_(source: str, destination: str) -> None:
         )
 
 
-@command.command("pin")
+@mirror_.command("pin")
 @options.targets
 @click.option(
     "--id",
@@ -147,15 +150,13 @@ def pin(
     app = options.open_app(mirror)
     prefixes = list(ids)
     if targets or not ids:
-        project = app.project()
-        prefixes += pinning.publish_current_locks(
-            project, project.select(targets), app.mirror(), app.locked_files
-        )
-    for lock_id in pinning.set_pins(app.mirror(), prefixes, note, remove=remove):
+        project = app.project
+        prefixes += publish_current_locks(project, project.select(targets), app.store)
+    for lock_id in set_pins(app.endpoints.mirror, prefixes, note, remove=remove):
         click.echo(f"{'unpinned' if remove else 'pinned'} {lock_id[:8]}")
 
 
-@command.command("gc")
+@mirror_.command("gc")
 @click.option(
     "--keep-days",
     metavar="DAYS",
@@ -191,7 +192,7 @@ def gc_(
     projects.
     """
     app = options.open_app(mirror)
-    plan = gc(app.project(), app.mirror(), keep_days, projects, delete=delete, wait=wait)
+    plan = gc(app.project, app.endpoints.mirror, keep_days, projects, delete=delete, wait=wait)
     size = sum(plan.files.values())
     if as_json:
         locks = [_lock_as_json(mirrored) | {"kept": why} for mirrored, why in plan.locks]
@@ -216,7 +217,7 @@ def gc_(
         click.echo(f"would delete {what}; add --delete to do it")
 
 
-@command.command("serve")
+@mirror_.command("serve")
 @click.option(
     "--host", default="127.0.0.1", show_default=True, help="Anyone who can reach it can read."
 )
@@ -225,11 +226,78 @@ def gc_(
 def serve(host: str, port: int, mirror: str | None) -> None:
     """Serve the mirror read-only over HTTP, and print its address."""
     app = options.open_app(mirror)
-    app.mirror().require_existing()
-    with MirrorServer(app.mirror(), host, port, app.reporter) as server:
-        app.reporter.say(f"serving {app.mirror().location}; Ctrl-C stops")
+    app.endpoints.mirror.require_existing()
+    with MirrorServer(app.endpoints.mirror, host, port, app.reporter) as server:
+        app.reporter.say(f"serving {app.endpoints.mirror.location}; Ctrl-C stops")
         click.echo(server.url)
         try:
             server.serve_forever()
         except KeyboardInterrupt:
             return
+
+
+@click.group("bundle")
+def bundle_() -> None:
+    """Carry locks and their wheels across an air gap."""
+
+
+@bundle_.command("create")
+@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
+@options.targets
+@click.option(
+    "--since", metavar="GIT-REF", help="Leave out the files that the locks at this commit have."
+)
+@options.offline
+@options.mirror
+def create(
+    file: Path, targets: tuple[str, ...], since: str | None, offline: bool, mirror: str | None
+) -> None:
+    """Write one tar with the locks and all that they need. `-` is stdout."""
+    app = options.open_app(mirror, offline)
+    selected = app.project.select(targets)
+
+    def write(stream: IO[bytes]) -> None:
+        bundle.create(app.project, selected, stream, app.store, since)
+
+    if _is_stdout(file):
+        if sys.stdout.isatty():
+            raise click.UsageError("stdout is a terminal; name a file, or redirect it")
+        write(sys.stdout.buffer)
+        return
+    bundle.require_replaceable(file)
+    with disk.output_file(file) as stream:
+        write(stream)
+    if file.is_file():
+        click.echo(f"wrote {file} ({format_size(file.stat().st_size)})")
+
+
+def _is_stdout(file: Path) -> bool:
+    """Whether a path means stdout, as `-` and /dev/stdout do."""
+    return str(file) == "-" or (
+        file.exists() and os.path.samestat(file.stat(), os.fstat(sys.stdout.fileno()))
+    )
+
+
+@bundle_.command("import")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@click.option(
+    "--overwrite/--keep-settings",
+    default=None,
+    help="Take the bundle's settings files where these differ, or write none of them.",
+)
+@click.option("--allow-older", is_flag=True, help="Go back from a newer bundle to this one.")
+@options.mirror
+def import_(file: str, overwrite: bool | None, allow_older: bool, mirror: str | None) -> None:
+    """Check a bundle, mirror it, and write its locks. `-` is stdin.
+
+    In an empty folder it writes the settings too.
+    """
+    app = options.open_app(mirror, offline=True)
+    project = app.project_if_any()
+    root = project.root if project else app.cwd
+    site = bundle.Site(root, project, app.environ)
+    with click.open_file(file, "rb") as stream:
+        diffs = bundle.import_(
+            stream, site, app.store, overwrite=overwrite, allow_older=allow_older
+        )
+    print_changes(diffs)

@@ -1,15 +1,15 @@
-"""The `rocmlock init` command."""
+"""Finding the values that `init` writes: in its flags, in a file to take over, or by asking."""
 
 import os
 import shlex
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
 from rocmlock.accelerators import gpus, packages, presets
-from rocmlock.cli import options
 from rocmlock.cli.output import print_wrapped, shown
 from rocmlock.cli.terminal import show_error
 from rocmlock.errors import UsageError
@@ -23,7 +23,7 @@ from rocmlock.operations.init import (
 from rocmlock.progress import Reporter
 from rocmlock.project import uv
 from rocmlock.project import values as parse
-from rocmlock.project.document import OWN_FILE, PYPROJECT
+from rocmlock.project.document import OWN_FILE
 from rocmlock.project.pyproject import PyProject
 
 if TYPE_CHECKING:
@@ -33,79 +33,24 @@ _EXAMPLES = {"rocm": "7.2", "arch": "gfx942", "python": "3.12"}
 _LISTS = ("requirements", "constraints", "provided", "exclude", "groups")
 
 
-@click.command("init")
-@click.argument("requirements", metavar="[REQUIREMENT]...", nargs=-1)
-@click.option("--rocm", metavar="VERSION", multiple=True, help="Like 7.2. Repeat for a matrix.")
-@click.option("--arch", metavar="GPU", multiple=True, help="Like gfx942 or MI300X. Likewise.")
-@click.option("--python", metavar="VERSION", multiple=True, help="The image's Python. Likewise.")
-@click.option("--index", metavar="PRESET|URL", help="The ROCm index.  [default: pytorch-nightly]")
-@options.mirror
-@click.option(
-    "--from",
-    "source",
-    type=options.existing_file,
-    help="A Dockerfile, shell script, requirements file, pyproject.toml or uv.lock to take over.",
-)
-@click.option("--build-arg", metavar="KEY=VALUE", multiple=True, help="As for `docker build`.")
-@click.option("--stage", metavar="NAME", help="The Dockerfile's stage.  [default: the last]")
-@click.option(
-    "--settings",
-    "settings_name",
-    type=click.Choice([OWN_FILE, PYPROJECT]),
-    help="The file to write.  [default: pyproject.toml if there is one]",
-)
-def command(
-    requirements: tuple[str, ...],
-    rocm: tuple[str, ...],
-    arch: tuple[str, ...],
-    python: tuple[str, ...],
-    index: str | None,
-    mirror: str | None,
-    source: Path | None,
-    build_arg: tuple[str, ...],
-    stage: str | None,
-    settings_name: str | None,
-) -> None:
-    """Write the settings.
+class Adopted(NamedTuple):
+    """The file that `--from` names, and how to read it."""
 
-    They go into pyproject.toml if there is one, else into rocmlock.toml. The requirements default
-    to the project in this folder with its dependency groups, or else to torch, torchvision and
-    torchaudio.
-    """
-    if (build_arg or stage) and not source:
-        raise click.UsageError("--build-arg and --stage need --from")
-    reporter, folder = options.open_app().reporter, Path.cwd()
-    flags = {"rocm": rocm, "arch": arch, "python": python, "index": [index], "mirror": [mirror]}
-    given = {key: [_tidy(key, text) for text in texts if text] for key, texts in flags.items()}
-    values = {
-        key: texts for key, texts in {"requirements": [*requirements], **given}.items() if texts
-    }
-    needed, examples = ["rocm", "arch", "python"], dict(_EXAMPLES)
+    file: Path
+    build_args: Sequence[str]
+    stage: str | None
+
+
+def write_settings(
+    flags: Mapping[str, Sequence[str | None]],
+    source: Adopted | None,
+    settings_name: str | None,
+    reporter: Reporter,
+) -> None:
+    """Complete the values of the flags, write them to the settings, and print the targets."""
+    folder = Path.cwd()
     path, existing = settings_file(folder, settings_name), existing_keys(folder)
-    is_for_this_folder = True
-    if source:
-        imported = _adopt(source, build_arg, stage, values)
-        found = _shown_values(imported, values, reporter)
-        is_for_this_folder = imported.is_project
-        if imported.is_project and not requirements:
-            _mention_uv_lock(folder, reporter)
-        values = found | values
-        if {"index", "find-links"}.isdisjoint(existing | values.keys()):
-            if imported.needs_index:
-                needed.append("index")
-                examples["index"] = next(iter(imported.index_candidates), presets.DEFAULT)
-            elif imported.uses_default_index:
-                reporter.say(f"using the default index, {presets.DEFAULT}; --index overrides it")
-    known = existing | values.keys()
-    if "target" in known:  # its tables may hold what the top level lacks
-        known |= {"requirements", *needed}
-    if source and not is_for_this_folder and "requirements" not in known:
-        hint = "name them as arguments, or choose another stage with --stage"
-        raise UsageError(f"found no requirements in {source}", hint=hint)
-    if "requirements" not in known:
-        values = _from_project(folder, reporter) | values
-    missing = [key for key in needed if key not in known]
-    values |= _ask({key: examples[key] for key in missing}, reporter, use_host=is_for_this_folder)
+    values = _complete(flags, source, folder, reporter)
     values = {k: [storable(text, reporter) for text in v] for k, v in values.items()}
     settings = {k: v if k in _LISTS or len(v) > 1 else v[0] for k, v in values.items()}
     project = init(path, settings, os.environ)
@@ -123,6 +68,43 @@ def command(
     for target in project.targets:
         click.echo(f"  {target.name}")
     click.echo("next: rocmlock lock")
+
+
+def _complete(
+    flags: Mapping[str, Sequence[str | None]],
+    source: Adopted | None,
+    folder: Path,
+    reporter: Reporter,
+) -> dict[str, list[str]]:
+    given = {key: [_tidy(key, text) for text in texts if text] for key, texts in flags.items()}
+    values = {key: texts for key, texts in given.items() if texts}
+    needed, examples = ["rocm", "arch", "python"], dict(_EXAMPLES)
+    existing = existing_keys(folder)
+    is_for_this_folder = True
+    if source:
+        imported = _adopt(source, values)
+        found = _shown_values(imported, values, reporter)
+        is_for_this_folder = imported.is_project
+        if imported.is_project and "requirements" not in values:
+            _mention_uv_lock(folder, reporter)
+        values = found | values
+        if {"index", "find-links"}.isdisjoint(existing | values.keys()):
+            if imported.needs_index:
+                needed.append("index")
+                examples["index"] = next(iter(imported.index_candidates), presets.DEFAULT)
+            elif imported.uses_default_index:
+                reporter.say(f"using the default index, {presets.DEFAULT}; --index overrides it")
+    known = existing | values.keys()
+    if "target" in known:  # its tables may hold what the top level lacks
+        known |= {"requirements", *needed}
+    if source and not is_for_this_folder and "requirements" not in known:
+        hint = "name them as arguments, or choose another stage with --stage"
+        raise UsageError(f"found no requirements in {source.file}", hint=hint)
+    if "requirements" not in known:
+        values = _from_project(folder, reporter) | values
+    missing = [key for key in needed if key not in known]
+    values |= _ask({key: examples[key] for key in missing}, reporter, use_host=is_for_this_folder)
+    return values
 
 
 def _from_project(folder: Path, reporter: Reporter) -> dict[str, list[str]]:
@@ -148,23 +130,20 @@ def _tidy(key: str, text: str) -> str:
     return parsers[key](text, f"--{key}") if key in parsers else text
 
 
-def _adopt(
-    source: Path,
-    build_args: tuple[str, ...],
-    stage: str | None,
-    given: dict[str, list[str]],
-) -> "ImportedSettings":
+def _adopt(source: Adopted, given: dict[str, list[str]]) -> "ImportedSettings":
     from rocmlock.importer.importer import adopt
     from rocmlock.importer.result import ImportOptions
 
-    pairs = (argument.partition("=") for argument in build_args)
+    pairs = (argument.partition("=") for argument in source.build_args)
     arguments = {
         k: v if equals else os.environ[k] for k, equals, v in pairs if equals or k in os.environ
     }
     rocm = next(iter(given.get("rocm", ())), None)
     requirements = given.get("requirements", ())
-    asked = ImportOptions(arguments=arguments, stage=stage, rocm=rocm, requirements=requirements)
-    return adopt(source, Path.cwd(), asked)
+    asked = ImportOptions(
+        arguments=arguments, stage=source.stage, rocm=rocm, requirements=requirements
+    )
+    return adopt(source.file, Path.cwd(), asked)
 
 
 def _shown_values(

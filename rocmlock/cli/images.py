@@ -1,12 +1,14 @@
-"""The `rocmlock dockerfile` command."""
+"""Build an image: `dockerfile` and `fetch`."""
 
 from pathlib import Path
 
 import click
 
 from rocmlock.cli import options
+from rocmlock.cli.output import shown
 from rocmlock.image.files import ignores_work_folder
 from rocmlock.image.lines import Style, folder_arguments
+from rocmlock.lockfile.staleness import current_lock
 from rocmlock.operations import dockerfile
 from rocmlock.project.project import WORK
 
@@ -36,7 +38,7 @@ from rocmlock.project.project import WORK
     help="Keep the lines in this file, between its markers.",
 )
 @click.option("--check", is_flag=True, help="With --update: only fail if the file is out of date.")
-def command(
+def dockerfile_(
     target: str | None,
     matrix: bool,
     groups: tuple[str, ...],
@@ -51,7 +53,7 @@ def command(
     if check and not file:
         raise click.UsageError("--check needs --update FILE")
     app = options.open_app()
-    project = app.project()
+    project = app.project
     chosen = project.targets[0] if matrix and not target else app.image_target(target)
     for each in project.targets if matrix else [chosen]:
         groups = options.locked_groups(each, groups)
@@ -77,3 +79,21 @@ def command(
         app.reporter.warn(
             f"`COPY . .` would put every wheel in the image; add the line {WORK} to .dockerignore"
         )
+
+
+@click.command("fetch")
+@options.targets
+@options.offline
+@options.mirror
+def fetch_(targets: tuple[str, ...], offline: bool, mirror: str | None) -> None:
+    """Fill the wheel folders for a Docker build.
+
+    Prints each folder. Wheels come from the mirror, else from upstream.
+    """
+    app = options.open_app(mirror, offline)
+    project, syncer = app.project, app.syncer()
+    for target in project.select(targets):
+        lock = current_lock(project, target)
+        wheels = syncer.fetch(lock, project.work_folder(target), lock.wheels)
+        app.store.renew_claim(lock, project.name, wheels)
+        click.echo(shown(wheels.path))

@@ -1,3 +1,5 @@
+"""Set up a shell: `completion`."""
+
 import click
 from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
@@ -7,7 +9,7 @@ _SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
 @click.command("completion")
 @click.argument("shell", type=click.Choice(list(_SHELLS)))
 @click.pass_context
-def command(context: click.Context, shell: str) -> None:
+def completion_(context: click.Context, shell: str) -> None:
     """Print a shell's completion script.
 
     For bash, add `eval "$(rocmlock completion bash)"` to ~/.bashrc.

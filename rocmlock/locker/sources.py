@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from rocmlock import urls
+from rocmlock.build.host import BuildHost
 from rocmlock.build.key import SourceArchive
-from rocmlock.build.runner import BuildRunner
 from rocmlock.errors import Blocker
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import Source
@@ -16,7 +16,7 @@ from rocmlock.project.lines import git_source
 from rocmlock.project.other_tools import earlier_pins
 from rocmlock.project.target import Target
 from rocmlock.resolver.upgrades import UpgradePolicy
-from rocmlock.store.store import ArtifactStore
+from rocmlock.store.files import FileStore
 from rocmlock.wheel.archive import source_facts
 from rocmlock.wheel.artifact import safe_filename
 
@@ -36,8 +36,8 @@ class SourceFetcher:
     target: Target
     previous: Lock | None
     upgrades: UpgradePolicy
-    store: ArtifactStore
-    runner: BuildRunner
+    store: FileStore
+    host: BuildHost
 
     def fetch(self, candidate: Candidate) -> SourceArchive:
         """Return the archive of an sdist or of a direct candidate."""
@@ -88,8 +88,8 @@ class SourceFetcher:
             rev = kept.build.commit
         elif self.previous is None and not self.upgrades.upgrades(name):
             rev = earlier_pins(self.target).commit_of(direct) or rev
-        with self.runner.folder() as folder:
-            archive = self.runner.checkout(direct, rev).archive(name, folder)
+        with self.host.scratch.folder() as folder:
+            archive = self.host.checkout(direct, rev).archive(name, folder)
             return self.store.stage_built(archive, name)
 
     def _archive(self, name: str, direct: Source) -> Record:

@@ -12,15 +12,14 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from rocmlock import urls
-from rocmlock.build.builder import WheelBuilder
-from rocmlock.build.frontend import BuildFailed
-from rocmlock.build.tools import build_requirements
+from rocmlock.build.environment import BuildEnvironment, BuildFailed, SourceTree
+from rocmlock.build.tools import ToolsRequest, build_requirements
 from rocmlock.errors import Blocker
 from rocmlock.index.source import Source
-from rocmlock.progress import Reporter
+from rocmlock.locker.builder import WheelBuilder
 from rocmlock.project.lines import parse_line
 from rocmlock.project.pyproject import PyProject
-from rocmlock.project.target import RootRequirement, Target
+from rocmlock.project.target import Target
 from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.metadata import Metadata, identity_in, name_of, parse_metadata
 
@@ -36,10 +35,8 @@ class FolderFacts(NamedTuple):
 class Folder:
     """A project in the working tree that a target requires."""
 
-    def __init__(
-        self, name: str, source: Source, builder: WheelBuilder, reporter: Reporter
-    ) -> None:
-        self._name, self._source, self._builder, self._reporter = name, source, builder, reporter
+    def __init__(self, name: str, source: Source, builder: WheelBuilder) -> None:
+        self._name, self._source, self._builder = name, source, builder
         self._target, self._path = builder.target, source.label.partition(":")[2]
         self._project = PyProject.read(urls.local_path(source.url or "") or Path(), self._path)
         self._declared = build_requirements(name, self._project.build_system.requires)
@@ -62,39 +59,35 @@ class Folder:
 
     def inspect(self, against: Mapping[str, Artifact]) -> FolderFacts:
         """Ask the folder's backend for its tools, and for its metadata if that is dynamic."""
-        builder, name, store = self._builder, self._name, self._builder.store
+        builder, name, host = self._builder, self._name, self._builder.resources.host
         if not self._target.may_build(name):
             cause = f"installing the folder {self._path} runs its code, and `no-build` is set"
             hint = 'require "." for only the dependencies of this project, or add the entry above'
             raise Blocker(cause, *self._target.entry_to_paste(name), hint=hint).of(name)
-
-        def resolve_tools(added: Sequence[str], pinned: Sequence[Artifact]) -> list[Artifact]:
-            roots: list[RootRequirement] = [*self._declared, *build_requirements(name, added)]
-            return builder.resolve_tools(name, self._target.python, roots, pinned, against)
-
-        self._reporter.note(f"asking the build backend of {os.path.join(self._path, '')}")
+        host.reporter.note(f"asking the build backend of {os.path.join(self._path, '')}")
+        request = ToolsRequest(
+            name=name,
+            python=self._target.python,
+            requirements=self._declared,
+            pinned=self._pinned_tools(),
+            against=against,
+        )
+        is_editable = self._source.install == "editable"
+        tree = SourceTree(name=name, path=self._project.folder, editable=is_editable)
         try:
-            tools = resolve_tools((), self._pinned_tools())
-            with builder.runner.folder() as scratch:
-                prepared = builder.runner.prepare(
-                    self._target,
-                    name,
-                    self._project.folder,
-                    tools,
-                    store.local_copy,
-                    scratch,
-                    lambda added: resolve_tools(added, [*self._pinned_tools(), *tools]),
-                    editable=self._source.install == "editable",
-                )
-                headers = None if self._project.is_static else prepared.backend.metadata()
+            declared_tools = builder.resolve_tools(request)
+            with host.scratch.folder() as scratch:
+                environment = BuildEnvironment(host, self._target, tree, scratch)
+                tools = builder.equip(environment, request, declared_tools)
+                headers = None if self._project.is_static else environment.metadata()
         except BuildFailed as failure:
             hint = f"correct that, or [build-system] in {self._project.shown}"
             raise Blocker(failure.cause, *failure.facts, hint=hint).of(name) from None
         except Blocker as blocker:
             raise blocker.of(name) from None
-        store.commit(prepared.tools)
+        builder.store.commit(tools)
         facts = self.declared_facts() if headers is None else self._facts_in(headers)
-        return facts._replace(tools=prepared.tools)
+        return facts._replace(tools=tools)
 
     def _facts_in(self, headers: str) -> FolderFacts:
         name, version = identity_in(headers) or (self._name, None)

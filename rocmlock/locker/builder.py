@@ -1,29 +1,30 @@
 """Turning a source into a mirrored wheel, by a build only if the mirror has none for its key."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 from packaging.version import Version
 
-from rocmlock.build.frontend import BuildFailed
+from rocmlock.build.environment import BuildEnvironment, BuildFailed, SourceTree, runs_on_any_python
 from rocmlock.build.key import Scope, SourceArchive, build_inputs
 from rocmlock.build.rules import BuildRules
-from rocmlock.build.runner import BuildRunner, MoreTools, runs_on_any_python
-from rocmlock.build.sources import SourceFetcher, direct_source
-from rocmlock.build.tools import OLDEST_HOST_PYTHON, build_requirements, tools_request
+from rocmlock.build.tools import OLDEST_HOST_PYTHON, ToolsRequest, build_requirements
 from rocmlock.errors import Blocker
 from rocmlock.index.candidate import Candidate
+from rocmlock.locker.provider import IndexProvider, Resources
+from rocmlock.locker.sources import SourceFetcher, direct_source
 from rocmlock.lockfile.lock import BuildInputs, Lock, Package, normalised_entry
 from rocmlock.mirror.records import BuildCacheEntry, Record
-from rocmlock.project.target import RootRequirement, Target
+from rocmlock.project.target import Target
 from rocmlock.resolver.explain.conflict import Unsatisfiable
-from rocmlock.resolver.request import Provider
 from rocmlock.resolver.resolve import resolve
 from rocmlock.resolver.upgrades import UpgradePolicy
-from rocmlock.store.store import ArtifactStore
+from rocmlock.store.files import FileStore
 from rocmlock.threads import Once, gather
+from rocmlock.wheel.archive import unpack_source
 from rocmlock.wheel.artifact import Artifact
 
 
@@ -45,12 +46,14 @@ class WheelBuilder:
     target: Target
     previous: Lock | None
     upgrades: UpgradePolicy
-    store: ArtifactStore
-    runner: BuildRunner
-    provider_for: Callable[["WheelBuilder"], Provider]
+    resources: Resources
     #: The packages that are waiting for this builder's wheels as their build tools.
     waiting: tuple[str, ...] = ()
     _builds: Once[Build] = field(default_factory=Once)
+
+    @property
+    def store(self) -> FileStore:
+        return self.resources.files
 
     def for_target(self, target: Target) -> "WheelBuilder":
         """Return a builder for this target after its direct sources have changed it."""
@@ -82,33 +85,38 @@ class WheelBuilder:
         except Blocker as blocker:
             raise Blocker(blocker.cause, *blocker.facts, hint=blocker.hint).of(name) from None
 
-    def resolve_tools(
-        self,
-        name: str,
-        python: str,
-        requirements: Sequence[RootRequirement],
-        pinned: Sequence[Artifact],
-        against: Mapping[str, Artifact],
-        *,
-        portable: bool = False,
-    ) -> list[Artifact]:
+    def resolve_tools(self, request: ToolsRequest) -> list[Artifact]:
         """Resolve and stage a build environment. A tool that has only an sdist is built too."""
-        request = tools_request(self.target, python, name, requirements, pinned, against)
+        if not request.may_use_stack:
+            BuildRules(self.target, request.name, self.upgrades).refuse_stack(request.requirements)
+        resolving = request.for_resolver(self.target)
         builder = replace(
             self,
-            target=request.target,
+            target=resolving.target,
             previous=None,
-            waiting=(*self.waiting, name),
+            waiting=(*self.waiting, request.name),
             _builds=Once(),
         )
-        files = resolve(request, self.provider_for(builder)).files
-        if portable and not all(map(runs_on_any_python, files)):
+        files = resolve(resolving, IndexProvider(resolving.target, self.resources, builder)).files
+        if request.is_portable and not all(map(runs_on_any_python, files)):
             raise _NeedsTargetsPython
 
         def stage(file: Candidate) -> Artifact:
             return (self.store.stage(file) if file.is_wheel else builder.build(file).record).file
 
         return gather(stage, files)
+
+    def equip(
+        self, environment: BuildEnvironment, request: ToolsRequest, tools: Sequence[Artifact]
+    ) -> tuple[Artifact, ...]:
+        """Install a request's tools, and any that the backend then asks for. Return them all."""
+        environment.install({tool: self.store.local_copy(tool) for tool in tools})
+        if added := environment.requirements():
+            complete = self.resolve_tools(request.with_more(added, keeping=tools))
+            if set(complete) != set(tools):
+                environment.install({tool: self.store.local_copy(tool) for tool in complete})
+                return tuple(complete)
+        return tuple(tools)
 
     @property
     def _fetcher(self) -> SourceFetcher:
@@ -117,7 +125,7 @@ class WheelBuilder:
             previous=self.previous,
             upgrades=self.upgrades,
             store=self.store,
-            runner=self.runner,
+            host=self.resources.host,
         )
 
     def _find_or_build(self, candidate: Candidate, against: Mapping[str, Artifact]) -> Build:
@@ -148,6 +156,7 @@ class _Job:
     ) -> None:
         self._builder, self._source, self._old, self._against = builder, source, old, against
         self._target, self._store, self._name = builder.target, builder.store, source.file.name
+        self._host = builder.resources.host
         self._entry = self._target.builds.get(self._name)
         self._rules = BuildRules(self._target, self._name, builder.upgrades)
         self._declared = build_requirements(self._name, source.requires)
@@ -169,28 +178,27 @@ class _Job:
 
     def find_or_build(self, python: str, *, portable: bool) -> Build:
         """Return the wheel for tools that are resolved for one Python."""
-
-        def resolve_tools(added: Sequence[str], pinned: Sequence[Artifact]) -> list[Artifact]:
-            requirements = [*self._declared, *build_requirements(self._name, added)]
-            self._rules.refuse_stack_without_entry(requirements)
-            return self._builder.resolve_tools(
-                self._name, python, requirements, pinned, self._against, portable=portable
-            )
-
-        tools = resolve_tools((), self._pinned)
+        request = ToolsRequest(
+            name=self._name,
+            python=python,
+            requirements=self._declared,
+            pinned=self._pinned,
+            against=self._against,
+            is_portable=portable,
+            may_use_stack=self._entry is not None,
+        )
+        tools = self._builder.resolve_tools(request)
         if self._is_unchanged() and set(tools) <= set(self._pinned):
             tools = list(self._pinned)  # with those that its backend added last time
         for scope in self._scopes(tools, portable):
             if built := self._existing(self._inputs(tools, scope)):
                 return self._result(built, built.tools or tools, scope)
-        # The first release left the ROCm version out of the key. Its own lock still vouches for it.
+        # A key in a format-1 lock leaves out the ROCm version. That lock still vouches for it.
         previous = self._builder.previous
         if previous and previous.inputs.rocm == self._target.accelerator.rocm:
             if built := self._from_old_lock(self._inputs(tools, Scope.MACHINE)):
                 return self._result(built, tools, Scope.MACHINE)
-        return self._run(
-            tools, lambda added: resolve_tools(added, [*self._pinned, *tools]), portable
-        )
+        return self._build(request, tools)
 
     def _scopes(self, tools: Sequence[Artifact], portable: bool) -> list[Scope]:
         """Return the scopes that this source's wheel may turn out to have, widest first."""
@@ -235,38 +243,63 @@ class _Job:
         inputs = msgspec.structs.replace(inputs, compiler=built.compiler, glibc=built.glibc)
         return Build(self._store.acquire(Candidate.locked(built.wheel)), inputs)
 
-    def _run(self, declared_tools: list[Artifact], more_tools: MoreTools, portable: bool) -> Build:
-        """Build the wheel. Nothing reaches the mirror unless that succeeds."""
-        store, runner, source = self._store, self._builder.runner, self._source
-        scopes, rules = self._scopes(declared_tools, portable), self._rules
+    def _build(self, request: ToolsRequest, declared_tools: Sequence[Artifact]) -> Build:
+        """Build the wheel, and remember it. No input reaches the mirror unless that succeeds."""
+        scopes = self._scopes(declared_tools, request.is_portable)
         inputs = self._inputs(declared_tools, scopes[0])
-        rules.require_permission(inputs, self._old.build if self._old else None)
-        store.mirror.transaction()  # a read-only mirror must fail before the build, not after
-        with runner.folder() as folder:
-            git = source.direct if inputs.origin and source.is_git else None
-            tree = runner.unpack(inputs, git, store.local_copy, folder) / source.subdirectory
-            try:
-                wheel, tools = runner.build(
-                    self._target, inputs, tree, store.local_copy, folder, more_tools
-                )
-            except BuildFailed as failure:
-                raise rules.with_way_out(failure) from None
-            rules.check_platform(wheel)
-            is_named = source.direct is None or source.direct.is_named
-            record = store.add_built(wheel, self._name if is_named else None)
-        rules.check_gpu_code(record, inputs.archs, store.mirror.place_of(record.file))
+        self._rules.require_permission(inputs, self._old.build if self._old else None)
+        self._store.mirror.transaction()  # a read-only mirror must fail before the build, not after
+        record, tools = self._run_backend(request, inputs)
+        self._rules.check_gpu_code(record, inputs.archs, self._store.mirror.place_of(record.file))
+        self._store.commit([inputs.source, *tools])
 
-        if record.libraries:
-            scope = scopes[-1]
-        else:
-            scope = next(s for s in scopes if s is not Scope.ANY or record.file.is_pure)
-        compiler, glibc = (None, None) if record.file.is_pure else runner.toolchain(inputs)
+        compiler, glibc = (None, None) if record.file.is_pure else self._host.toolchain(inputs.env)
         built = BuildCacheEntry(wheel=record.file, tools=tools, compiler=compiler, glibc=glibc)
-        store.commit([source.file, *tools])
-        # Others find the wheel by the declared tools, without asking the backend for the rest.
-        add_build = store.mirror.transaction().add_build
-        built = add_build(self._inputs(declared_tools, scope).key, built)
+        return self._remember(built, declared_tools, _scope_of(record, scopes))
+
+    def _run_backend(
+        self, request: ToolsRequest, inputs: BuildInputs
+    ) -> tuple[Record, tuple[Artifact, ...]]:
+        """Return the record of a new wheel in the mirror, and all the tools that it took."""
+        with self._host.scratch.folder() as folder:
+            tree = SourceTree.of(inputs, self._unpack(inputs, folder / "source"))
+            self._host.reporter.say(f"building {inputs}")
+            environment = BuildEnvironment(self._host, self._target, tree, folder)
+            try:
+                tools = self._builder.equip(environment, request, inputs.tools)
+                wheel = environment.build_wheel()
+            except BuildFailed as failure:
+                raise self._rules.with_way_out(failure) from None
+            self._rules.check_platform(wheel)
+            is_named = self._source.direct is None or self._source.direct.is_named
+            return self._store.add_built(wheel, self._name if is_named else None), tools
+
+    def _unpack(self, inputs: BuildInputs, path: Path) -> Path:
+        """Return the project's folder: in a checkout if a requirement names the repository."""
+        source = self._source
+        if source.direct and inputs.origin and inputs.commit:
+            tree = self._host.checkout(source.direct, inputs.commit).copy_to(path)
+        else:
+            tree = unpack_source(self._store.local_copy(source.file), source.file.filename, path)
+        return tree / source.subdirectory
+
+    def _remember(
+        self, built: BuildCacheEntry, declared_tools: Sequence[Artifact], scope: Scope
+    ) -> Build:
+        """Enter a wheel under its keys. If someone else was first, return theirs.
+
+        Others find it by the declared tools, without asking the backend for the rest.
+        """
+        transaction = self._store.mirror.transaction()
+        built = transaction.add_build(self._inputs(declared_tools, scope).key, built)
         tools = built.tools or tuple(declared_tools)
-        if list(tools) != declared_tools:
-            built = add_build(self._inputs(tools, scope).key, built)
+        if tools != tuple(declared_tools):
+            built = transaction.add_build(self._inputs(tools, scope).key, built)
         return self._result(built, tools, scope)
+
+
+def _scope_of(wheel: Record, possible: Sequence[Scope]) -> Scope:
+    """Return the widest of these scopes that a finished wheel can serve."""
+    if wheel.libraries:
+        return possible[-1]
+    return next(scope for scope in possible if scope is not Scope.ANY or wheel.file.is_pure)

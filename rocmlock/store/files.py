@@ -3,12 +3,10 @@
 import hashlib
 import os
 import shutil
-import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -19,32 +17,27 @@ from rocmlock.mirror.donors import SMALLEST_WHEEL
 from rocmlock.mirror.mirror import Damaged, Mirror
 from rocmlock.mirror.records import FileId, Record
 from rocmlock.progress import Reporter
+from rocmlock.store.endpoints import Endpoints
 from rocmlock.store.examine import examine
-from rocmlock.store.kept_download import kept_download
 from rocmlock.threads import Once
 from rocmlock.wheel.archive import DamagedArchive
-from rocmlock.wheel.artifact import BUILT, Artifact, parse_filename
-
-if TYPE_CHECKING:
-    from rocmlock.store.upstream import Upstream
+from rocmlock.wheel.artifact import Artifact, parse_filename
 
 
-class ArtifactStore:
-    """The mirror, with upstream behind it. `upstream` is called only if something is missing."""
+class FileStore:
+    """The mirror, with upstream behind it."""
 
-    def __init__(
-        self,
-        mirror: Mirror,
-        upstream: Callable[[], "Upstream"],
-        scratch: Callable[[], Path],
-        reporter: Reporter,
-    ) -> None:
-        self.mirror, self._upstream, self._reporter = mirror, upstream, reporter
-        self._scratch = scratch
+    def __init__(self, endpoints: Endpoints, scratch: disk.Scratch, reporter: Reporter) -> None:
+        self._endpoints, self._scratch, self._reporter = endpoints, scratch, reporter
+        self._damaged: set[Artifact] = set()
         self._acquired: Once[Record] = Once()
         self._staging: Once[Record] = Once()
         self._staged: dict[Artifact, tuple[Path, Record]] = {}
         self._turns: dict[str, threading.Lock] = {}
+
+    @property
+    def mirror(self) -> Mirror:
+        return self._endpoints.mirror
 
     def acquire(self, candidate: Candidate) -> Record:
         """Make sure that a candidate is in the mirror, and return its record."""
@@ -63,8 +56,8 @@ class ArtifactStore:
         """Get a build's input onto this machine. It enters the mirror only on `commit`."""
 
         def download() -> Record:
-            path = Path(tempfile.mkdtemp(dir=self._scratch()), "file")
-            record = self._upstream().download(candidate, path)
+            path = self._scratch.lasting_folder() / "file"
+            record = self._endpoints.upstream.download(candidate, path)
             self._staged[record.file] = path, record
             return record
 
@@ -78,10 +71,10 @@ class ArtifactStore:
 
     def stage_built(self, path: Path, name: str) -> Record:
         """Take over the archive of a git revision, as `stage` does a download."""
-        file = _built_file(path, name)
+        file = Artifact.built(path, name)
         if record := self._find_checked(Candidate.locked(file)):
             return record
-        kept = path.rename(Path(tempfile.mkdtemp(dir=self._scratch()), path.name))
+        kept = path.rename(self._scratch.lasting_folder() / path.name)
         self._staged[file] = kept, (record := examine(kept, file))
         return record
 
@@ -122,28 +115,33 @@ class ArtifactStore:
         if not parsed or name not in (None, parsed.name):
             hint = "correct the name in the requirement or its [[build]] entry"
             raise Blocker(f"building {name} made {path.name}", hint=hint)
-        file = _built_file(path, parsed.name)
+        file = Artifact.built(path, parsed.name)
         return self._find_checked(Candidate.locked(file)) or self.add_copy(path, file)
 
-    def local_copy(self, file: Artifact, rebuild: Callable[[Artifact], Path] | None = None) -> Path:
-        """Return a checked copy of a locked file on this machine.
+    def local_copy(self, file: Artifact) -> Path:
+        """Return a checked copy of a locked file: the mirror's, or else a new download."""
+        if path := self.mirrored_copy(file):
+            return path
+        with self.loss_explained(file):
+            return self.download_locked(file, repair=file in self._damaged)
 
-        It comes from the mirror, or else from upstream or `rebuild`, and is then mirrored again.
-        """
+    def mirrored_copy(self, file: Artifact) -> Path | None:
+        """Return a checked copy of a file that is staged or mirrored, unless it is damaged."""
         if file in self._staged:
             return self._staged[file][0]
-        is_damaged = False
         try:
             with self._turn(file.name, file.size):
-                if path := self.mirror.local_copy(file):
-                    return path
+                return self.mirror.local_copy(file)
         except Damaged as damage:
             self._reporter.warn(f"{damage}; looking for another copy")
-            is_damaged = True
+            self._damaged.add(file)
+            return None
+
+    @contextmanager
+    def loss_explained(self, file: Artifact) -> Iterator[None]:
+        """If no other copy of a file can be had, say why the mirror's was of no use."""
         try:
-            if file.source == BUILT and rebuild:
-                return rebuild(file)
-            return self.download_locked(file, repair=is_damaged)
+            yield
         except Error as failure:
             if self.mirror.was_absent:
                 raise Error(
@@ -152,7 +150,7 @@ class ArtifactStore:
                     *failure.facts,
                     hint="mount it, or check --mirror, ROCMLOCK_MIRROR and the `mirror` key",
                 ) from None
-            if not is_damaged:
+            if file not in self._damaged:
                 raise
             cause = f"{file.filename} is damaged in the mirror, and there is no other copy"
             hint = "repair it from another mirror with `rocmlock mirror verify --from MIRROR`"
@@ -165,7 +163,7 @@ class ArtifactStore:
         folder = mirror.transaction().incoming if writable else mirror.cache.incoming
         with (
             self._partial_download(folder, candidate) as path,
-            kept_download(self._upstream(), candidate, path) as record,
+            self._endpoints.upstream.kept_download(candidate, path) as record,
         ):
             if writable:
                 return self._store(path, replace(record, file=file), repair=repair)
@@ -176,7 +174,7 @@ class ArtifactStore:
             # Another process may have finished the download while this one waited for its turn.
             if record := self._find_checked(candidate):
                 return record
-            with kept_download(self._upstream(), candidate, path) as record:
+            with self._endpoints.upstream.kept_download(candidate, path) as record:
                 self._store(path, record, repair=False)
             return record
 
@@ -195,7 +193,7 @@ class ArtifactStore:
         mirror, source, name = self.mirror, candidate.source, candidate.name
         if candidate.sha256:
             yield FileId(candidate.sha256, candidate.filename)
-        elif candidate.url and (validator := self._upstream().validator(candidate.url)):
+        elif candidate.url and (validator := self._endpoints.upstream.validator(candidate.url)):
             # The latest comes first, since it may be the sound copy of a damaged download.
             for file in reversed(mirror.files_from(source, name)):
                 if file.filename == candidate.filename:
@@ -257,15 +255,3 @@ class ArtifactStore:
         if size and size < SMALLEST_WHEEL:
             return nullcontext()
         return self._turns.setdefault(name, threading.Lock())
-
-
-def _built_file(path: Path, name: str) -> Artifact:
-    parsed = parse_filename(path.name)
-    return Artifact(
-        name=name,
-        version=str(parsed.version) if parsed else "0",
-        filename=path.name,
-        sha256=disk.sha256_of(path),
-        size=path.stat().st_size,
-        source=BUILT,
-    )
