@@ -54,7 +54,8 @@ def test_a_folder_is_installed_again_only_when_that_is_needed(developer):
 
 
 @pytest.mark.parametrize("installer", ["uv", "pip"])
-def test_pip_knows_the_folder_that_a_package_came_from(user, installer):
+def test_pip_knows_the_folder_that_a_package_came_from(user, upstream, installer):
+    publish(upstream)
     user.write_all(project("app", [])).settings(["-e ."], index="none")("lock")
     listed = user("run", "--installer", installer, "--", "pip", "list", "--editable").stdout
     assert listed.split()[-3:] == ["app", "1.0", str(user.root)]

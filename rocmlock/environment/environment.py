@@ -66,7 +66,7 @@ class SyncPlan(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class VerifiedWheels(msgspec.Struct, frozen=True):
-    """All that a plan installs: files that have been found to have their hash, or made from such."""
+    """All that a plan installs: wheels that were found to have their hash, or just built."""
 
     #: Holds all of the plan's `selected` wheels.
     locked: WheelFolder
