@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import builds, engines, hip_extension, tools
+from tests.support import builds, engines, hip_extension, releases, tools
 from tests.support.s3_front import S3Front
 from tests.support.upstream import Upstream
 from tests.support.user import User
@@ -65,6 +65,12 @@ def user(new_user):
 def nightly(upstream):
     """rocm6.2, with the nights of 11 to 22 November 2024."""
     return builds.fat(upstream, builds.days("2024-11-11", 12))
+
+
+@pytest.fixture(params=releases.BOTH)
+def release(request):
+    """Each earlier release in turn, for `releases.inherit`."""
+    return request.param
 
 
 @pytest.fixture

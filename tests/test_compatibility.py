@@ -1,208 +1,137 @@
-"""What the first release wrote still works, and nothing that it offered is gone.
+"""What earlier releases wrote still works, and nothing that they offered is gone."""
 
-Both programs are driven through the command line alone.
-"""
-
-import json
 import re
 import shutil
 import signal
 import tarfile
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
-from tests.support import builds, first_release, hip_extension, tools
-from tests.support.upstream import Upstream
-from tests.support.user import User, finish, flip_byte
+from tests.support import interface, releases
+from tests.support.releases import FIRST, FIXTURES, IMPORTS, NEW_NIGHT, OLD_NIGHT, SECOND
+from tests.support.user import finish
 
-OLD_NIGHT, NEW_NIGHT = "20260901", "20260902"
-IMPORTS = "import torch, torchvision, rocm_sdk, triton, legacy; print('got', torch.__version__)"
-DOCKERFILES = {
-    "Dockerfile": [],
-    "Dockerfile.http": ["--mirror-url", "http://127.0.0.1:9"],
-    "Dockerfile.uv": ["--installer", "uv", "--matrix", "--no-constraints"],
-}
-
-
-@pytest.fixture(scope="module")
-def written(tmp_path_factory):
-    """A user whose lock, mirror, bundle and Dockerfiles the first release wrote. Read-only."""
-    first_release.program()
-    upstream = Upstream()
-    builds.slim(upstream, [OLD_NIGHT, NEW_NIGHT])
-    upstream.pypi.add(builds.pure_sdist("legacy", "1.0", ["numpy", "setuptools"]))
-    user = User(tmp_path_factory.mktemp("first-release"), upstream).settings(
-        ["torch", "torchvision", "legacy"],
-        rocm="7.14",
-        project="team",
-        build=[{"name": "legacy"}],
-        provided=["setuptools"],
-    )
-    with first_release.used_by(user):
-        user("lock", "--night", OLD_NIGHT)
-        user("mirror", "pin", "--note", "released")
-        user("bundle", "create", user.home / "bundle.tar")
-        for name, flags in DOCKERFILES.items():
-            lines = user("dockerfile", *flags).stdout
-            user.write(name, f'FROM localhost/base\n{lines}RUN python3 -c "{IMPORTS}"\n')
-    user.commit()
-    yield user
-    upstream.stop()
+only_first = pytest.mark.parametrize("release", [FIRST])
+only_second = pytest.mark.parametrize("release", [SECOND])
 
 
 @pytest.fixture
-def inherit(written, new_user):
-    """Each call gives someone with copies of the project and mirror that the first release wrote."""
-
-    def heir():
-        user = new_user().checks_out(written)
-        user.env["ROCMLOCK_URL_MAP"] = written.env["ROCMLOCK_URL_MAP"]
-        user.env["PIP_INDEX_URL"] = user.env["UV_DEFAULT_INDEX"] = written.upstream.pypi.url
-        shutil.copytree(written.mirror, user.mirror)
-        written.upstream.log.clear()
-        return user
-
-    return heir
+def written(new_user, upstream, release):
+    """A user with the project and the mirror of the scene `team`, left as they are."""
+    releases.serve_team(upstream)
+    return releases.inherit(new_user(), release, "team")
 
 
-def on_both(observe, old, new):
-    """What `observe(user)` returns with the first release, and with the working tree."""
-    with first_release.used_by(old):
-        return observe(old), observe(new)
+@pytest.fixture
+def heir(written, user, release):
+    """Another such user, for the test to work as."""
+    return releases.inherit(user, release, "team")
 
 
-def test_the_old_program_runs_the_old_code(user):
-    with first_release.used_by(user):
-        imports = user("lock", "--help", env={"PYTHONVERBOSE": "1"}).stderr
-    loaded = re.findall(
-        r"^# (?:.* matches|code object from) (/\S+/rocmlock/\S+\.py)$", imports, re.M
-    )
-    assert loaded and all(
-        Path(path).is_relative_to(first_release.VENV.resolve()) for path in loaded
-    )
-
-    archive = user.home / "source.tar"
-    user.sh("git", "-C", tools.ROOT, "archive", "-o", archive, first_release.COMMIT, "rocmlock")
-    [packages] = first_release.VENV.glob("lib/*/site-packages")
-    with tarfile.open(archive) as tar:
-        committed = {m.name: tar.extractfile(m).read() for m in tar if m.isfile()}
-    assert {name: (packages / name).read_bytes() for name in committed} == committed
+def pylock(user):
+    return (user.lock_folder() / "pylock.toml").read_text()
 
 
-def test_its_lock_is_current_and_installs_from_its_mirror(inherit, written):
-    user = inherit()
-    assert {"rocm", "triton", "legacy"} <= user.pins().keys() and "setuptools" not in user.pins()
-    user("lock", "--check")
-    assert "building" not in user("lock").stderr
-    assert user.lock_bytes() == written.lock_bytes()
-    venv = user.root / user("sync").stdout.strip()
-    assert f"got 2.14.0.dev{OLD_NIGHT}" in user.sh(venv / "bin/python", "-c", IMPORTS).stdout
+def test_its_lock_is_current_and_installs_from_its_mirror(heir, written, release):
+    assert f"format = {releases.BOTH.index(release) + 1}\n" in pylock(heir)
+    assert {"rocm", "triton", "legacy"} <= heir.pins().keys() and "setuptools" not in heir.pins()
+    heir("lock", "--check")
+    assert "building" not in heir("lock").stderr
+    assert heir.lock_bytes() == written.lock_bytes()
+    venv = heir.root / heir("sync").stdout.strip()
+    assert f"got 2.14.0.dev{OLD_NIGHT}" in heir.sh(venv / "bin/python", "-c", IMPORTS).stdout
     assert written.upstream.downloaded() == []
 
 
-def test_its_mirror_is_sound_and_keeps_the_locks_id(inherit, written):
-    user = inherit()
-    with first_release.used_by(user):
-        [before] = user.json("mirror", "list")["locks"]
-    assert user.json("mirror", "verify", "--offline")["faults"] == []
-    assert "building" not in user("lock", "--offline", "--upgrade").stderr
-    assert user.lock_bytes() == written.lock_bytes()
-    [after] = user.json("mirror", "list")["locks"]
+def test_its_mirror_is_sound_and_keeps_the_locks_id(heir, written, release):
+    [before] = releases.noted(release, "team")["mirror list"]["locks"]
+    assert heir.json("mirror", "verify", "--offline")["faults"] == []
+    assert "building" not in heir("lock", "--offline", "--upgrade").stderr
+    assert heir.lock_bytes() == written.lock_bytes()
+    [after] = heir.json("mirror", "list")["locks"]
     assert after["pinned"] and after["note"] == "released"
     for key in ("id", "target", "night", "projects", "size"):
         assert after[key] == before[key]
 
-    shutil.rmtree(user.root / "locks")
-    assert "building" not in user("lock", "--offline").stderr
-    assert user.packages() == written.packages()
+    shutil.rmtree(heir.root / "locks")
+    assert "building" not in heir("lock", "--offline").stderr
+    assert heir.packages() == written.packages()
 
 
-def test_its_bundle_imports(inherit, written):
-    user = inherit()
-    shutil.rmtree(user.root / "locks")
-    shutil.rmtree(user.mirror)
-    user("bundle", "import", written.home / "bundle.tar")
-    assert user.lock_bytes() == written.lock_bytes()
-    [lock] = user.json("mirror", "list")["locks"]
+def test_its_bundle_imports(heir, written, release):
+    shutil.rmtree(heir.root / "locks")
+    shutil.rmtree(heir.mirror)
+    heir("bundle", "import", FIXTURES / release / "team/bundle.tar")
+    assert heir.lock_bytes() == written.lock_bytes()
+    [lock] = heir.json("mirror", "list")["locks"]
     assert [lock["id"]] == [path.name for path in written.mirror.glob("locks/*")]
-    assert user.python(IMPORTS, "--offline") == f"got 2.14.0.dev{OLD_NIGHT}+rocm7.14"
+    assert heir.python(IMPORTS, "--offline") == f"got 2.14.0.dev{OLD_NIGHT}+rocm7.14"
     assert written.upstream.log == []
 
 
-def test_what_it_compiled_is_not_compiled_again(user, repository):
-    with first_release.used_by(hip_extension.configure(user, repository)):
-        assert "compiling" in user("lock", "--build").stderr
-    before = user.packages()
+@only_second
+def test_its_small_bundle_imports_after_the_whole_one(user, upstream, release):
+    small, whole = (FIXTURES / release / "team" / f"{n}.tar" for n in ("small-bundle", "bundle"))
+    assert "leaves out files" in user.fails("bundle", "import", small)
+    user("bundle", "import", whole)
+    user("bundle", "import", small, "--overwrite")
+    assert user.python(IMPORTS, "--offline") == f"got 2.14.0.dev{NEW_NIGHT}+rocm7.14"
+    assert upstream.log == []
+
+
+def test_what_it_compiled_is_not_compiled_again(user, nightly, release):
+    releases.hip_repository(user)
+    before = releases.inherit(user, release, "compiled").packages()
     user("lock", "--check")
     shutil.rmtree(user.root / "locks")
     assert "compiling" not in user("lock").stderr
     assert user.packages() == before
 
 
-def test_its_lock_gets_lines_that_install_it_and_the_next(buildah, inherit):
-    user = inherit()
+@only_first
+def test_its_lock_gets_lines_that_install_it_and_the_next(buildah, heir):
     update = "dockerfile", "--update", "Dockerfile"
-    user(*update)
-    assert "PIP_BUILD_CONSTRAINT" not in user.read("Dockerfile")
-    assert "lines" not in user(*update, "--check").stderr
-    assert f"got 2.14.0.dev{OLD_NIGHT}" in user.build_dockerfile()
+    heir(*update)
+    assert "PIP_BUILD_CONSTRAINT" not in heir.read("Dockerfile")
+    assert "lines" not in heir(*update, "--check").stderr
+    assert f"got 2.14.0.dev{OLD_NIGHT}" in heir.build_dockerfile()
 
-    user("lock", "--night", "latest")
-    assert f"got 2.14.0.dev{NEW_NIGHT}" in user.build_dockerfile()
-    assert "is out of date" in user.fails(*update, "--check")
-    user(*update)
-    assert "layer-sdk.txt" in user.read("Dockerfile")
-    assert "lines" not in user(*update, "--check").stderr
+    heir("lock", "--night", "latest")
+    assert f"got 2.14.0.dev{NEW_NIGHT}" in heir.build_dockerfile()
+    assert "is out of date" in heir.fails(*update, "--check")
+    heir(*update)
+    assert "layer-sdk.txt" in heir.read("Dockerfile")
+    assert "lines" not in heir(*update, "--check").stderr
 
 
-def test_its_dockerfile_lines_build_a_bumped_lock(buildah, inherit):
-    user = inherit()
-    user("lock", "--night", "latest")
-    bumped = f"got 2.14.0.dev{NEW_NIGHT}+rocm7.14"
-    assert bumped in user.build_dockerfile()
+@pytest.mark.parametrize("night", [OLD_NIGHT, NEW_NIGHT], ids=["its lock", "a bumped lock"])
+def test_its_dockerfile_lines_build(buildah, heir, night):
+    if night == NEW_NIGHT:
+        heir("lock", "--night", "latest")
+        assert int(re.search(r"^format = (\d+)", pylock(heir), re.M)[1]) >= 3
+    expected = f"got 2.14.0.dev{night}+rocm7.14"
+    assert expected in heir.build_dockerfile()
 
-    # These lines work out the lock's id themselves, to find its page in the mirror.
-    with user.start("mirror", "serve", "--port", "0") as server:
+    shutil.copy(find_uv_bin(), heir.root / "uv")
+    assert expected in heir.build_dockerfile(["-f", "Dockerfile.uv", *heir.wheels_context()])
+
+    # The first release's lines work out the lock's id themselves, to find its page in the mirror.
+    with heir.start("mirror", "serve", "--port", "0") as server:
         url = server.stdout.readline().strip()
         options = ["-f", "Dockerfile.http", "--build-arg", f"ROCMLOCK_MIRROR_URL={url}"]
-        assert bumped in user.build_dockerfile(options, network=True)
+        assert expected in heir.build_dockerfile(options, network=True)
         server.send_signal(signal.SIGINT)
         assert finish(server) == 0
 
 
-def offered(user, command):
-    """The subcommands, flags and flag choices in a command's help, each as its full command line."""
-    text = user(*command.split(), "--help").stdout
-    options, _, subcommands = text.partition("\nOptions:\n")[2].partition("\nCommands:\n")
-    words = re.findall(r"^  (\S+)", subcommands, re.M)
-    for spelling in re.findall(r"^  (-\S+(?: \S+)*)", options, re.M):
-        flags = re.findall(r"(?<![\w-])--?[\w-]+", spelling)
-        choices = re.findall(r"[\[|](\w+)(?=[\w|]*\])", spelling)
-        words += flags + [f"{flags[-1]}={choice}" for choice in choices]
-    return {f"{command} {word}".strip() for word in words}
+@pytest.fixture
+def old(release):
+    """The sets that `tests/support/interface.py` found with the release."""
+    return {name: set(found) for name, found in releases.noted(release, "team")["offers"].items()}
 
 
-def interface(user):
-    """All that `offered` finds, from the top command down."""
-    found, commands = set(), [""]
-    with ThreadPoolExecutor(4) as pool:
-        while commands:
-            lines = set().union(*pool.map(lambda command: offered(user, command), commands))
-            found |= lines
-            commands = [line for line in lines if not line.split()[-1].startswith("-")]
-    return found
-
-
-@pytest.fixture(scope="module")
-def old_interface(written):
-    with first_release.used_by(written):
-        return interface(written)
-
-
-@pytest.mark.slow
-def test_no_command_or_flag_is_gone(user, old_interface):
+def test_no_command_or_flag_is_gone(user, old):
     samples = {
         "--version",
         "lock -U",
@@ -210,63 +139,20 @@ def test_no_command_or_flag_is_gone(user, old_interface):
         "sync --no-prune",
         "run --installer=uv",
     }
-    assert samples <= old_interface
-    assert old_interface - interface(user) == set()
+    assert samples <= old["commands"]
+    assert old["commands"] - interface.command_lines(user) == set()
 
 
-def accepted_settings(user):
-    """The keys of each table, as the hint for an unknown key lists them."""
-    unknown, keys = {"zzzz": "1"}, set()
-    for table in ("", "target", "build"):
-        error = user.settings(**{table: [unknown]} if table else unknown).fails("lock", status=2)
-        listed = error.partition("choose from ")[2]
-        keys |= {f"{table}.{key}".lstrip(".") for key in re.findall(r"[\w-]+", listed)}
-    return keys
+def test_no_settings_key_is_gone(user, old):
+    assert {"mirror", "all-devices", "target.provided", "build.toolchain"} <= old["settings"]
+    assert old["settings"] - interface.accepted_settings(user) == set()
 
 
-def test_no_settings_key_is_gone(new_user):
-    old, new = on_both(accepted_settings, new_user(), new_user())
-    assert {"mirror", "all-devices", "target.provided", "build.toolchain"} <= old
-    assert old - new == set()
-
-
-def key_paths(value, path):
-    """Every key at any depth, as in `status.targets[].night`."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield f"{path}.{key}"
-            yield from key_paths(item, f"{path}.{key}")
-    elif isinstance(value, list):
-        for item in value:
-            yield from key_paths(item, f"{path}[]")
-
-
-def json_keys(user):
-    """The keys that each command prints, in a state that leaves no list of objects empty."""
-    keys = set()
-
-    def ask(command, *arguments):
-        keys.update(key_paths(user.json(*command.split(), *arguments), command))
-
-    ask("inspect", user.mirrored(f"torch-*{OLD_NIGHT}*"))
-    ask("lock", "--night", "latest")
-    for command in ("diff", "status", "nights", "mirror list"):
-        ask(command)
-    ask("mirror gc", "--keep-days", "0")
-    judge = "--", "python", "-c", f"import torch; exit('{NEW_NIGHT}' in torch.__version__)"
-    done = user("bisect", "--json", "--good", OLD_NIGHT, "--bad", NEW_NIGHT, *judge)
-    keys.update(key_paths(json.loads(done.stdout), "bisect"))
-    flip_byte(user.mirrored("numpy-*"))
-    ask("mirror verify")
-    return keys
-
-
-@pytest.mark.slow
-def test_no_json_key_is_gone(inherit, old_interface):
-    old, new = on_both(json_keys, inherit(), inherit())
-    with_json = {line.removesuffix(" --json") for line in old_interface if line.endswith(" --json")}
-    assert {path.partition(".")[0] for path in old} == with_json
-    assert old >= {
+def test_no_json_key_is_gone(heir, old):
+    lines = old["commands"]
+    with_json = {line.removesuffix(" --json") for line in lines if line.endswith(" --json")}
+    assert {path.partition(".")[0] for path in old["json"]} == with_json
+    assert old["json"] >= {
         "lock.targets[].changes[].old.sha256",
         "diff.targets[].changes[].new.sha256",
         "status.targets[].successors",
@@ -276,4 +162,20 @@ def test_no_json_key_is_gone(inherit, old_interface):
         "mirror gc.locks[].kept",
         "mirror verify.faults[].repaired",
     }
-    assert old - new == set()
+    heir.commit()
+    assert old["json"] - interface.json_keys(heir, lines) == set()
+
+
+def test_no_fixture_names_a_path_or_an_index_of_the_machine_that_made_it(release):
+    def contents():
+        for path in filter(lambda path: path.is_file(), (FIXTURES / release).rglob("*")):
+            yield path.read_bytes()
+            if path.name.endswith(".tar.gz"):
+                with tarfile.open(path) as tar:
+                    yield from (tar.extractfile(member).read() for member in tar if member.isfile())
+
+    everything = b"\n".join(contents())
+    paths = set(re.findall(rb"/(?:tmp|home|root|work)/[\w.-]*", everything))
+    assert paths <= {b"/tmp/rocmlock.html"}  # within an image
+    hosts = set(re.findall(rb"https?://([\w.-]+)", everything))
+    assert hosts <= {b"127.0.0.1", b"download.pytorch.org", b"download-r2.pytorch.org"}

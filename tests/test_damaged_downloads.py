@@ -12,7 +12,7 @@ from rocmlock.store.examine import examine
 from rocmlock.wheel.archive import DamagedArchive, source_facts
 from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.zip_layout import check_headers
-from tests.support import first_release, projects
+from tests.support import projects, releases
 from tests.support.builds import torch
 from tests.support.wheels import sdist, wheel
 
@@ -175,14 +175,12 @@ def test_a_wheel_that_was_edited_in_place_has_a_gap_and_no_damage(tmp_path):
 
 @pytest.mark.parametrize("first", [("mirror", "verify"), ("lock",)])
 def test_a_wheel_that_an_earlier_release_mirrored_damaged(user, upstream, first):
-    file = torch(VERSION, padding=100_000)
-    blob = serve(upstream, file, PLACES["a stored member"](file.data))
-    with first_release.used_by(user.settings(["torch"])):
-        user("lock")
+    file = releases.damageable_torch()
+    upstream.pytorch("6.2").add(file)
+    releases.inherit(user, releases.FIRST, "damaged")
     assert locked_hash(user) != file.sha256
-    blob.data = file.data
     upstream.pypi.add(wheel("einops", "1"))
-    error = user.settings(["torch", "einops"]).fails(*first)
+    error = user.settings(["torch", "einops"], project=releases.PROJECT).fails(*first)
     assert "already damaged when it was mirrored" in error and file.filename in error
     assert "`rocmlock lock --upgrade-package torch`" in error
     user("lock", "--upgrade-package", "torch")

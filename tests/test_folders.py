@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support import first_release, projects
+from tests.support import projects, releases
 from tests.support.projects import project, publish
 
 MARKS = "import app, lib; print(app.MARK, lib.MARK)"
@@ -144,10 +144,7 @@ def test_a_wrong_folder_is_one_error(user, upstream):
 
 def test_a_first_release_lock_of_an_editable_project_stays_valid(user, upstream):
     publish(upstream, "numpy 2.1", "six 1.17")
-    user.write_all(project("app", ["numpy"], optional_dependencies={"old": ["six"]}))
-    with first_release.used_by(user.settings(["-e .[old]"])):
-        user("lock")
-    before = user.lock_bytes()
+    before = releases.inherit(user, releases.FIRST, "editable").lock_bytes()
     publish(upstream, "numpy 2.2")
     user("lock", "--check")
     assert "too old to install app itself" in user("sync").stderr

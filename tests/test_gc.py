@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import first_release
+from tests.support import releases
 from tests.support.builds import fat
 from tests.support.storage import Folder, without_checksums
 from tests.support.user import TARGET, days_ago, flip_byte
@@ -199,11 +199,11 @@ def test_a_lock_that_two_projects_have_left_is_collected_by_the_second(user, new
     assert nights_in(user.mirror) == ["1112"]
 
 
-@pytest.mark.slow
-def test_the_first_release_and_this_one_share_a_mirror_unharmed(user, new_user, nightly):
-    old = new_user().settings(project="old")
-    old.env["ROCMLOCK_MIRROR"], old.program = str(user.mirror), first_release.program()
-    old("lock", "--night", "20241111"), old("mirror", "pin"), old("lock", "--night", "20241112")
+def test_what_an_earlier_release_left_in_a_shared_mirror_is_unharmed(
+    user, new_user, nightly, release
+):
+    old = releases.inherit(new_user(), release, "shared")
+    user.mirror, user.env["ROCMLOCK_MIRROR"] = old.mirror, str(old.mirror)
     user.settings(project="new")("lock", "--night", "20241113"), user("mirror", "pin")
     user("lock", "--night", "20241114")
     old.commit(), user.commit()
@@ -216,13 +216,10 @@ def test_the_first_release_and_this_one_share_a_mirror_unharmed(user, new_user, 
     unverified = contents()
     assert user.json("mirror", "verify")["faults"] == []
     before = contents()
-    # Only the first release's records change, by gaining a checksum.
+    # Only the earlier release's records change, by gaining a checksum.
     assert before.keys() == unverified.keys()
     assert all("records" in path.parts for path in before if before[path] != unverified[path])
     user(*GC, "0", "--delete")
-    # The first release cannot read the newer locks, so it stops and says so.
-    for command in (("mirror", "verify"), (*GC, "0", "--delete")):
-        assert "upgrade rocmlock" in old.fails(*command)
     assert contents() == before
     old("fetch", "--offline"), user("fetch", "--offline")
 

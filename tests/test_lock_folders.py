@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import first_release
+from tests.support import releases
 from tests.support.user import TARGET
 
 FOLDER = f"locks/{TARGET}"
@@ -26,9 +26,8 @@ def test_an_edited_preflight_fails_every_check_and_is_written_again(locked):
     assert locked.lock_bytes() == before
 
 
-def test_the_first_releases_folder_passes_with_either_line_ending(user, nightly):
-    with first_release.used_by(user):
-        user.settings()("lock")
+def test_an_earlier_releases_folder_passes_with_either_line_ending(user, nightly, release):
+    releases.inherit(user, release, "trio")
     user("lock", "--check")
     for name, data in user.lock_bytes().items():
         user.write(name, data.replace(b"\n", b"\r\n"))

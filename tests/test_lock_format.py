@@ -1,7 +1,6 @@
 """Writing and reading pylock.toml."""
 
 import tomllib
-from contextlib import nullcontext
 
 import pytest
 import tomlkit
@@ -12,7 +11,7 @@ from packaging.pylock import Pylock
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import BuildInputs, FolderPackage, Lock, LockInputs, Package
 from rocmlock.wheel.artifact import Artifact
-from tests.support import first_release
+from tests.support import releases
 from tests.support.user import TRIO
 
 GROUPS = ("dev", "docs", "type-checks")
@@ -113,9 +112,11 @@ def reformatted(pylock):
     return "# tidied\n" + tomlkit.dumps(tomllib.loads(pylock), sort_keys=True)
 
 
-@pytest.mark.parametrize("old", [False, True])
+@pytest.mark.parametrize("old", [None, *releases.BOTH])
 def test_a_reformatted_lock_is_the_same_lock(user, nightly, old):
-    with first_release.used_by(user) if old else nullcontext():
+    if old:
+        releases.inherit(user, old, "trio").env["TEST_NOW"] = str(releases.WRITTEN_AT + 120)
+    else:
         user.settings(TRIO, arch="gfx950+gfx942", sources={"numpy": "pypi", "filelock": "pypi"})
         user("lock")
     pylock = user.lock_folder() / "pylock.toml"

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support import builds, first_release
+from tests.support import builds, releases
 from tests.support.user import TARGET
 from tests.support.wheels import wheel
 
@@ -82,23 +82,20 @@ def test_it_undoes_the_last_command_for_all_that_this_changed(user, new_user, ni
     assert nights == ["20241115", "20241115", "20241113"]
 
 
-def test_the_first_releases_locks_are_history_too(user, nightly):
-    with first_release.used_by(user):
-        user.settings()("lock", "--night", "20241113")
-        oldest = user.lock_bytes()
-        user("lock", "--night", "20241115")
-        older = user.lock_bytes()
+def test_an_earlier_releases_locks_are_history_too(user, nightly, release):
+    older = releases.inherit(user, release, "forwards").lock_bytes()
+    noted = releases.noted(release, "forwards")
+    oldest = {name: text.encode() for name, text in noted["first lock"].items()}
     user("lock", "--night", "latest")
-    assert "run `rocmlock dockerfile --update`" in user("rollback").stderr
+    has_no_layers = release == releases.FIRST
+    assert ("run `rocmlock dockerfile --update`" in user("rollback").stderr) == has_no_layers
     assert user.lock_bytes() == older
     user("rollback")
     assert user.lock_bytes() == oldest
 
 
-def test_the_first_releases_last_lock_comes_after_the_one_that_it_replaced(user, nightly):
-    with first_release.used_by(user):
-        for night in ("20241115", "20241118", "20241113"):
-            user.settings()("lock", "--night", night)
+def test_an_earlier_releases_last_lock_comes_after_the_one_that_it_replaced(user, nightly, release):
+    releases.inherit(user, release, "backwards")
     nights = [lock["night"] for lock in user.json("history")["locks"]]
     assert nights == ["2024-11-13", "2024-11-18", "2024-11-15"]
     for night in ("20241118", "20241115"):

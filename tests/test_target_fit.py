@@ -2,10 +2,9 @@
 
 import pytest
 
-from tests.support import builds, first_release
-from tests.support.builds import tag, torch
-from tests.support.projects import commit
-from tests.support.wheels import core_metadata, cuda_library, gpu_library, wheel
+from tests.support import releases
+from tests.support.builds import torch
+from tests.support.wheels import cuda_library, gpu_library, wheel
 
 
 def test_a_cuda_build_is_named_with_its_chain_and_its_counterpart(user, upstream):
@@ -91,17 +90,8 @@ def test_a_free_threaded_python_takes_its_own_wheels(user, upstream):
 
 
 @pytest.fixture
-def entry(new_user, upstream):
-    """The [[build]] entry of a repository with GPU code that needs no torch."""
-    upstream.pypi.add(builds.backend(), wheel("other", "1"))
-    recipe = (
-        f"STEM, TAG = 'kernels-1.0', {tag(platform='linux_x86_64')!r}\n"
-        f"METADATA = {core_metadata('kernels', '1.0')!r}\n"
-        f"FILES = {{'kernels.so': {gpu_library()!r}}}\n"
-    )
-    owner = new_user()
-    commit(owner, {"pyproject.toml": builds.PYPROJECT, "recipe.py": recipe}, tag="v1")
-    return {"name": "kernels", "git": str(owner.root), "rev": "v1"}
+def entry(user):
+    return releases.kernels_entry(user)
 
 
 def test_a_native_build_serves_one_rocm_version(user, entry):
@@ -113,10 +103,10 @@ def test_a_native_build_serves_one_rocm_version(user, entry):
     assert user.facts("kernels")["build"]["key"] != key
 
 
-def test_a_native_build_of_the_first_release_stays_valid_for_its_rocm_version(user, entry):
-    with first_release.used_by(user):
-        user.settings(["kernels"], name="t", build=[entry])("lock", "--build")
-    built = user.packages()["kernels"]
+def test_a_native_build_of_an_earlier_release_stays_valid_for_its_rocm_version(
+    user, entry, release
+):
+    built = releases.inherit(user, release, "native").packages()["kernels"]
     user("lock", "--check")
     user.settings(["kernels", "other"], name="t", build=[entry])("lock")
     assert user.packages()["kernels"]["wheels"] == built["wheels"]

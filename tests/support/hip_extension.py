@@ -22,14 +22,18 @@ FILES = {{"flash_attn/__init__.py": f"TORCH = {{torch.__version__!r}}", "flash_a
 """
 
 
-def create_repository(new_user, upstream):
-    """Commit the sources, with a submodule and the tag v1, and return the user who owns them."""
+def create_repository(new_user, upstream, submodule=None):
+    """Commit the sources, with a submodule and the tag v1, and return the user who owns them.
+
+    `submodule` is the address to record for it, in place of its absolute path.
+    """
     kernels, top = new_user(), new_user()
     kernels.write("attend.hip", KERNEL)
     kernels.commit()
     top.write("pyproject.toml", builds.PYPROJECT), top.write("recipe.py", RECIPE)
     top.commit()
-    top.sh("git", "-c", "protocol.file.allow=always", "submodule", "add", kernels.root, "kernels")
+    add = "git", "-c", "protocol.file.allow=always", "submodule", "add"
+    top.sh(*add, submodule or kernels.root, "kernels")
     top.commit("v1")
     upstream.pypi.add(builds.backend(), wheel("einops", "0.8"))
     return top
