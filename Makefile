@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n 4 --dist worksteal
+# The markers that pyproject.toml keeps out of `make test`.
+SECOND_TIER := slow or exhaustive or images or tools or pypi
 
-.PHONY: example test lint benchmark real-projects mirror-model
+.PHONY: example test second-tier lint benchmark real-projects mirror-model
 
 example: .venv/installed
 	$(BIN)/rocmlock lock
@@ -10,8 +13,11 @@ example: .venv/installed
 	    -- python -c 'from importlib.metadata import version; print("cupy", version("cupy-rocm-7-0"))'
 
 test: .venv/installed
+	$(PYTEST) $(ARGS)
+
+second-tier: .venv/installed
 	tests/install-tools
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(PYTEST) -m '($(SECOND_TIER)) and not (second_builder or live)' $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check

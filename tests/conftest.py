@@ -34,7 +34,10 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    """Send a test to the second tier if its fixtures, or "s3" in its name, say what it needs."""
     for item in items:
+        if not {"minio", "root", "clang"}.isdisjoint(item.fixturenames) or "s3" in item.name:
+            item.add_marker("tools")
         if not {"engine", "docker", "buildah"}.isdisjoint(item.fixturenames):
             item.add_marker("images")
 

@@ -87,6 +87,7 @@ def test_builds(user, repository):
     follow(configure(user, repository), blocks("builds.md"))
 
 
+@pytest.mark.tools
 def test_the_workflows_pass_actionlint(user):
     actionlint = tools.TOOLS / "conda/bin/actionlint"
     tools.need(actionlint.exists(), "actionlint")

@@ -163,7 +163,15 @@ def test_a_run_inside_a_run_has_only_its_own_constraints(user, nightly):
 
 
 @pytest.mark.parametrize("venv", [VENV, "env"])
-@pytest.mark.parametrize("event", ["--reinstall", "another Python", "no Python", "killed creation"])
+@pytest.mark.parametrize(
+    "event",
+    [
+        "--reinstall",
+        pytest.param("another Python", marks=pytest.mark.tools),
+        "no Python",
+        "killed creation",
+    ],
+)
 def test_only_packages_are_replaced(user, upstream, venv, event):
     upstream.pypi.add(with_script("torchrun"), with_script("gone"))
     user.settings(["torchrun", "gone"], index="none", name=TARGET)("lock")
@@ -189,6 +197,7 @@ def test_only_packages_are_replaced(user, upstream, venv, event):
     assert user("sync", "--venv", venv).stderr == ""
 
 
+@pytest.mark.tools
 def test_a_change_of_python_leaves_nothing_of_the_former(user, upstream):
     tools.python("3.12")
     upstream.pypi.add(with_script("torchrun"))

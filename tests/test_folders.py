@@ -21,8 +21,7 @@ def developer(user, upstream):
     return user
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("installer", ["uv", "pip"])
+@pytest.mark.parametrize("installer", ["uv", pytest.param("pip", marks=pytest.mark.slow)])
 def test_folders_install_from_a_bundle_with_no_index(developer, new_user, upstream, installer):
     assert developer.packages()["app"]["directory"] == {"path": "../../.", "editable": True}
     assert developer.packages()["lib"]["directory"] == {"path": "../../libs/a", "editable": False}

@@ -19,7 +19,6 @@ def nights_in(mirror):
     return sorted(path.name[19:23] for path in mirror.glob("files/*/torch-*"))
 
 
-@pytest.mark.slow
 def test_gc_keeps_what_it_promises(user, new_user, nightly, snapshot):
     def lock(who, day, age):
         days_ago(who, age)("lock", "--night", f"202411{day}")

@@ -2,12 +2,15 @@
 
 import sys
 
+import pytest
+
 from tests.support.builds import fat
 from tests.support.nginx import running_nginx
 
 TORCH = "torch-2.6.0.dev20241113+rocm6.2-cp311-cp311-manylinux_2_28_x86_64.whl"
 
 
+@pytest.mark.tools
 def test_a_wheel_goes_through_nginx_into_pip_and_fetch(user, new_user, upstream, tmp_path):
     wheel, _ = fat(upstream, ["20241113"], padding=100_000).files[TORCH]
     user.settings(["torch"])("lock")

@@ -10,6 +10,8 @@ from rocmlock.resolver.explain.conflict import Unsatisfiable
 from tests.support import tools
 from tests.support.memory import MemoryProvider
 
+pytestmark = pytest.mark.tools
+
 FOLDER = os.environ.get("ROCMLOCK_TESTS_PACKSE")
 PATHS = sorted(Path(FOLDER).glob("*/*.toml")) if FOLDER else []
 PEP_440 = "PEP 440 admits a pre-release when nothing else satisfies; uv wants an opt-in"

@@ -14,6 +14,8 @@ import pytest
 from rocmlock.accelerators import gpus, presets
 from tests.support import recorded, tools
 
+pytestmark = pytest.mark.tools
+
 FOLDER = os.environ.get("ROCMLOCK_TESTS_INDEXES")
 PATHS = sorted(Path(FOLDER).glob("*.json")) if FOLDER else []
 

@@ -47,7 +47,6 @@ def test_a_dry_run_shows_the_change_and_writes_and_downloads_nothing(user, upstr
     assert torch == real_torch | {"sha256": None}
 
 
-@pytest.mark.slow
 def test_a_night_is_kept_only_if_its_test_passes(user, nightly):
     user.settings()("lock", "--night", "20241113")
     user("sync")

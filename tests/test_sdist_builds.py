@@ -1,7 +1,5 @@
 """Wheels built from sdists: `rocm` itself, and [[build]] entries."""
 
-import pytest
-
 from tests.support import builds
 from tests.support.builds import slim, tag
 from tests.support.wheels import sdist, wheel
@@ -26,7 +24,6 @@ def test_rocm_is_built_once_and_can_be_built_again(user, new_user, upstream):
     assert other.fetched("rocm-*.whl") == user.mirrored("rocm-*.whl").read_bytes()
 
 
-@pytest.mark.slow
 def test_build_tools_move_only_on_upgrade(user, upstream):
     slim(upstream, ["20260901"])
     user.settings(**SLIM)("lock")

@@ -50,7 +50,6 @@ def test_a_rocm_version_that_stopped_on_a_shared_index(user, upstream):
     assert user.json("status", env=on("2026-10-20"))["targets"][0]["successors"] == ["rocm10.2"]
 
 
-@pytest.mark.slow
 def test_a_failed_check_gives_each_cause_and_a_hint_that_mends_it(user, nightly, upstream):
     def check(day):
         return user.fails("status", "--check", env=on(day))

@@ -100,6 +100,7 @@ def test_removing_a_package_does_not_take_a_locked_ones_files(user, nightly):
     assert user.python("import numpy; print(numpy.__version__)") == "2.1.3"
 
 
+@pytest.mark.tools
 def test_the_targets_python_is_found_or_asked_for(user, nightly):
     tools.python("3.12")
     user.settings(["numpy"], python=["3.12", "3.99"])("lock")
@@ -140,7 +141,10 @@ def test_run_passes_on_arguments_and_status(user, nightly):
     assert "cannot run nowhere" in user.fails("run", "--", "nowhere")
 
 
-@pytest.mark.parametrize("way", ["old pip", "new pip", "pip-sync", "uv", "uv pylock"])
+@pytest.mark.parametrize(
+    "way",
+    [pytest.param("old pip", marks=pytest.mark.slow), "new pip", "pip-sync", "uv", "uv pylock"],
+)
 def test_other_installers_take_the_lock(user, nightly, upstream, way):
     upstream.pypi.add(
         wheel("setuptools", "99.0"),

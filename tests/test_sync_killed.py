@@ -130,7 +130,7 @@ def share(points, installer, owner):
     return itertools.islice(points, first, None, stride)
 
 
-@pytest.mark.slow
+@pytest.mark.tools
 def test_killed_while_removing_and_while_installing(user):
     upgrade = Upgrade(user, "uv", "user")
     assert upgrade.kill_at_write(28)

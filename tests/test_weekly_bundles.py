@@ -52,7 +52,6 @@ def test_a_small_bundle_holds_only_the_new_files(weeks):
     assert {name.split("-")[0] for name in full} - {n.split("-")[0] for n in small} <= shared
 
 
-@pytest.mark.slow
 def test_the_order_of_the_weeks(weeks, user):
     error = refused(user, weeks / "2.tar")
     assert "filelock-3.16.1-py3-none-any.whl" in error and "--since week1" in error

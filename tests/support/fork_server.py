@@ -22,6 +22,9 @@ import sitecustomize
 
 import rocmlock
 
+#: What libraries import only when they are first used.
+IMPORTED_LATE = ("httpcore", "encodings.cp437", "encodings.idna", "encodings.utf_8_sig")
+
 
 def imported_by(path):
     """Yield what a file may import, within its functions too. Not every name is a module."""
@@ -35,7 +38,7 @@ def imported_by(path):
 def preload():
     """Import every module of the package, and whatever those import later."""
     package = Path(rocmlock.__file__).parent
-    names = set()
+    names = set(IMPORTED_LATE)
     for path in package.rglob("*.py"):
         parts = path.relative_to(package.parent).with_suffix("").parts
         if parts[-1] != "__main__":
