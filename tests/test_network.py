@@ -2,15 +2,19 @@
 
 import base64
 import io
+import json
 import signal
 import ssl
 import threading
 import zipfile
+from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
 import trustme
 
+from rocmlock.net.client import Client
+from rocmlock.net.download import Remote, download
 from tests.support import tools
 from tests.support.builds import days, fat
 from tests.support.networks import Proxy
@@ -108,6 +112,18 @@ def test_an_interrupted_download_resumes_in_the_next_run(user, upstream):
     user("lock")
     assert locked_hash(user) == file.sha256
     assert upstream.served()[file.filename] == len(file.data) - 4 * MB
+
+
+@pytest.mark.parametrize(("needs_hash", "kept"), [([], 60), ([None], 60), (["0" * 64], 0)])
+def test_a_stored_checkpoint_resumes_unless_it_needs_a_hash(upstream, tmp_path, needs_hash, kept):
+    data, path = bytes(range(100)), tmp_path / "a.part"
+    upstream.put("/files.test/a.whl", data)
+    path.write_bytes(data[:60])
+    with closing(Client({})) as client:
+        remote = Remote.probe(client, f"{upstream.url}/files.test/a.whl")
+        path.with_suffix(".json").write_text(json.dumps([remote.validator, 100, 60, *needs_hash]))
+        download(client, remote, path, lambda count: None, sha256=None)
+    assert (path.read_bytes(), first_byte(upstream.log[-1])) == (data, kept)
 
 
 def test_a_file_that_never_arrives_whole_is_never_locked(user, upstream):
