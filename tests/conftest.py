@@ -1,5 +1,6 @@
 import itertools
 import os
+import re
 import shutil
 import signal
 from contextlib import ExitStack, closing
@@ -34,9 +35,10 @@ def pytest_configure():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Send a test to the second tier if its fixtures, or "s3" in its name, say what it needs."""
+    """Send a test to the second tier if its fixtures, or the word s3 in its name, say what it needs."""
     for item in items:
-        if not {"minio", "root", "clang"}.isdisjoint(item.fixturenames) or "s3" in item.name:
+        is_on_s3 = "s3" in re.split(r"[][_-]", item.name)
+        if is_on_s3 or not {"minio", "root", "clang"}.isdisjoint(item.fixturenames):
             item.add_marker("tools")
         if not {"engine", "docker", "buildah"}.isdisjoint(item.fixturenames):
             item.add_marker("images")
