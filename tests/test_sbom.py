@@ -2,10 +2,9 @@
 
 import json
 import shutil
+from functools import cache
 from pathlib import Path
 
-from cyclonedx.schema import SchemaVersion
-from cyclonedx.validation.json import JsonStrictValidator
 from packageurl import PackageURL
 
 from tests.support import hip_extension, projects, wheels
@@ -14,13 +13,21 @@ from tests.support.wheels import wheel
 
 FORMAT_1 = Path(__file__).with_name("fixtures") / "format-1"
 INDEX = "https://download.pytorch.org/whl/nightly/rocm7.14/"
-VALIDATOR = JsonStrictValidator(SchemaVersion.V1_6)
+
+
+@cache
+def validator():
+    """CycloneDX's own. Its import takes seconds, which every worker would pay to collect this file."""
+    from cyclonedx.schema import SchemaVersion
+    from cyclonedx.validation.json import JsonStrictValidator
+
+    return JsonStrictValidator(SchemaVersion.V1_6)
 
 
 class Sbom:
     def __init__(self, user, *arguments):
         self.text = user("sbom", *arguments).stdout
-        assert VALIDATOR.validate_str(self.text) is None
+        assert validator().validate_str(self.text) is None
         document = json.loads(self.text)
         self.components = {component["name"]: component for component in document["components"]}
         self.graph = {entry["ref"]: entry["dependsOn"] for entry in document["dependencies"]}

@@ -197,11 +197,14 @@ def test_killed_while_the_environment_is_made_anew(user):
 
 
 def test_the_next_sync_waits_for_an_installer_that_outlived_rocmlock(user, upstream):
-    projects.publish(upstream)
+    projects.publish(upstream, "a 1", "app 1")
+    user.settings(["a"], index="none")("lock")
+    venv = user.root / user("sync").stdout.strip()
+    user.settings(["a", "app"], index="none")("lock")
+    # The installer starts the environment's Python, which this line holds at the gate.
     gate = user.home / "gate"
-    build = f"import os\nif os.path.exists({str(gate)!r}): open({str(gate)!r}).read()"
-    user.write_all(projects.project("app", build=build))
-    user.settings(["-e ."], index="none")("lock")
+    hold = f"import os; os.path.exists({str(gate)!r}) and open({str(gate)!r}).read()\n"
+    (venv / "lib/python3.11/site-packages/gate.pth").write_text(hold)
     os.mkfifo(gate)
     with user.start("sync") as first:
         with gate.open("w"):
