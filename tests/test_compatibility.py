@@ -148,6 +148,7 @@ def test_no_settings_key_is_gone(user, old):
     assert old["settings"] - interface.accepted_settings(user) == set()
 
 
+@pytest.mark.slow
 def test_no_json_key_is_gone(heir, old):
     lines = old["commands"]
     with_json = {line.removesuffix(" --json") for line in lines if line.endswith(" --json")}

@@ -46,7 +46,7 @@ def test_nothing_is_touched_until_every_wheel_and_the_python_are_there(user, ups
     assert not (user.root / "second").exists()
 
 
-@pytest.mark.parametrize("installer", ["uv", "pip"])
+@pytest.mark.parametrize("installer", ["uv", pytest.param("pip", marks=pytest.mark.slow)])
 def test_a_project_that_is_renamed_or_copied(user, upstream, installer):
     upstream.pypi.add(with_script("torchrun"), with_script("mine"))
     user.root = user.root.rename(user.home / ("a b" if installer == "pip" else "ab"))
@@ -119,7 +119,12 @@ def test_another_torch_on_pythonpath(user, nightly):
 
 
 @pytest.mark.parametrize(
-    "install", ["pip install -U", "python -m pip install", "uv pip install -U"]
+    "install",
+    [
+        "pip install -U",
+        pytest.param("python -m pip install", marks=pytest.mark.slow),
+        "uv pip install -U",
+    ],
 )
 def test_installers_act_on_this_environment_under_the_lock(user, nightly, upstream, install):
     user.root = user.root.rename(user.home / "my project")

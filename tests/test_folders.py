@@ -52,7 +52,7 @@ def test_a_folder_is_installed_again_only_when_that_is_needed(developer):
     assert user.installed() == {"app", "numpy"}
 
 
-@pytest.mark.parametrize("installer", ["uv", "pip"])
+@pytest.mark.parametrize("installer", ["uv", pytest.param("pip", marks=pytest.mark.slow)])
 def test_pip_knows_the_folder_that_a_package_came_from(user, upstream, installer):
     publish(upstream)
     user.write_all(project("app", [])).settings(["-e ."], index="none")("lock")
@@ -89,6 +89,7 @@ def test_a_dot_means_only_the_dependencies(user, upstream):
     assert user.installed() == {"numpy"}
 
 
+@pytest.mark.slow
 def test_setuptools_projects_stay_current_after_an_install(user, upstream):
     """setuptools leaves build/ and an .egg-info folder in the tree."""
     publish(upstream, "numpy 2.1")

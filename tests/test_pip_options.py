@@ -29,6 +29,7 @@ def files_of_pip(user):
     return {one["download_info"]["url"].rpartition("/")[2] for one in report["install"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -177,7 +178,7 @@ def test_config_settings_reach_the_backend_and_its_build_key(user, new_user, ups
     assert user.python(given) == "{'mode': 'slow'}"
 
 
-@pytest.mark.parametrize("installer", ["uv", "pip"])
+@pytest.mark.parametrize("installer", ["uv", pytest.param("pip", marks=pytest.mark.slow)])
 def test_config_settings_reach_the_backend_of_a_folder(user, upstream, installer):
     publish(upstream)
     user.write_all(project("lib", build=SHOWS_SETTINGS), "lib")

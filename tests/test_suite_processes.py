@@ -47,6 +47,7 @@ def test_a_child_can_be_interrupted_when_the_suite_starts_with_sigint_ignored(us
     assert "1 passed" in run_pytest(user, INTERRUPTS, "--timeout=30", status=0).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "status", "said"),
     [
