@@ -78,7 +78,11 @@ def _wheel(package: Package, lock: Lock, headers: str) -> Json:
         component["pedigree"] = _pedigree(package, lock)
         facts += [("build-tool", f"{tool.filename} sha256:{tool.sha256}") for tool in build.tools]
         facts += [("built-for", arch) for arch in build.archs]
-        facts.append(("compiler", build.compiler))
+        facts += [("built-with", name) for name in build.borrows]
+        facts += [
+            ("compiler", build.compiler),
+            ("build-network", "true" if build.network else None),
+        ]
     component["properties"] += _properties(facts)
     return component
 

@@ -19,9 +19,9 @@ def private(upstream):
 
 
 @pytest.fixture
-def namesake(upstream, tmp_path):
+def namesake(user, upstream, tmp_path):
     """A newer `corp` on the general index. Returns the file that its build would leave."""
-    ran = tmp_path / "namesake-ran"
+    ran, user.env["ROCMLOCK_SANDBOX"] = tmp_path / "namesake-ran", "off"
     publish(upstream, "six 1.17")
     upstream.pypi.add(projects.source("corp", "9.0", build=f"open({str(ran)!r}, 'w')"))
     return ran

@@ -137,9 +137,9 @@ def test_a_wrong_address_changes_nothing(user, new_user, upstream, requirement, 
 def test_the_entry_shown_for_a_repository_builds_its_subdirectory(
     user, new_user, upstream, nightly
 ):
-    publish(upstream)
+    publish(upstream, "helper 1.0")
     owner = new_user().write_all(project("monorepo"))
-    url = commit(owner, project("kernels", build="import torch", mark="inner"), "python/kernels")
+    url = commit(owner, project("kernels", build="import helper", mark="inner"), "python/kernels")
     user.settings(["torch", f"kernels @ {url}@main#subdirectory=python/kernels"])
     user.paste_entries(user.fails("lock"))
     user("lock", "--build")
@@ -147,8 +147,8 @@ def test_the_entry_shown_for_a_repository_builds_its_subdirectory(
 
 
 def test_the_entry_shown_for_a_nameless_repository_works(user, new_user, upstream, nightly):
-    publish(upstream)
-    url = commit(new_user(), project("kernels", build="import torch"))
+    publish(upstream, "helper 1.0")
+    url = commit(new_user(), project("kernels", build="import helper"))
     error = user.settings(["torch", url]).fails("lock")
     assert 'name = "NAME"' in error and "write the requirement as `NAME @ ADDRESS`" in error
     user.settings(["torch", f"kernels @ {url}"]).paste_entries(error.replace("NAME", "kernels"))

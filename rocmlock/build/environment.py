@@ -1,7 +1,10 @@
-"""The one place where a source's own code runs: a throwaway venv and its backend (PEP 517)."""
+"""The one place where a source's own code runs: its backend (PEP 517), in a venv and a sandbox."""
 
 import os
+import re
+import shlex
 import shutil
+import stat
 import subprocess
 import sys
 import warnings
@@ -19,8 +22,10 @@ from pyproject_hooks import (
     HookMissing,
 )
 
-from rocmlock.build import repack
+from rocmlock import urls
+from rocmlock.build import compilers, exposure, repack
 from rocmlock.build.host import BuildHost
+from rocmlock.build.sandbox import SWITCH, Access, Sandbox, is_switched_off
 from rocmlock.errors import Blocker
 from rocmlock.index.candidate import Candidate
 from rocmlock.lockfile.lock import BuildInputs
@@ -30,18 +35,11 @@ from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.metadata import headers_of
 
 _LOG_TAIL = 15
-#: All that a source without a [[build]] entry sees of the environment.
-_ALLOWED_VARIABLES = (
-    "PATH",
-    "CC",
-    "CXX",
-    "CFLAGS",
-    "CXXFLAGS",
-    "CPPFLAGS",
-    "LDFLAGS",
-    "LD_LIBRARY_PATH",
-)
-_NO_NETWORK = {"PIP_NO_INDEX": "1", "PIP_CONFIG_FILE": os.devnull, "UV_OFFLINE": "1"}
+#: The line that tells why a build failed may stand well above the end.
+_LOG_KEPT = 200
+_SHORTEST_TOKEN = 8
+_NO_NETWORK = {"PIP_NO_INDEX": "1", "UV_OFFLINE": "1"}
+_NO_SETTINGS = {"PIP_CONFIG_FILE": os.devnull, "UV_NO_CONFIG": "1", "GIT_CONFIG_NOSYSTEM": "1"}
 _REPEATABLE = {
     "SOURCE_DATE_EPOCH": "315532800",
     "PYTHONHASHSEED": "0",
@@ -55,29 +53,57 @@ warnings.filterwarnings("ignore", category=BuildBackendWarning)
 class BuildFailed(Blocker):
     """A backend failed. The facts are the end of its log."""
 
+    #: More of the log.
+    log: str = ""
+    was_confined: bool = False
+
+
+class CalledCompiler(BuildFailed):
+    """A build that may not compile was stopped when it tried to."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class SourceTree:
     """A project on disk, and how it is to be built."""
 
     name: str
-    path: Path
+    root: Path
+    subdirectory: str = ""
     #: The variables that its lock records.
     variables: Mapping[str, str] = field(default_factory=dict)
     #: The GPUs that its lock records.
     archs: tuple[str, ...] = ()
+    may_compile: bool = True
+    #: It is one of the user's folders. That is the user's own code, and is not confined.
+    is_folder: bool = False
     editable: bool = False
-    #: Set when one of the user's folders is built to be installed, and not for a lock. As with pip,
-    #: it then gets this Python, which is the environment's, and the user's variables.
+    #: Set when a folder is built to be installed, and not for a lock. As with pip, it then gets
+    #: this Python, which is the environment's, and the user's variables.
     python: str | None = None
+    #: File locks that its processes keep, should they outlive rocmlock.
+    file_locks: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, inputs: BuildInputs, path: Path) -> "SourceTree":
-        return cls(name=inputs.source.name, path=path, variables=inputs.env, archs=inputs.archs)
+    def of(cls, inputs: BuildInputs, root: Path, subdirectory: str) -> "SourceTree":
+        return cls(
+            name=inputs.source.name,
+            root=root,
+            subdirectory=subdirectory,
+            variables=inputs.env,
+            archs=inputs.archs,
+            may_compile=not inputs.borrows,
+        )
+
+    @property
+    def path(self) -> Path:
+        return self.root / self.subdirectory
 
 
 class BuildEnvironment:
-    """Runs one source's backend with exactly the tools that it was given, in an empty `folder`.
+    """Runs one source's backend in a sandbox, with exactly the tools that it was given.
+
+    `folder` is its scratch folder. The code may write in some of its subfolders and not in `folder`
+    itself, so it cannot put a link where rocmlock reads or writes afterwards.
 
     Call `install` first. The other methods run the source's code, and raise BuildFailed.
     """
@@ -85,21 +111,21 @@ class BuildEnvironment:
     def __init__(self, host: BuildHost, target: Target, source: SourceTree, folder: Path) -> None:
         self._host, self._target, self._source, self._folder = host, target, source, folder
         self._name, self._entry = source.name, target.builds.get(source.name)
-        self._venv, self._home, self._output = folder / "venv", folder / "home", folder / "built"
+        self._home, self._output = folder / "home", folder / "built"
+        self._installs = 0
         self._settings = _as_table(target.config_settings(source.name)) or None
-        self._tail: deque[str] = deque(maxlen=_LOG_TAIL)
+        self._log: deque[str] = deque(maxlen=_LOG_KEPT)
 
     def install(self, tools: Mapping[Artifact, Path]) -> None:
-        """Create the venv afresh, with these wheels and nothing else."""
-        wheels = self._folder / "tools"
-        for old in (self._venv, wheels):
-            shutil.rmtree(old, ignore_errors=True)
-        for new in (wheels, self._home, self._output):
-            new.mkdir(exist_ok=True)
+        """Create a new venv, with these wheels and nothing else."""
+        self._installs += 1  # uv is not confined, so it never enters a venv that code has run in
+        wheels = self._folder / f"tools{self._installs}"
+        for folder in (wheels, self._output, self._folder / "result"):
+            folder.mkdir(exist_ok=True)
         with self._host.slots:
             self._create_venv(tools)
             for tool, path in tools.items():
-                shutil.copyfile(path, wheels / tool.filename)
+                (wheels / tool.filename).symlink_to(path)
             if tools:
                 self._host.installer.install(self._venv, wheels, list(tools))
 
@@ -121,12 +147,19 @@ class BuildEnvironment:
         with self._failures_explained():
             backend = self._backend
             build = backend.build_editable if self._source.editable else backend.build_wheel
-            wheel = self._output / build(str(self._output), self._settings)
+            filename = os.path.basename(build(str(self._output), self._settings))
+            wheel = (self._output / filename).rename(self._folder / "result" / filename)
+            if not stat.S_ISREG(wheel.lstat().st_mode):
+                raise ValueError(f"{filename} is not a plain file")
         if wheel.name.endswith("-any.whl") and not self._source.python:
             accelerator = self._target.accelerator
             archs = self._source.archs if accelerator.is_always_built(self._name) else ()
             repack.repack(wheel, lambda metadata: accelerator.narrowed(metadata, archs))
         return wheel
+
+    @property
+    def _venv(self) -> Path:
+        return self._folder / f"venv{self._installs}"
 
     def _create_venv(self, tools: Iterable[Artifact]) -> None:
         installer, target, entry = self._host.installer, self._target, self._entry
@@ -151,13 +184,20 @@ class BuildEnvironment:
         if python := self._host.find_python(wanted):
             return python
         is_portable = all(runs_on_any_python(Candidate.locked(tool)) for tool in tools)
-        if is_portable and not (entry and entry.is_native):
+        asks_version = _tells_apart(
+            self._source.path / "setup.py", self._target.python_version.minor
+        )
+        if is_portable and not asks_version and not (entry and entry.is_native):
             return sys.executable
         return self._host.installer.require_python(wanted)
 
     @cached_property
+    def _project(self) -> PyProject:
+        return PyProject.read(self._source.path, self._name)
+
+    @property
     def _backend(self) -> BuildBackendHookCaller:
-        project = PyProject.read(self._source.path, self._name)
+        project = self._project
         if not project.exists:
             cause = f"the source of {self._name} has no pyproject.toml or setup.py"
             raise Blocker(cause, hint="name the project's folder with #subdirectory=PATH")
@@ -169,21 +209,103 @@ class BuildEnvironment:
             python_executable=str(self._venv / "bin/python"),
         )
 
+    @cached_property
     def _variables(self) -> dict[str, str]:
-        """Return all the variables that the source's code gets."""
-        shell, entry = self._host.environ, self._entry
-        if entry or self._source.python:
-            ours = ("PIP_", "UV_", "PYTHON", "SOURCE_DATE_EPOCH")
-            passed = {name: value for name, value in shell.items() if not name.startswith(ours)}
-        else:
-            passed = {name: shell[name] for name in _ALLOWED_VARIABLES if name in shell}
-            home = str(self._home)
-            passed |= {"HOME": home, "TMPDIR": home, "LANG": "C.UTF-8", "TZ": "UTC"}
-        variables = {**_NO_NETWORK, **_REPEATABLE, **passed, **self._source.variables}
-        if entry and self._source.variables == entry.recorded_env:
-            variables |= entry.env  # with its logins
-        path = os.pathsep.join([str(self._venv / "bin"), variables.get("PATH", os.defpath)])
-        return variables | {"PATH": path, "VIRTUAL_ENV": str(self._venv)}
+        """All the variables that the source's code gets, but for those of its venv."""
+        shell, has_network = self._host.environ, bool(self._entry and self._entry.network)
+        variables = {**_REPEATABLE, **({} if has_network else _NO_NETWORK)}
+        if self._source.python:
+            ours = ("PIP_", "UV_", "PYTHON")
+            variables |= {n: value for n, value in shell.items() if not n.startswith(ours)}
+            return variables | self._entry_variables
+        home = str(self._make_home())
+        variables |= {**_NO_SETTINGS, "HOME": home, "TMPDIR": home, "LANG": "C.UTF-8", "TZ": "UTC"}
+        variables |= exposure.passed_variables(shell, network=has_network) | self._entry_variables
+        # Binaries then do not name the scratch folder. CFLAGS would replace Python's own flags.
+        mapping = shlex.quote(f"-ffile-prefix-map={self._folder}=/build")
+        variables["CPPFLAGS"] = f"{variables.get('CPPFLAGS', '')} {mapping}".strip()
+        if not self._source.may_compile:
+            variables |= compilers.write_stand_ins(self._stand_ins, self._mark, variables)
+        return variables
+
+    @cached_property
+    def _entry_variables(self) -> dict[str, str]:
+        """The variables of the lock, with their logins, and with each `${NAME}` filled in."""
+        written, entry = self._source.variables, self._entry
+        if entry and (self._source.is_folder or written == entry.recorded_env):
+            written = entry.env
+
+        def value_of(variable: re.Match[str]) -> str:
+            if (value := self._host.environ.get(variable[1])) is None:
+                cause = f"the [[build]] entry of {self._name} needs the variable {variable[1]}"
+                raise Blocker(cause, hint="set it, or write its value in `env`")
+            return value
+
+        return {name: urls.VARIABLE.sub(value_of, text) for name, text in written.items()}
+
+    @property
+    def _stand_ins(self) -> Path:
+        return self._folder / "compilers"
+
+    @property
+    def _mark(self) -> Path:
+        """The file that shows that a compiler's stand-in was called."""
+        return self._home / "called-a-compiler"
+
+    def _granted(self, *, writable: bool) -> list[Path]:
+        """Return the entry's `writable` or `readable` folders."""
+        texts = (self._entry.writable if writable else self._entry.readable) if self._entry else ()
+        return [Path(re.sub(r"^~(?=/|$)", lambda _: str(self._host.home), text)) for text in texts]
+
+    def _make_home(self) -> Path:
+        """Create an empty home folder. What the entry grants in the real one appears there too."""
+        self._home.mkdir()
+        for folder in self._granted(writable=True):
+            if not folder.exists():
+                folder.mkdir(parents=True)
+        granted = {*self._granted(writable=True), *self._granted(writable=False)}
+        for path in granted:
+            if self._host.home in path.parents and granted.isdisjoint(path.parents):
+                link = self._home / path.relative_to(self._host.home)
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(path)
+        return self._home
+
+    @cached_property
+    def _sandbox(self) -> Sandbox | None:
+        """What confines this source, if anything. Raises Blocker if it needs what is not there."""
+        host = self._host
+        if self._source.is_folder or is_switched_off(host.environ):
+            return None
+        if host.sandbox is None:
+            if not (self._entry or self._target.accelerator.is_always_built(self._name)):
+                raise Blocker(
+                    f"{self._name} has to be built, and this machine cannot confine its code",
+                    "that takes Landlock from Linux 6.2, or a bubblewrap that works",
+                    hint=f"install bubblewrap or, if you trust that code, set {SWITCH}=off",
+                )
+            host.reporter.warn(f"{self._name} is built unconfined; install bubblewrap")
+        elif not (host.sandbox.closes_network or (self._entry and self._entry.network)):
+            host.reporter.warn("this kernel cannot keep builds off the network; install bubblewrap")
+        return host.sandbox
+
+    def _access(self, hook: Sequence[str]) -> Access:
+        """Return what a hook may reach. Its command names a script and a folder for replies."""
+        python, script, _, replies = map(Path, hook)
+        host, toolchain = self._host, exposure.toolchain_files(self._variables, python)
+        return Access(
+            readable=[
+                *host.system_files,
+                *(path for path in toolchain if not host.is_private(path)),
+                *self._granted(writable=False),
+                script.parent,
+            ],
+            writable=[
+                *(self._source.root, self._venv, self._home, self._output, replies),
+                *self._granted(writable=True),
+            ],
+            network=bool(self._entry and self._entry.network),
+        )
 
     def _run(
         self,
@@ -193,41 +315,75 @@ class BuildEnvironment:
     ) -> None:
         """Run one hook of the backend. A native build's log is shown as it comes."""
         host, is_shown = self._host, self._entry is not None and self._entry.is_native
-        self._tail.clear()
+        search_path = [str(self._venv / "bin"), self._variables.get("PATH", os.defpath)]
+        if not self._source.may_compile:
+            search_path.insert(0, str(self._stand_ins))  # before a ninja among the tools
+        of_venv = {"PATH": os.pathsep.join(search_path), "VIRTUAL_ENV": str(self._venv)}
+        self._log.clear()
         with (
             host.slots,
             subprocess.Popen(
-                cmd,
+                self._sandbox.wrap(cmd, self._access(cmd)) if self._sandbox else cmd,
                 cwd=cwd,
-                env={**self._variables(), **(extra_environ or {})},
+                env={**self._variables, **of_venv, **(extra_environ or {})},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 errors="replace",
                 umask=0o022,
+                start_new_session=True,  # away from the user's terminal
+                pass_fds=self._source.file_locks,
             ) as process,
+            host.watching(process),
         ):
-            host.running.add(process)
             for line in process.stdout or ():
-                self._tail.append(line.rstrip())
+                self._log.append(self._without_values(line.rstrip()))
                 if is_shown:
-                    host.reporter.say(line.rstrip())
-        host.running.discard(process)
-        if process.returncode:
+                    host.reporter.say(self._log[-1])
+        if process.returncode or os.path.lexists(self._mark):
             raise subprocess.CalledProcessError(process.returncode, cmd)
+
+    def _without_values(self, line: str) -> str:
+        """Show a token that `${NAME}` passed on as it was written. Short values are no tokens."""
+        for text in self._entry.env.values() if self._entry else ():
+            for variable in urls.VARIABLE.finditer(text):
+                if len(value := self._host.environ.get(variable[1], "")) >= _SHORTEST_TOKEN:
+                    line = line.replace(value, variable[0])
+        return line
 
     @contextmanager
     def _failures_explained(self) -> Iterator[None]:
-        cause, hint = f"building {self._name} failed", "see the log above"
         try:
             yield
         except BackendUnavailable as failure:
-            log = failure.traceback.splitlines()[-_LOG_TAIL:] or [str(failure)]
-            raise BuildFailed(cause, *log, hint=hint) from None
+            raise self._failed(failure.traceback.splitlines() or [str(failure)]) from None
         except (HookMissing, ValueError) as failure:
-            raise BuildFailed(cause, f"its backend cannot be used: {failure}", hint=hint) from None
+            raise self._failed([f"its backend cannot be used: {failure}"]) from None
         except (subprocess.CalledProcessError, FileNotFoundError):
-            raise BuildFailed(cause, *self._tail, hint=hint) from None
+            raise self._failed(list(self._log)) from None
+
+    def _failed(self, log: Sequence[str]) -> BuildFailed:
+        kind = CalledCompiler if os.path.lexists(self._mark) else BuildFailed
+        failure = kind(f"building {self._name} failed", *log[-_LOG_TAIL:], hint="see the log above")
+        failure.log, failure.was_confined = "\n".join(log), self._sandbox is not None
+        return failure
+
+
+def _tells_apart(setup_py: Path, minor: int) -> bool:
+    """Whether a setup.py seems to treat a Python 3.`minor` differently from the one that runs."""
+    lowest, highest = sorted((minor, sys.version_info.minor))
+    text = setup_py.read_text("utf-8", "replace") if setup_py.is_file() else ""
+    lines = re.findall(r".*(?:version_info|sys\.version|python_version\w*\().*", text)
+    numbers = (int(number) for line in lines for number in re.findall(r"\d+", line))
+    return any(lowest <= number <= highest for number in numbers)
+
+
+def runs_on_any_python(tool: Candidate) -> bool:
+    """Whether a build tool is free of any one Python's ABI. An sdist is taken to be."""
+    return not tool.is_wheel or any(
+        tag.abi == "abi3" or (tag.abi == "none" and tag.interpreter.startswith("py"))
+        for tag in tool.tags
+    )
 
 
 def _as_table(pairs: Sequence[str]) -> dict[str, str | list[str]]:
@@ -237,11 +393,3 @@ def _as_table(pairs: Sequence[str]) -> dict[str, str | list[str]]:
         key, _, value = pair.partition("=")
         values[key].append(value)
     return {key: each if each[1:] else each[0] for key, each in values.items()}
-
-
-def runs_on_any_python(tool: Candidate) -> bool:
-    """Whether a build tool is free of any one Python's ABI. An sdist is taken to be."""
-    return not tool.is_wheel or any(
-        tag.abi == "abi3" or (tag.abi == "none" and tag.interpreter.startswith("py"))
-        for tag in tool.tags
-    )

@@ -1,9 +1,9 @@
 """The key under which the mirror keeps a build. A source is built again only if it changes.
 
 It covers the source archive and subdirectory, the tools, the variables, the backend's settings, the
-GPUs and the way of repacking. By its `Scope` it also covers the Python, the platform, the entry's
-`toolchain` and `provided` packages, and the ROCm version. Released locks store their keys, so what
-an existing kind of build hashes must stay.
+GPUs, the network and the way of repacking. By its `Scope` it also covers the Python, the platform,
+the entry's `toolchain` and `provided` packages, and the ROCm version. Released locks store their
+keys, so what an existing kind of build hashes must stay.
 """
 
 import hashlib
@@ -75,12 +75,15 @@ def build_inputs(
         keyed.append(source.subdirectory)
     if settings := target.config_settings(name):
         keyed.append({"config-settings": settings})
+    if network := bool(entry and entry.network):
+        keyed.append("network")
     return BuildInputs(
         key=hashlib.sha256(json.dumps(keyed, sort_keys=True).encode()).hexdigest(),
         source=source.file,
         tools=tuple(tools),
         env=env,
         archs=archs,
+        network=network,
         commit=commit_of(source.file.filename) if source.is_git else None,
         origin=source.direct.label if source.direct and not (entry and entry.git) else None,
     )
@@ -94,7 +97,7 @@ def what_changed(inputs: BuildInputs, old: BuildInputs | None, core: str) -> str
     moved = [tool for tool in inputs.tools if tool.sha256 not in before]
     moved.sort(key=lambda tool: tool.name != core)
     changes = [f"{tool.name} is now {tool.version}" for tool in moved[:1]]
-    for part in ("source", "env", "archs"):
+    for part in ("source", "env", "archs", "network"):
         if getattr(old, part) != getattr(inputs, part):
             changes.append(f"its {part} changed")
     return (

@@ -15,6 +15,10 @@ from rocmlock.wheel.artifact import Artifact
 OLDEST_HOST_PYTHON = "3.11"
 
 
+class NeedsTheLock(Exception):
+    """A source has to be built against the lock's other wheels, which are not yet chosen."""
+
+
 def build_requirements(name: str, texts: Iterable[str]) -> list[RootRequirement]:
     """Parse what a source or its backend asks to be built with."""
     place = f"the build of {name}"
@@ -23,6 +27,15 @@ def build_requirements(name: str, texts: Iterable[str]) -> list[RootRequirement]
     except InvalidRequirement as failure:
         cause = f"{place} asks for {str(failure).splitlines()[0]}"
         raise Blocker(cause, hint="correct its pyproject.toml") from None
+
+
+def split_off_stack(
+    target: Target, requirements: Sequence[RootRequirement]
+) -> tuple[list[RootRequirement], list[str]]:
+    """Return the ordinary requirements, and the names of those that only the lock can meet."""
+    of_stack = [root for root in requirements if target.stack.is_exclusive(root.name)]
+    names = [root.name for root in of_stack if target.applies(root.requirement)]
+    return [root for root in requirements if root not in of_stack], names
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,12 +52,21 @@ class ToolsRequest:
     against: Mapping[str, Artifact]
     #: The tools must run on any Python, so that one build serves every target.
     is_portable: bool = False
-    may_use_stack: bool = True
+    #: For a source without an entry, the packages of the stack that it gets from the lock. They are
+    #: no part of `requirements`. None for an entry or a folder, whose tools may be anything.
+    borrowed: Sequence[str] | None = None
 
-    def with_more(self, texts: Iterable[str], keeping: Sequence[Artifact]) -> "ToolsRequest":
+    def with_more(
+        self, added: Sequence[RootRequirement], keeping: Sequence[Artifact]
+    ) -> "ToolsRequest":
         """Return this request with the requirements that the backend adds."""
-        requirements = [*self.requirements, *build_requirements(self.name, texts)]
+        requirements = [*self.requirements, *added]
         return replace(self, requirements=requirements, pinned=[*self.pinned, *keeping])
+
+    def for_borrowed(self, target: Target) -> "ToolsRequest":
+        """Return the request for the borrowed packages and all that they need."""
+        roots = build_requirements(self.name, self.borrowed or ())
+        return replace(self, python=target.python, requirements=roots, pinned=(), is_portable=False)
 
     def for_resolver(self, target: Target) -> Request:
         """Return the request that resolves these tools from a target's indexes."""

@@ -73,7 +73,10 @@ class IncomingBundle:
         for package in (package for lock in self.locks for package in lock.packages):
             if build := package.build:
                 entry = BuildCacheEntry(
-                    wheel=package.file, compiler=build.compiler, glibc=build.glibc
+                    wheel=package.file,
+                    borrows=build.borrows,
+                    compiler=build.compiler,
+                    glibc=build.glibc,
                 )
                 mirror.transaction().add_build(build.key, entry)
 

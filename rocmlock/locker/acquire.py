@@ -8,6 +8,7 @@ import msgspec
 
 from rocmlock.accelerators.stack import Alias
 from rocmlock.build.repack import write_alias
+from rocmlock.build.tools import NeedsTheLock
 from rocmlock.errors import Blocker
 from rocmlock.index.candidate import UNKNOWN_VERSION, Candidate
 from rocmlock.locker.builder import Build, WheelBuilder
@@ -57,7 +58,6 @@ def acquire_wheels(draft: Draft) -> Acquired:
     # The largest go first, so that none is left to finish alone. ROCm indexes give no sizes.
     downloads.sort(key=lambda file: -(file.size or math.inf))
     sources = [file for file in resolution.files if not file.is_wheel and file not in folders]
-    late = [source for source in sources if builder.needs_the_lock(source.name)]
 
     def take(wheels: Mapping[Candidate, MirroredWheel]) -> None:
         acquired.wheels |= {file.name: wheel for file, wheel in wheels.items()}
@@ -65,13 +65,14 @@ def acquire_wheels(draft: Draft) -> Acquired:
             raise MetadataChanged(changed)
 
     # Small sources come first: one may fail, or change which gigabytes are needed, as `rocm` does.
-    take(_build_all([source for source in sources if source not in late], direct, builder))
+    early = _build_all([s for s in sources if not builder.needs_the_lock(s.name)], direct, builder)
+    take(early)
 
     records = gather(builder.store.acquire, downloads)
     take({file: _mirrored(record) for file, record in zip(downloads, records, strict=True)})
 
     # The rest may compile against the downloads, and against each other.
-    for source in _in_build_order(builder.target, late):
+    for source in _in_build_order(builder.target, [s for s in sources if s not in early]):
         take({source: _mirrored(*builder.build(source, acquired.files))})
     for candidate in folders:
         folder, facts = direct[candidate.name].folder, direct[candidate.name].facts
@@ -93,13 +94,18 @@ def acquire_alias(alias: Alias, builder: WheelBuilder) -> MirroredWheel:
 def _build_all(
     sources: list[Candidate], direct: Mapping[str, Direct], builder: WheelBuilder
 ) -> dict[Candidate, MirroredWheel]:
-    """Build sources side by side, and raise one error for all that fail."""
+    """Build sources side by side, and raise one error for all that fail.
 
-    def attempt(source: Candidate) -> Build | Blocker:
+    One that turns out to need the lock is left out.
+    """
+
+    def attempt(source: Candidate) -> Build | Blocker | None:
         try:
             return (source.name in direct and direct[source.name].build) or builder.build(source)
         except Blocker as blocker:
             return blocker
+        except NeedsTheLock:
+            return None
 
     outcomes = dict(zip(sources, gather(attempt, sources), strict=True))
     if blockers := [outcome for outcome in outcomes.values() if isinstance(outcome, Blocker)]:
@@ -111,7 +117,8 @@ def _in_build_order(target: Target, sources: list[Candidate]) -> list[Candidate]
     """Sort entries so that those which need another entry's wheel, then the slow ones, go last."""
 
     def order(source: Candidate) -> tuple[bool, bool]:
-        entry = target.builds[source.name]
+        if not (entry := target.builds.get(source.name)):
+            return False, False
         return any(root.name in target.builds for root in entry.requires), entry.is_native
 
     return sorted(sources, key=order)

@@ -1,5 +1,6 @@
 """Turning a source into a mirrored wheel, by a build only if the mirror has none for its key."""
 
+import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,9 +10,16 @@ import msgspec
 from packaging.version import Version
 
 from rocmlock.build.environment import BuildEnvironment, BuildFailed, SourceTree, runs_on_any_python
+from rocmlock.build.exposure import steering_variables
 from rocmlock.build.key import Scope, SourceArchive, build_inputs
-from rocmlock.build.rules import BuildRules
-from rocmlock.build.tools import OLDEST_HOST_PYTHON, ToolsRequest, build_requirements
+from rocmlock.build.rules import BuildRules, missing_modules
+from rocmlock.build.tools import (
+    OLDEST_HOST_PYTHON,
+    NeedsTheLock,
+    ToolsRequest,
+    build_requirements,
+    split_off_stack,
+)
 from rocmlock.errors import Blocker
 from rocmlock.index.candidate import Candidate
 from rocmlock.locker.provider import IndexProvider, Resources
@@ -24,7 +32,7 @@ from rocmlock.resolver.resolve import resolve
 from rocmlock.resolver.upgrades import UpgradePolicy
 from rocmlock.store.files import FileStore
 from rocmlock.threads import Once, gather
-from rocmlock.wheel.archive import unpack_source
+from rocmlock.wheel.archive import source_file, unpack_source
 from rocmlock.wheel.artifact import Artifact
 
 
@@ -33,6 +41,13 @@ class Build(NamedTuple):
 
     record: Record
     inputs: BuildInputs
+
+
+class _AsksForStack(Exception):
+    """A source without an entry has turned out to need these packages of the stack."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
 
 
 class _NeedsTargetsPython(Exception):
@@ -49,6 +64,8 @@ class WheelBuilder:
     resources: Resources
     #: The packages that are waiting for this builder's wheels as their build tools.
     waiting: tuple[str, ...] = ()
+    #: For each source without an entry, the packages of the stack that it is known to need.
+    borrowed: dict[str, tuple[str, ...]] = field(default_factory=dict)
     _builds: Once[Build] = field(default_factory=Once)
 
     @property
@@ -62,14 +79,15 @@ class WheelBuilder:
     def needs_the_lock(self, name: str) -> bool:
         """Whether a package is built against the lock's other wheels, and so after them."""
         entry = self.target.builds.get(name)
-        return entry is not None and (entry.is_native or bool(entry.requires))
+        return (entry.is_native or bool(entry.requires)) if entry else name in self.borrowed
 
     def build(self, candidate: Candidate, against: Mapping[str, Artifact] | None = None) -> Build:
         """Return the wheel of an sdist or direct candidate. Raises Blocker.
 
-        `against` are the lock's other wheels, for a package that `needs_the_lock`.
+        `against` are the lock's other wheels, for a package that `needs_the_lock`. Without them,
+        this raises NeedsTheLock if the build shows that it is one.
         """
-        name, locked = candidate.name, against or {}
+        name = candidate.name
         if name in self.waiting:
             cause = f"{name} is needed to build itself, and has no wheel"
             raise Blocker(cause, hint="ask for a version that has one").of(name)
@@ -79,16 +97,15 @@ class WheelBuilder:
             if (source := direct_source(self.target, name)) and source.layout == "git":
                 hint += ", and run `rocmlock lock --build`"
             raise Blocker(cause, *self.target.entry_to_paste(name), hint=hint).of(name)
-        identity = name, candidate.origin == "direct" or candidate, *locked.values()
+        locked = None if against is None else tuple(against.values())
+        identity = name, candidate.origin == "direct" or candidate, locked
         try:
-            return self._builds.get(identity, lambda: self._find_or_build(candidate, locked))
+            return self._builds.get(identity, lambda: self._find_or_build(candidate, against))
         except Blocker as blocker:
             raise Blocker(blocker.cause, *blocker.facts, hint=blocker.hint).of(name) from None
 
     def resolve_tools(self, request: ToolsRequest) -> list[Artifact]:
         """Resolve and stage a build environment. A tool that has only an sdist is built too."""
-        if not request.may_use_stack:
-            BuildRules(self.target, request.name, self.upgrades).refuse_stack(request.requirements)
         resolving = request.for_resolver(self.target)
         builder = replace(
             self,
@@ -109,14 +126,27 @@ class WheelBuilder:
     def equip(
         self, environment: BuildEnvironment, request: ToolsRequest, tools: Sequence[Artifact]
     ) -> tuple[Artifact, ...]:
-        """Install a request's tools, and any that the backend then asks for. Return them all."""
-        environment.install({tool: self.store.local_copy(tool) for tool in tools})
-        if added := environment.requirements():
-            complete = self.resolve_tools(request.with_more(added, keeping=tools))
-            if set(complete) != set(tools):
-                environment.install({tool: self.store.local_copy(tool) for tool in complete})
-                return tuple(complete)
-        return tuple(tools)
+        """Install a request's tools, and any that the backend then asks for. Return them all.
+
+        What it borrows from the lock is installed too, and is not among them.
+        """
+        borrowed = self.resolve_tools(request.for_borrowed(self.target)) if request.borrowed else []
+
+        def install(own: Sequence[Artifact]) -> None:
+            files = {file.name: file for file in (*borrowed, *own)}
+            environment.install({file: self.store.local_copy(file) for file in files.values()})
+
+        install(tools)
+        added = build_requirements(request.name, environment.requirements())
+        if request.borrowed is not None:
+            added, of_stack = split_off_stack(self.target, added)
+            if not set(of_stack) <= set(request.borrowed):
+                raise _AsksForStack(of_stack)
+        complete = self.resolve_tools(request.with_more(added, keeping=tools)) if added else tools
+        if set(complete) == set(tools):
+            return tuple(tools)
+        install(complete)
+        return tuple(complete)
 
     @property
     def _fetcher(self) -> SourceFetcher:
@@ -128,7 +158,7 @@ class WheelBuilder:
             host=self.resources.host,
         )
 
-    def _find_or_build(self, candidate: Candidate, against: Mapping[str, Artifact]) -> Build:
+    def _find_or_build(self, candidate: Candidate, against: Mapping[str, Artifact] | None) -> Build:
         """Try tools that serve every target first, so that a pure wheel is built once for all."""
         target, name = self.target, candidate.name
         job = _Job(
@@ -152,7 +182,7 @@ class _Job:
         builder: WheelBuilder,
         source: SourceArchive,
         old: Package | None,
-        against: Mapping[str, Artifact],
+        against: Mapping[str, Artifact] | None,
     ) -> None:
         self._builder, self._source, self._old, self._against = builder, source, old, against
         self._target, self._store, self._name = builder.target, builder.store, source.file.name
@@ -160,6 +190,9 @@ class _Job:
         self._entry = self._target.builds.get(self._name)
         self._rules = BuildRules(self._target, self._name, builder.upgrades)
         self._declared = build_requirements(self._name, source.requires)
+        self._declared_stack: list[str] = []
+        if not self._entry:
+            self._declared, self._declared_stack = split_off_stack(self._target, self._declared)
         old_build = old.build if old else None
         self._pinned = old_build.tools if old_build and not builder.upgrades.upgrade_all else ()
 
@@ -183,22 +216,43 @@ class _Job:
             python=python,
             requirements=self._declared,
             pinned=self._pinned,
-            against=self._against,
+            against=self._against or {},
             is_portable=portable,
-            may_use_stack=self._entry is not None,
         )
         tools = self._builder.resolve_tools(request)
+        self._refuse_steering(tools)
         if self._is_unchanged() and set(tools) <= set(self._pinned):
             tools = list(self._pinned)  # with those that its backend added last time
-        for scope in self._scopes(tools, portable):
+        if kept := self._kept(tools):
+            return kept
+        scopes = self._scopes(tools, portable)
+        for scope in scopes:
             if built := self._existing(self._inputs(tools, scope)):
                 return self._result(built, built.tools or tools, scope)
-        # A key in a format-1 lock leaves out the ROCm version. That lock still vouches for it.
-        previous = self._builder.previous
-        if previous and previous.inputs.rocm == self._target.accelerator.rocm:
-            if built := self._from_old_lock(self._inputs(tools, Scope.MACHINE)):
-                return self._result(built, tools, Scope.MACHINE)
-        return self._build(request, tools)
+        return self._build(request, tools, scopes)
+
+    def _refuse_steering(self, tools: Sequence[Artifact]) -> None:
+        variables = steering_variables(self._host.environ)
+        if variables and not self._target.accelerator.is_always_built(self._name):
+            self._rules.refuse_steering(variables, tools, self._read("setup.py"))
+
+    def _kept(self, tools: Sequence[Artifact]) -> Build | None:
+        """Return the old lock's wheel, if that lock vouches for it under a key of any scope.
+
+        Earlier releases gave some wheels a wider scope than they would get now.
+        """
+        previous, target = self._builder.previous, self._target
+        if not previous or (previous.inputs.rocm, previous.inputs.python) != (
+            target.accelerator.rocm,
+            target.python,
+        ):
+            return None
+        is_upgraded = self._builder.upgrades.upgrades(self._name)
+        for scope in Scope:
+            if not (scope is Scope.ANY and is_upgraded):
+                if built := self._from_old_lock(self._inputs(tools, scope)):
+                    return self._result(built, tools, scope)
+        return None
 
     def _scopes(self, tools: Sequence[Artifact], portable: bool) -> list[Scope]:
         """Return the scopes that this source's wheel may turn out to have, widest first."""
@@ -206,7 +260,21 @@ class _Job:
             return [Scope.MACHINE]
         if self._entry and self._entry.is_native:
             return [Scope.ROCM]
-        return list(Scope) if portable else [Scope.MACHINE, Scope.ROCM]
+        if portable and self._has_same_requirements_on_any_python():
+            return list(Scope)
+        return [Scope.MACHINE, Scope.ROCM]
+
+    def _has_same_requirements_on_any_python(self) -> bool:
+        """Whether pyproject.toml lists them. A setup.py may ask the Python that runs it."""
+        if self._target.accelerator.is_always_built(self._name):
+            return True
+        project = tomllib.loads(self._read("pyproject.toml")).get("project")
+        computed = {"dependencies", "optional-dependencies"}
+        return isinstance(project, dict) and computed.isdisjoint(project.get("dynamic", ()))
+
+    def _read(self, name: str) -> str:
+        file, subdirectory = self._source.file, self._source.subdirectory
+        return source_file(self._store.local_copy(file), file.filename, subdirectory, name)
 
     def _inputs(self, tools: Sequence[Artifact], scope: Scope) -> BuildInputs:
         return build_inputs(self._target, self._source, tools, scope)
@@ -233,55 +301,87 @@ class _Job:
             and self._store.mirror.has_file(old.file)
         ):
             return BuildCacheEntry(
-                wheel=old.file, compiler=old.build.compiler, glibc=old.build.glibc
+                wheel=old.file,
+                borrows=old.build.borrows,
+                compiler=old.build.compiler,
+                glibc=old.build.glibc,
             )
         return None
 
     def _result(self, built: BuildCacheEntry, tools: Sequence[Artifact], scope: Scope) -> Build:
         inputs = self._inputs(tools, scope)
         self._store.commit([inputs.source, *inputs.tools])
-        inputs = msgspec.structs.replace(inputs, compiler=built.compiler, glibc=built.glibc)
+        inputs = msgspec.structs.replace(
+            inputs, borrows=built.borrows, compiler=built.compiler, glibc=built.glibc
+        )
         return Build(self._store.acquire(Candidate.locked(built.wheel)), inputs)
 
-    def _build(self, request: ToolsRequest, declared_tools: Sequence[Artifact]) -> Build:
+    def _build(
+        self, request: ToolsRequest, declared_tools: Sequence[Artifact], scopes: Sequence[Scope]
+    ) -> Build:
         """Build the wheel, and remember it. No input reaches the mirror unless that succeeds."""
-        scopes = self._scopes(declared_tools, request.is_portable)
         inputs = self._inputs(declared_tools, scopes[0])
         self._rules.require_permission(inputs, self._old.build if self._old else None)
         self._store.mirror.transaction()  # a read-only mirror must fail before the build, not after
-        record, tools = self._run_backend(request, inputs)
+        built = self._run_with_what_it_borrows(request, inputs)
+        record = self._store.acquire(Candidate.locked(built.wheel))
         self._rules.check_gpu_code(record, inputs.archs, self._store.mirror.place_of(record.file))
-        self._store.commit([inputs.source, *tools])
-
-        compiler, glibc = (None, None) if record.file.is_pure else self._host.toolchain(inputs.env)
-        built = BuildCacheEntry(wheel=record.file, tools=tools, compiler=compiler, glibc=glibc)
+        self._store.commit([inputs.source, *built.tools])
+        if not record.file.is_pure:
+            compiler, glibc = self._host.toolchain(inputs.env)
+            built = msgspec.structs.replace(built, compiler=compiler, glibc=glibc)
         return self._remember(built, declared_tools, _scope_of(record, scopes))
 
-    def _run_backend(
+    def _run_with_what_it_borrows(
         self, request: ToolsRequest, inputs: BuildInputs
-    ) -> tuple[Record, tuple[Artifact, ...]]:
-        """Return the record of a new wheel in the mirror, and all the tools that it took."""
+    ) -> BuildCacheEntry:
+        """Run the backend, and again whenever it shows that it needs more of the lock's stack."""
+        if self._entry:
+            return self._run_backend(request, inputs)
+        known = self._builder.borrowed
+        borrowed = tuple(sorted({*self._declared_stack, *known.get(self._name, ())}))
+        while True:
+            if borrowed:
+                if self._builder.waiting or not self._target.provided.keys().isdisjoint(borrowed):
+                    raise self._rules.needs_entry(f"needs {borrowed[0]} to build", borrowed)
+                known[self._name] = borrowed
+                if self._against is None:
+                    raise NeedsTheLock
+            try:
+                return self._run_backend(
+                    replace(request, borrowed=borrowed),
+                    msgspec.structs.replace(inputs, borrows=borrowed),
+                )
+            except _AsksForStack as asked:
+                borrowed = tuple(sorted({*borrowed, *asked.names}))
+
+    def _run_backend(self, request: ToolsRequest, inputs: BuildInputs) -> BuildCacheEntry:
+        """Return a new wheel in the mirror, with all that it was built with."""
         with self._host.scratch.folder() as folder:
-            tree = SourceTree.of(inputs, self._unpack(inputs, folder / "source"))
-            self._host.reporter.say(f"building {inputs}")
+            root = self._unpack(inputs, folder / "source")
+            tree = SourceTree.of(inputs, root, self._source.subdirectory)
+            beside = f", with the locked {', '.join(inputs.borrows)}" if inputs.borrows else ""
+            self._host.reporter.say(f"building {inputs}{beside}")
             environment = BuildEnvironment(self._host, self._target, tree, folder)
             try:
                 tools = self._builder.equip(environment, request, inputs.tools)
                 wheel = environment.build_wheel()
             except BuildFailed as failure:
-                raise self._rules.with_way_out(failure) from None
-            self._rules.check_platform(wheel)
+                missed = set(filter(self._target.stack.is_exclusive, missing_modules(failure)))
+                if not self._entry and not missed <= set(inputs.borrows):
+                    raise _AsksForStack(sorted(missed)) from None
+                raise self._rules.with_way_out(failure, inputs.borrows) from None
+            self._rules.check_platform(wheel, inputs.borrows)
             is_named = self._source.direct is None or self._source.direct.is_named
-            return self._store.add_built(wheel, self._name if is_named else None), tools
+            record = self._store.add_built(wheel, self._name if is_named else None)
+        return BuildCacheEntry(wheel=record.file, tools=tools, borrows=inputs.borrows)
 
     def _unpack(self, inputs: BuildInputs, path: Path) -> Path:
-        """Return the project's folder: in a checkout if a requirement names the repository."""
+        """Return the source's top folder: a checkout, if a requirement names the repository."""
         source = self._source
         if source.direct and inputs.origin and inputs.commit:
-            tree = self._host.checkout(source.direct, inputs.commit).copy_to(path)
-        else:
-            tree = unpack_source(self._store.local_copy(source.file), source.file.filename, path)
-        return tree / source.subdirectory
+            return self._host.checkout(source.direct, inputs.commit).copy_to(path)
+        return unpack_source(self._store.local_copy(source.file), source.file.filename, path)
 
     def _remember(
         self, built: BuildCacheEntry, declared_tools: Sequence[Artifact], scope: Scope

@@ -12,6 +12,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from rocmlock import urls
+from rocmlock.build.tools import NeedsTheLock
 from rocmlock.errors import Blocker
 from rocmlock.index.candidate import UNKNOWN_VERSION, Candidate
 from rocmlock.index.source import Source
@@ -92,6 +93,11 @@ def _read(builder: WheelBuilder, name: str) -> Direct | Blocker:
         if builder.needs_the_lock(name):
             return Direct(candidate=Candidate.direct(name))
         build = builder.build(Candidate.direct(name))
+    except NeedsTheLock:
+        if source is None or source.is_named:
+            return Direct(candidate=Candidate.direct(name))
+        cause = f"{source.label} needs {builder.borrowed[name][0]} to build, and has no name"
+        return Blocker(cause, hint="write the requirement as `NAME @ ADDRESS`").of(name)
     except Blocker as blocker:
         is_guess = source is not None and not source.is_named
         return _asking_for_a_name(blocker, name, builder.target) if is_guess else blocker

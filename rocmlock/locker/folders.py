@@ -73,7 +73,9 @@ class Folder:
             against=against,
         )
         is_editable = self._source.install == "editable"
-        tree = SourceTree(name=name, path=self._project.folder, editable=is_editable)
+        tree = SourceTree(
+            name=name, root=self._project.folder, is_folder=True, editable=is_editable
+        )
         try:
             declared_tools = builder.resolve_tools(request)
             with host.scratch.folder() as scratch:

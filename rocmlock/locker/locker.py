@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 
+from rocmlock.build.exposure import steering_variables
 from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.locker.acquire import (
@@ -45,6 +46,11 @@ class Locker:
     @property
     def offline(self) -> bool:
         return self._resources.offline
+
+    def may_be_steered(self, lock: Lock) -> bool:
+        """Whether the shell has a variable that someone may have set for one of a lock's builds."""
+        has_builds = any(package.build for package in lock.packages)
+        return has_builds and bool(steering_variables(self._resources.host.environ))
 
     def provider(self, target: Target) -> IndexProvider:
         """Return a provider that only looks: it never downloads a whole wheel, and never builds."""

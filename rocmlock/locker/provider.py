@@ -9,6 +9,7 @@ from datetime import date
 from typing import TYPE_CHECKING
 
 from msgspec import structs
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -17,6 +18,7 @@ from rocmlock.accelerators import presets
 from rocmlock.accelerators.rescue import find_unlisted
 from rocmlock.accelerators.stamps import release
 from rocmlock.build.host import BuildHost
+from rocmlock.build.tools import NeedsTheLock
 from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.index import Index, refuse_namesakes
@@ -221,7 +223,8 @@ class IndexProvider:
         else:
             headers = self._store.stage(candidate).metadata
             if not self._can_go_by(candidate, headers):
-                headers = self._builder.build(candidate).record.metadata
+                with suppress(NeedsTheLock):
+                    headers = self._builder.build(candidate).record.metadata
         return self._metadata.setdefault(candidate, self._expected(candidate, headers))
 
     def size_of(self, candidate: Candidate) -> int:
@@ -317,7 +320,12 @@ class IndexProvider:
         target = self._target
         if target.accelerator.is_always_built(candidate.name) and not candidate.is_wheel:
             headers = target.accelerator.predicted(headers, target.index)
-        return self._parse(candidate, headers)
+        metadata = self._parse(candidate, headers)
+        if candidate.is_wheel or not self._builder:
+            return metadata
+        # Until its wheel tells, it is taken to require what it borrows, which must come first.
+        borrowed = map(Requirement, self._builder.borrowed.get(candidate.name, ()))
+        return replace(metadata, requires=(*metadata.requires, *borrowed))
 
     def _parse(self, candidate: Candidate, headers: str) -> Metadata:
         metadata, entry = parse_metadata(headers), self._target.builds.get(candidate.name)

@@ -122,6 +122,7 @@ def normalised_entry(entry: BuildEntry) -> dict[str, Any]:
         "env": entry.recorded_env,
         "archs": list(entry.archs),
         "toolchain": entry.toolchain and without_logins(entry.toolchain),
+        "network": entry.network,
     }
     return {key: value for key, value in keys.items() if value}
 
@@ -139,6 +140,11 @@ class BuildInputs(_Value, frozen=True, kw_only=True):
     commit: str | None = None
     #: The label of the repository or archive that a requirement named.
     origin: str | None = None
+    #: Its entry gave it the network.
+    network: bool = False
+    #: Packages of the lock's stack that it was also built with, having no entry. The wheel is pure,
+    #: so their versions are not part of the key.
+    borrows: tuple[Name, ...] = ()
     #: These two describe the machine that compiled it. They are not part of the key.
     compiler: str | None = None
     glibc: str | None = None
@@ -218,6 +224,16 @@ class Lock(_Value, frozen=True, kw_only=True):
 
     def package(self, name: str) -> Package | None:
         return next((package for package in self.packages if package.name == name), None)
+
+    def closure(self, names: Iterable[str]) -> list[Artifact]:
+        """Return the wheels of these packages, and of all that they depend on."""
+        found: dict[str, Package] = {}
+        waiting = list(names)
+        while waiting:
+            if (name := waiting.pop()) not in found and (package := self.package(name)):
+                found[name] = package
+                waiting += package.dependencies
+        return [package.file for package in found.values()]
 
     def built_from(self, origin: str) -> Package | None:
         """Return the package that was built from the repository or archive with this label."""

@@ -59,6 +59,8 @@ class BuildCacheEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     wheel: Artifact
     #: All its build tools. There may be more than the key covers, if the backend asked for them.
     tools: tuple[Artifact, ...] = ()
+    #: As in the lock's `BuildInputs`.
+    borrows: tuple[str, ...] = ()
     compiler: str | None = None
     glibc: str | None = None
 

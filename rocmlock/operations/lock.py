@@ -108,6 +108,7 @@ class LockUpdater:
             if target.name in old
             if upgrades != UpgradePolicy()
             or is_worth_resolving(target, old[target.name], offline=self.locker.offline)
+            or self.locker.may_be_steered(old[target.name])
         }
         unresolved = [
             (target, bases.get(target.name) or nearest(LockInputs.of(target), bases.values()))

@@ -76,7 +76,8 @@ class Syncer:
                 self.reporter.say(f"installing {plural(plan.installs, 'package')}")
             python = plan.interpreter or str(environment.path / "bin/python")
             built = {
-                f.name: self._build_folder(f, plan, work, python) for f in plan.install_folders
+                folder.name: self._build_folder(folder, plan, work, python, file_lock)
+                for folder in plan.install_folders
             }
             environment.apply(plan, VerifiedWheels(wheels, built))
             if plan.install and (absent := environment.lacks_provided(lock)):
@@ -85,14 +86,21 @@ class Syncer:
         return plan
 
     def _build_folder(
-        self, package: FolderPackage, plan: SyncPlan, work: Path, python: str
+        self, package: FolderPackage, plan: SyncPlan, work: Path, python: str, file_lock: int
     ) -> Path:
         """Return the wheel of one of the user's folders, built with its locked tools."""
         tools = WheelFolder(work / _TOOLS / package.name, rehash=plan.options.reinstall)
         self.store.fill(tools, plan.lock, package.tools)
         tools.keep_only(package.tools, needed=package.tools)
         path = Path(os.path.normpath(self.root / package.path))
-        tree = SourceTree(name=package.name, path=path, editable=package.editable, python=python)
+        tree = SourceTree(
+            name=package.name,
+            root=path,
+            is_folder=True,
+            editable=package.editable,
+            python=python,
+            file_locks=(file_lock,),
+        )
         scratch = self.host.scratch.lasting_folder()
         build = BuildEnvironment(self.host, plan.target, tree, scratch)
         build.install({tool: tools.path / tool.filename for tool in package.tools})

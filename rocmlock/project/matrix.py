@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -49,7 +50,19 @@ TARGET_KEYS = (
     "prune",
     "build",
 )
-BUILD_KEYS = ("name", "git", "rev", "subdirectory", "requires", "env", "arch", "toolchain")
+BUILD_KEYS = (
+    "name",
+    "git",
+    "rev",
+    "subdirectory",
+    "requires",
+    "env",
+    "arch",
+    "toolchain",
+    "network",
+    "readable",
+    "writable",
+)
 
 
 class Matrix:
@@ -283,4 +296,16 @@ def _entry(table: Table, target: Target, environ: Mapping[str, str]) -> BuildEnt
         env={k: v.replace("{archs}", ";".join(archs)) for k, v in table.pairs("env").items()},
         archs=archs,
         toolchain=toolchain[0] if toolchain else None,
+        network=table.flag("network"),
+        readable=tuple(_granted_path(table, *text) for text in table.texts("readable")),
+        writable=tuple(_granted_path(table, *text) for text in table.texts("writable")),
     )
+
+
+def _granted_path(table: Table, text: str, place: str) -> str:
+    """Return a path of `readable` or `writable`. Its `~` is left for the machine that builds."""
+    text = text.strip()
+    if not text or "$" in text or (text.startswith("~") and text.partition("/")[0] != "~"):
+        hint = 'give a path without variables, like "/data/sdk" or "~/.cache/ccache"'
+        raise invalid(place, f"`{text}` is not a path that a build can be given", hint)
+    return os.path.normpath(text if text.startswith("~") else table.path.parent / text)

@@ -22,6 +22,8 @@ from rocmlock.project.unhonoured import Unhonoured
 from rocmlock.project.values import Cutoff
 from rocmlock.wheel.metadata import name_of
 
+EntryValue = str | bool | list[str] | dict[str, str]
+
 
 @dataclass(frozen=True)
 class RootRequirement:
@@ -59,6 +61,10 @@ class BuildEntry:
     env: Mapping[str, str] = field(default_factory=dict)
     archs: tuple[str, ...] = ()
     toolchain: str | None = None
+    network: bool = False
+    #: Absolute paths, or ones that start with `~`. They are about the machine, so no lock has them.
+    readable: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()
 
     @property
     def recorded_env(self) -> dict[str, str]:
@@ -201,10 +207,15 @@ class Target:
         """Whether the settings allow a package's source code to run."""
         return not self.no_build or name in self.builds or self.accelerator.is_always_built(name)
 
-    def entry_to_paste(self, name: str, **keys: str | list[str]) -> list[str]:
-        """Return the lines of a [[build]] entry that fits this project's settings file."""
-        values = {"name": name, **keys}.items()
-        return [f"[[{self.key_prefix}build]]", *(f"{k} = {json.dumps(v)}" for k, v in values)]
+    def entry_to_paste(self, name: str, **keys: EntryValue) -> list[str]:
+        """Return the lines of a [[build]] entry that fits this project's settings file.
+
+        If the package has an entry already, they are only those to add to it.
+        """
+        lines = [f"{key} = {_as_toml(value)}" for key, value in keys.items()]
+        if name in self.builds:
+            return lines
+        return [f"[[{self.key_prefix}build]]", f"name = {_as_toml(name)}", *lines]
 
     @property
     def all_sources(self) -> list[Source]:
@@ -227,3 +238,9 @@ class Target:
             built=self.builds.keys(),
             provided=self.provided.keys(),
         )
+
+
+def _as_toml(value: EntryValue) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{key} = {_as_toml(text)}' for key, text in value.items())} }}"
+    return json.dumps(value, ensure_ascii=False)

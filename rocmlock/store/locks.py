@@ -150,7 +150,7 @@ class LockStore:
                 return mirror.cache.keep(draft, FileId.of(file))
 
     def _make(self, lock: Lock, file: Artifact, folder: Path) -> Path:
-        """Make an alias, a git archive or a pure wheel. A compiled wheel would not be the same."""
+        """Make an alias, a git archive or a wheel. A native build waits for `lock --build`."""
         package = next((p for p in lock.packages if file in (p.file, p.upstream_file)), None)
         if package and package.alias_of and (real := lock.package(package.alias_of)):
             alias = Alias(file.name, Version(file.version), real.name, Version(real.file.version))
@@ -159,11 +159,12 @@ class LockStore:
             source, entry = _source_of(target, build), target.builds.get(build.source.name)
             if source and build.commit and file == build.source:
                 return self._host.checkout(source, build.commit).archive(file.name, folder)
-            if file == package.file and file.is_pure and not (entry and entry.is_native):
+            if file == package.file and not (entry and entry.is_native):
                 tree = self._source_tree(lock, build, source, folder / "source")
                 self.reporter.say(f"building {build}")
                 environment = BuildEnvironment(self._host, target, tree, folder)
-                environment.install({tool: self.verified_copy(lock, tool) for tool in build.tools})
+                tools = {file.name: file for file in (*lock.closure(build.borrows), *build.tools)}
+                environment.install({t: self.verified_copy(lock, t) for t in tools.values()})
                 environment.requirements()  # as in the first build, where it may have left files
                 return environment.build_wheel()
         raise Error(f"{file} was compiled, and is not in the mirror", hint=_HINT)
@@ -176,9 +177,9 @@ class LockStore:
         if source and build.commit:
             with suppress(Blocker):
                 tree = self._host.checkout(source, build.commit).copy_to(path)
-                return SourceTree.of(build, tree / subdirectory)
+                return SourceTree.of(build, tree, subdirectory)
         tree = unpack_source(self.verified_copy(lock, build.source), build.source.filename, path)
-        return SourceTree.of(build, tree / subdirectory)
+        return SourceTree.of(build, tree, subdirectory)
 
 
 def _source_of(target: Target, build: BuildInputs) -> Source | None:

@@ -148,6 +148,12 @@ def _read_to_the_end(tar: tarfile.TarFile, filename: str) -> None:
             raise
 
 
+def source_file(path: Path, filename: str, subdirectory: str, name: str) -> str:
+    """Return the text of one file of a source archive's project, or "" if it has none."""
+    files = _project_files(path, filename, (Path(subdirectory, name).as_posix(),))
+    return files.get(name, b"").decode("utf-8-sig", "replace")
+
+
 def source_facts(path: Path, filename: str, subdirectory: str = "") -> tuple[str, list[str]]:
     """Return a source archive's PKG-INFO, if it has one, and its declared build requirements."""
     wanted = (Path(subdirectory, name).as_posix() for name in ("PKG-INFO", "pyproject.toml"))

@@ -43,8 +43,12 @@ def _read_folder(entry: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def write(lock: Lock, more_inputs: Mapping[str, Any] | None = None) -> str:
-    """Return the canonical text of pylock.toml. `more_inputs` are those of a later format."""
+def write(
+    lock: Lock,
+    more_inputs: Mapping[str, Any] | None = None,
+    more_build_keys: Mapping[str, Mapping[str, Any]] | None = None,
+) -> str:
+    """Return the canonical text of pylock.toml. The other arguments are for a later format."""
     inputs = lock.inputs
     version_only = msgspec.structs.replace(inputs, python=inputs.python.removesuffix("t"))
     top = format_1.top_keys(version_only) | non_empty({"dependency-groups": list(inputs.groups)})
@@ -65,7 +69,8 @@ def write(lock: Lock, more_inputs: Mapping[str, Any] | None = None) -> str:
     for package in lock.packages:
         sections.append(table("[[packages]]", format_1.package_keys(package) | _marker(package)))
         origin = non_empty({"origin": package.build and package.build.origin})
-        sections += format_1.package_tables(package, lock.target, more_build_keys=origin)
+        build_keys = {**origin, **(more_build_keys or {}).get(package.name, {})}
+        sections += format_1.package_tables(package, lock.target, more_build_keys=build_keys)
     for folder in lock.folders:
         sections += _folder_tables(folder)
     return "\n".join(sections)

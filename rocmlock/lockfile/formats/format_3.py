@@ -22,7 +22,12 @@ def read(document: Mapping[str, Any]) -> Lock:
 
 def write(lock: Lock) -> str:
     """Return the canonical text of pylock.toml."""
-    return format_2.write(lock, more_inputs=non_empty({"options": lock.inputs.options}))
+    build_keys = {
+        package.name: non_empty({"network": build.network, "borrows": build.borrows})
+        for package in lock.packages
+        if (build := package.build)
+    }
+    return format_2.write(lock, non_empty({"options": lock.inputs.options}), build_keys)
 
 
 def layers(lock: Lock) -> dict[str, list[Package]]:
