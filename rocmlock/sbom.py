@@ -14,7 +14,7 @@ from urllib.parse import quote
 from rocmlock import urls
 from rocmlock.index.source import PYPI
 from rocmlock.lockfile import formats
-from rocmlock.lockfile.lock import ANY, FolderPackage, Lock, Package
+from rocmlock.lockfile.lock import ANY, FolderPackage, Lock, Package, Patched
 from rocmlock.project.lines import fragment, split_git_url
 from rocmlock.wheel.artifact import Artifact
 
@@ -83,6 +83,13 @@ def _wheel(package: Package, lock: Lock, headers: str) -> Json:
             ("compiler", build.compiler),
             ("build-network", "true" if build.network else None),
         ]
+    if patched := package.patched:
+        original = _file(patched.original, component["purl"])
+        if build:
+            original["pedigree"] = component["pedigree"]
+        component["pedigree"] = {"ancestors": [original], "patches": _patches(patched)}
+        facts += [("patch", f"{p.diff} sha256:{p.sha256}") for p in patched.patches if p.diff]
+        facts += [("removed", glob) for patch in patched.patches for glob in patch.remove]
     component["properties"] += _properties(facts)
     return component
 
@@ -111,6 +118,17 @@ def _pedigree(package: Package, lock: Lock) -> Json:
     if repository := repository_of(package, lock):
         source["externalReferences"] = [_reference("vcs", repository)]
     return pedigree
+
+
+def _patches(patched: Patched) -> list[Json]:
+    """Return an entry for each diff, by its path in the project, and one for each list of globs."""
+    diffs: list[Json] = []
+    for patch in patched.patches:
+        if patch.diff:
+            diffs.append({"url": quote(patch.diff)})
+        if patch.remove:
+            diffs.append({"text": {"content": "".join(f"remove {g}\n" for g in patch.remove)}})
+    return [{"type": "unofficial", "diff": diff} for diff in diffs]
 
 
 def _folder(folder: FolderPackage) -> Json:
@@ -171,8 +189,8 @@ def licences_in(headers: str) -> list[dict[str, Any]]:
 
 
 def purl_of(package: Package, lock: Lock) -> str:
-    """Return the purl of a locked wheel. One that was built goes by what it was built from."""
-    file, build = package.file, package.build
+    """Return the purl of a locked wheel. One that was built or patched goes by its origin."""
+    file, build = package.original, package.build
     if not build:
         return purl_of_file(file)
     if repository := repository_of(package, lock):

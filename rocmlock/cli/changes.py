@@ -9,7 +9,7 @@ import click
 
 from rocmlock.cli.output import WIDTH, print_json, print_table
 from rocmlock.lockfile.diff import Change, Diff
-from rocmlock.lockfile.lock import Lock
+from rocmlock.lockfile.lock import Lock, Patched
 from rocmlock.progress import format_size, plural
 from rocmlock.wheel.artifact import Artifact
 
@@ -42,7 +42,7 @@ def _headline(diff: Diff) -> str:
 
 def _details(change: Change) -> list[str]:
     """Describe what changed besides the version: the source, then the hash."""
-    old, new = change.old, change.new
+    old, new = change.originals
     if not old or not new:
         return []
     details = []
@@ -51,6 +51,13 @@ def _details(change: Change) -> list[str]:
     if change.kind == "hash":
         details.append(f"sha256 {old.sha256[:12]} -> {new.sha256[:12]}")
     return details
+
+
+def _patch_notes(change: Change) -> list[str]:
+    """Describe the patches that a package's new wheel has, and those that it has lost."""
+    old, new = (one.steps if one else [] for one in (change.old_patched, change.new_patched))
+    lost = [f"no longer {step}" for step in old if step not in new and change.new]
+    return [*lost, *(step if step in old else f"now {step}" for step in new)]
 
 
 @dataclass(frozen=True)
@@ -68,7 +75,8 @@ def _shared_changes(diffs: Sequence[Diff]) -> list[_SharedChange]:
     for diff in diffs:
         for change in diff.changes if diff.new else ():
             versions = (file.version if file else "" for file in (change.old, change.new))
-            alike.setdefault((change.name, *versions, *_details(change)), {})[diff.target] = change
+            words = change.name, *versions, *_details(change), *_patch_notes(change)
+            alike.setdefault(words, {})[diff.target] = change
     shared, locks = [], _new_locks(diffs)
     for key in sorted(alike, key=lambda key: key[0]):
         changes = sorted(alike[key].values(), key=lambda change: -abs(change.growth))
@@ -114,21 +122,30 @@ def print_changes(diffs: Sequence[Diff], *, as_json: bool = False) -> None:
     shared = _shared_changes(diffs)
     print_table((row for one in shared for row in _rows(one)), right=[1], indent="  ")
     _print_source_changes([one.change for one in shared])
+    _print_patches(shared)
 
 
 def _print_source_changes(changes: Sequence[Change]) -> None:
     """Print each change of source once, with all the packages that it applies to."""
     names: dict[tuple[str, str], set[str]] = {}
     for change in changes:
-        if change.old and change.new and change.source_changed:
-            names.setdefault((change.old.source, change.new.source), set()).add(change.name)
+        before, after = change.originals
+        if before and after and change.source_changed:
+            names.setdefault((before.source, after.source), set()).add(change.name)
     for (old, new), moved in names.items():
         click.echo(f"  source of {', '.join(sorted(moved))}:\n    - {old}\n    + {new}")
 
 
+def _print_patches(shared: Sequence[_SharedChange]) -> None:
+    for one in shared:
+        if notes := _patch_notes(one.change):
+            where = f" in {one.targets}" if one.targets else ""
+            click.echo("\n    ".join([f"  patch of {one.change.name}{where}:", *notes]))
+
+
 def _rows(shared: _SharedChange) -> Iterator[list[str]]:
     change, last_cells = shared.change, [shared.growth, shared.targets]
-    if change.kind in ("hash", "source"):
+    if change.kind in ("hash", "source", "patch"):
         yield [f"~ {change.new}", *last_cells]
         if change.kind == "hash":
             yield [f"    {_details(change)[-1]}", "", ""]
@@ -160,19 +177,27 @@ def print_markdown(diffs: Sequence[Diff]) -> None:
     for one in shared:
         change = one.change
         old, new = (code(file.version) if file else "" for file in (change.old, change.new))
-        also = ", ".join(map(code, _details(change)))
+        patches = (f"patch {note}" for note in _patch_notes(change))
+        also = ", ".join(map(code, [*_details(change), *patches]))
         targets = code(one.targets) if one.targets else "all"
         print_row(change.name, old, new, one.growth, also, targets)
     click.echo()
 
 
 def _print_json(diffs: Sequence[Diff]) -> None:
-    def side(file: Artifact | None) -> dict[str, object] | None:
+    def side(file: Artifact | None, patched: Patched | None = None) -> dict[str, object] | None:
         keys = ("version", "filename", "sha256", "size", "source")
         if not file:
             return None
         # A dry run does not know the hash of a file that its index gives none for.
-        return {key: getattr(file, key) for key in keys} | {"sha256": file.sha256 or None}
+        facts = {key: getattr(file, key) for key in keys} | {"sha256": file.sha256 or None}
+        if patched:
+            facts["original"] = side(patched.original)
+            facts["patches"] = [
+                {"diff": patch.diff, "sha256": patch.sha256, "remove": patch.remove}
+                for patch in patched.patches
+            ]
+        return facts
 
     def night(lock: Lock | None) -> object:
         return lock.night if lock else None
@@ -193,8 +218,8 @@ def _print_json(diffs: Sequence[Diff]) -> None:
                 {
                     "name": change.name,
                     "kind": change.kind,
-                    "old": side(change.old),
-                    "new": side(change.new),
+                    "old": side(change.old, change.old_patched),
+                    "new": side(change.new, change.new_patched),
                     "size_change": change.growth,
                 }
                 for change in diff.changes

@@ -87,7 +87,7 @@ def _protect_gpu_build(
         return  # the SDK and the device wheels are made to be unpacked over each other
 
     def is_gpu_build(wheel: MirroredWheel) -> bool:
-        return bool(wheel.libraries) or stack.is_gpu_build(wheel.file.name, wheel.file.source)
+        return bool(wheel.libraries) or stack.is_gpu_build(wheel.file.name, wheel.original.source)
 
     def claim(wheel: MirroredWheel) -> tuple[bool, bool, int]:
         name = wheel.file.name

@@ -11,7 +11,7 @@ from rocmlock.accelerators.gpu_code.evidence import Library, Verdict, loaded_und
 from rocmlock.errors import Error
 from rocmlock.locker.draft import Draft
 from rocmlock.lockfile import formats
-from rocmlock.lockfile.lock import BuildInputs, FolderPackage, Lock, Package
+from rocmlock.lockfile.lock import BuildInputs, FolderPackage, Lock, Package, Patched
 from rocmlock.project.target import Target
 from rocmlock.resolver.check import Closure
 from rocmlock.wheel.artifact import Artifact
@@ -30,6 +30,12 @@ class MirroredWheel:
     members: Mapping[str, int]
     build: BuildInputs | None = None
     alias_of: str | None = None
+    patched: Patched | None = None
+
+    @property
+    def original(self) -> Artifact:
+        """The wheel before any patch."""
+        return self.patched.original if self.patched else self.file
 
 
 def compose(
@@ -55,14 +61,15 @@ def compose(
     direct.update(*(closure.edges.get(name, ()) for name in folder_tools))
     packages = []
     for name, wheel in sorted(wheels.items()):
-        file, old = wheel.file, _with_same_bytes(previous, wheel.file)
+        file, old = wheel.original, _with_same_bytes(previous, wheel.original)
         if old and (old.file.source, old.file.filename) == (file.source, file.filename):
             file = old.file  # keep its address, so that a move between hosts changes no lock
         in_stack = stack.includes(name, file.source)
         dependencies = dependencies_of(name)
         packages.append(
             Package(
-                file=file,
+                file=wheel.file if wheel.patched else file,
+                patched=wheel.patched and replace(wheel.patched, original=file),
                 rocm=in_stack,
                 direct=name in direct,
                 dependencies=dependencies,
@@ -108,7 +115,7 @@ def compose(
 
 def _is_pinned(target: Target, package: Package) -> bool:
     """Whether a later install could not get this package back from an index."""
-    if package.rocm or package.archs:
+    if package.rocm or package.archs or package.patched:
         return True
     build = package.build
     return build is not None and bool(build.origin or package.name in target.builds)

@@ -7,7 +7,7 @@ from rocmlock.errors import UsageError
 from rocmlock.locker.builder import WheelBuilder
 from rocmlock.locker.direct import DirectSources
 from rocmlock.locker.provider import IndexProvider
-from rocmlock.lockfile.lock import LockInputs
+from rocmlock.lockfile.lock import Lock, LockInputs
 from rocmlock.project.target import Target
 from rocmlock.project.unhonoured import refuse
 from rocmlock.resolver.explain.blockers import resolve_or_list_blockers
@@ -22,6 +22,8 @@ class Draft:
 
     #: The settings as they were written, before direct sources added to them.
     inputs: LockInputs
+    #: The lock that it starts from. Only here does that still have its derived wheels.
+    base: Lock | None
     twin: Twin | None
     direct: DirectSources
     builder: WheelBuilder

@@ -1,9 +1,11 @@
-"""From targets to locks: resolve, align the targets, acquire the wheels, compose."""
+"""From targets to locks: resolve, align the targets, acquire and patch the wheels, compose."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
+
+from msgspec import structs
 
 from rocmlock.build.exposure import steering_variables
 from rocmlock.errors import Error
@@ -18,9 +20,10 @@ from rocmlock.locker.acquire import (
 from rocmlock.locker.align import align
 from rocmlock.locker.builder import WheelBuilder
 from rocmlock.locker.checks import wheel_warnings
-from rocmlock.locker.compose import compose
+from rocmlock.locker.compose import MirroredWheel, compose
 from rocmlock.locker.direct import read_direct_sources
 from rocmlock.locker.draft import Draft
+from rocmlock.locker.patching import Patcher, require_wheels
 from rocmlock.locker.provider import IndexProvider, Resources
 from rocmlock.lockfile.folder import readable_lock
 from rocmlock.lockfile.lock import Lock, LockInputs
@@ -42,6 +45,7 @@ class Locker:
 
     def __init__(self, resources: Resources) -> None:
         self._resources, self._reporter = resources, resources.reporter
+        self._patcher = Patcher(resources.files, resources.reporter)
 
     @property
     def offline(self) -> bool:
@@ -97,10 +101,13 @@ class Locker:
             base = twin.base
         target = self._with_remote_files(target)
         refuse(target.refused_settings({root.name: False for root in target.requirements}))
-        if base:
-            _require_locked_bytes(target, base, upgrades, self.provider(target))
+        originals = base and base.with_originals()
+        if originals:
+            _require_locked_bytes(target, originals, upgrades, self.provider(target))
 
-        builder = WheelBuilder(target=target, previous=base, upgrades=upgrades, resources=resources)
+        builder = WheelBuilder(
+            target=target, previous=originals, upgrades=upgrades, resources=resources
+        )
         direct = read_direct_sources(builder)
         target, builder = direct.target, builder.for_target(direct.target)
         provider = IndexProvider(target, resources, builder)
@@ -108,11 +115,12 @@ class Locker:
             if source.metadata:
                 provider.tell(source.candidate, source.metadata)
 
-        request = upgrades.request(target, base, {} if base else earlier_pins(target).versions)
+        request = upgrades.request(target, originals, {} if base else earlier_pins(target).versions)
         request = twin.request(request) if twin else request
         held = {name: source.candidate for name, source in direct.found.items()}
         draft = Draft(
             inputs=inputs,
+            base=base,
             twin=twin,
             direct=direct,
             builder=builder,
@@ -120,10 +128,11 @@ class Locker:
             request=replace(request, held=held),
         )
         draft.resolution = draft.resolve(draft.request)
+        require_wheels(draft)
         return draft
 
     def finish(self, draft: Draft) -> Lock:
-        """Acquire the wheels, check the set against their real metadata, and compose the lock."""
+        """Acquire the wheels, check them by their real metadata, patch them, and compose."""
         target, acquired = draft.target, self.acquire(draft)
         wheels, final = acquired.wheels, {}
         for file in draft.resolution.chosen.values():
@@ -131,6 +140,7 @@ class Locker:
             real = Candidate.locked(wheels[file.name].file) if file.name in wheels else file
             final[real] = draft.provider.metadata(file)
         closure, warnings = check(target, final)
+        wheels = self.patch(draft, wheels)
         warnings += wheel_warnings(target, wheels, closure)
 
         alias = target.stack.alias(draft.resolution.chosen)
@@ -156,11 +166,17 @@ class Locker:
         cause = f"the dependencies of {unsteady} change each time that it is built"
         raise Error(cause, hint="pin what it is built against, with `constraints`")
 
+    def patch(self, draft: Draft, wheels: Mapping[str, MirroredWheel]) -> dict[str, MirroredWheel]:
+        """Return the wheels, with a derived one in the place of each that has a [[patch]]."""
+        return {name: self._patcher.patch(draft, wheels[name]) for name in sorted(wheels)}
+
     def preview(self, draft: Draft) -> Lock:
         """Return what the lock would hold, as far as that shows without the wheels."""
         chosen = draft.resolution.chosen.values()
         closure, warnings = check(draft.target, {f: draft.provider.metadata(f) for f in chosen})
         lock = preview_lock(draft, closure)
+        packages = (self._patcher.preview(draft, package) for package in lock.packages)
+        lock = structs.replace(lock, packages=tuple(packages))
         self._report(draft, lock, warnings)
         return lock
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rocmlock.accelerators.stamps import release
-from rocmlock.lockfile.lock import Lock, LockInputs
+from rocmlock.lockfile.lock import Lock, LockInputs, Package, Patched
 from rocmlock.wheel.artifact import Artifact
 
 #: Stands in the place of a package's name. No package can be called this.
@@ -20,18 +20,38 @@ class Change:
     name: str
     old: Artifact | None
     new: Artifact | None
+    #: What each was made from, if it is a derived wheel.
+    old_patched: Patched | None = None
+    new_patched: Patched | None = None
+
+    @classmethod
+    def between(cls, name: str, old: Package | None, new: Package | None) -> "Change":
+        old_file, new_file = (package.file if package else None for package in (old, new))
+        return cls(
+            name, old_file, new_file, old.patched if old else None, new.patched if new else None
+        )
 
     @property
-    def kind(self) -> Literal["added", "removed", "version", "source", "hash"]:
-        if not self.old or not self.new:
-            return "added" if self.new else "removed"
-        if self.old.version != self.new.version:
+    def originals(self) -> tuple[Artifact | None, Artifact | None]:
+        """The old and the new wheel before any patch."""
+        old, new = self.old_patched, self.new_patched
+        return old.original if old else self.old, new.original if new else self.new
+
+    @property
+    def kind(self) -> Literal["added", "removed", "version", "source", "hash", "patch"]:
+        old, new = self.originals
+        if not old or not new:
+            return "added" if new else "removed"
+        if old.version != new.version:
             return "version"
-        return "hash" if self.old.sha256 != self.new.sha256 else "source"
+        if old.sha256 != new.sha256:
+            return "hash"
+        return "source" if self.source_changed else "patch"
 
     @property
     def source_changed(self) -> bool:
-        return bool(self.old and self.new and self.old.source != self.new.source)
+        old, new = self.originals
+        return bool(old and new and old.source != new.source)
 
     @property
     def growth(self) -> int:
@@ -53,13 +73,18 @@ class Diff:
 
     @property
     def changes(self) -> list[Change]:
-        old, new = ({f.name: f for f in s.wheels} if s else {} for s in (self.old, self.new))
+        old, new = ({p.name: p for p in s.packages} if s else {} for s in (self.old, self.new))
         pairs = ((name, old.get(name), new.get(name)) for name in sorted(old | new))
         return [
-            Change(name, a, b)
+            Change.between(name, a, b)
             for name, a, b in pairs
-            if not (a and b and (a.sha256, a.source) == (b.sha256, b.source))
+            if not (a and b and _identity(a) == _identity(b))
         ]
+
+
+def _identity(package: Package) -> tuple[object, ...]:
+    patches = package.patched.patches if package.patched else ()
+    return package.file.sha256, package.original.sha256, package.original.source, patches
 
 
 def _distance(inputs: LockInputs, other: LockInputs) -> tuple[object, ...]:

@@ -10,18 +10,41 @@ from rocmlock import urls
 from rocmlock.accelerators.gpu_code.evidence import Verdict
 from rocmlock.logins import without_logins
 from rocmlock.project.options import ALL
+from rocmlock.project.patches import Patch
 from rocmlock.project.platform import Platform
 from rocmlock.project.target import BuildEntry, RootRequirement, Target
 from rocmlock.wheel.artifact import Artifact, Name, Sha256, VersionText
 
 #: The version of a provided package for which none was given.
 ANY = "any"
+#: The source label of a derived wheel. No index has it, so no resolver meets such a wheel.
+PATCHED = "patched"
 PlatformTag = Annotated[str, msgspec.Meta(pattern=r"\Amanylinux_2_\d+_\w+\Z")]
 TargetName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][\w.+-]*\Z")]
 
 
 class _Value(msgspec.Struct, frozen=True, omit_defaults=True, rename="kebab"):
     pass
+
+
+class PatchInputs(_Value, frozen=True, kw_only=True):
+    """A [[patch]] table as a lock records it."""
+
+    name: Name
+    #: The diff file's path, and the hash of its text.
+    diff: str | None = None
+    sha256: Sha256 | None = None
+    remove: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, patch: Patch) -> "PatchInputs":
+        return cls(name=patch.name, diff=patch.diff, sha256=patch.sha256, remove=patch.remove)
+
+    @property
+    def steps(self) -> list[str]:
+        """What it does, in words."""
+        applied = [f"applies {self.diff} ({(self.sha256 or '')[:12]})"] if self.diff else []
+        return applied + [f"removes {glob}" for glob in self.remove]
 
 
 class LockInputs(_Value, frozen=True, kw_only=True):
@@ -49,6 +72,8 @@ class LockInputs(_Value, frozen=True, kw_only=True):
     exclude_newer: str | None = None
     #: The indexes, remote files and other options of the project's files, as pip spells them.
     options: tuple[str, ...] = ()
+    #: By package. Those of one package are in the order in which they apply.
+    patches: tuple[PatchInputs, ...] = ()
 
     @classmethod
     def of(cls, target: Target) -> "LockInputs":
@@ -75,6 +100,7 @@ class LockInputs(_Value, frozen=True, kw_only=True):
             folders={name: source.digest for name, source in sources.items() if source.digest},
             exclude_newer=target.exclude_newer.recorded if target.exclude_newer else None,
             options=_options_of(target),
+            patches=tuple(map(PatchInputs.of, sorted(target.patches, key=lambda p: p.name))),
         )
 
     def differences(self, other: "LockInputs") -> list[str]:
@@ -153,6 +179,17 @@ class BuildInputs(_Value, frozen=True, kw_only=True):
         return f"{self.source.name} from {self.origin or self.source.filename}"
 
 
+class Patched(_Value, frozen=True, kw_only=True):
+    """What a derived wheel was made from."""
+
+    original: Artifact
+    patches: tuple[PatchInputs, ...]
+
+    @property
+    def steps(self) -> list[str]:
+        return [step for patch in self.patches for step in patch.steps]
+
+
 class Package(_Value, frozen=True, kw_only=True):
     """One locked wheel."""
 
@@ -165,6 +202,8 @@ class Package(_Value, frozen=True, kw_only=True):
     #: Whether it has code for each of the target's GPUs.
     archs: dict[str, Verdict] = {}
     build: BuildInputs | None = None
+    #: Set if `file` is a derived wheel. `build` then describes the original.
+    patched: Patched | None = None
     #: The Triton that this generated wheel stands for.
     alias_of: Name | None = None
     #: For a wheel compiled elsewhere, the torch that it was first locked with.
@@ -177,9 +216,14 @@ class Package(_Value, frozen=True, kw_only=True):
         return self.file.name
 
     @property
+    def original(self) -> Artifact:
+        """The wheel before any patch."""
+        return self.patched.original if self.patched else self.file
+
+    @property
     def upstream_file(self) -> Artifact:
-        """The source archive of a wheel that was built, or else the wheel."""
-        return self.build.source if self.build else self.file
+        """The source archive of a wheel that was built, or else the wheel before any patch."""
+        return self.build.source if self.build else self.original
 
 
 class FolderPackage(_Value, frozen=True, kw_only=True):
@@ -270,6 +314,12 @@ class Lock(_Value, frozen=True, kw_only=True):
             inputs=msgspec.structs.replace(self.inputs, exclude_newer=cutoff),
         )
 
+    def with_originals(self) -> "Lock":
+        """Return this lock with the wheels before any patch, as the base for resolving."""
+        replace = msgspec.structs.replace
+        packages = (replace(p, file=p.original, patched=None) for p in self.packages)
+        return replace(self, packages=tuple(packages))
+
     def with_labels(self, labels: Mapping[str, str]) -> "Lock":
         """Return this lock with some sources under new labels, and without their addresses."""
         replace = msgspec.structs.replace
@@ -318,8 +368,9 @@ class Lock(_Value, frozen=True, kw_only=True):
 
     @property
     def files(self) -> list[Artifact]:
-        """Everything that the mirror holds for this lock: the wheels and their build inputs."""
+        """Everything that the mirror holds for this lock: the wheels and all their inputs."""
         builds = [package.build for package in self.packages if package.build]
         inputs = [file for build in builds for file in (build.source, *build.tools)]
         inputs += [tool for folder in self.folders for tool in folder.tools]
+        inputs += [package.original for package in self.packages if package.patched]
         return list({(f.sha256, f.filename, f.source): f for f in inputs + self.wheels}.values())

@@ -75,10 +75,10 @@ class Conflict:
         """Yield what the final lock has, wherever the two sides had different wheels."""
         for package in lock.packages:
             ours, theirs = (side.package(package.name) for side in (self.ours, self.theirs))
-            if ours and theirs and ours.file.sha256 != theirs.file.sha256:
-                if package.file.sha256 == ours.file.sha256:
+            if ours and theirs and ours.original.sha256 != theirs.original.sha256:
+                if package.original.sha256 == ours.original.sha256:
                     yield f"kept {ours.file}, not {theirs.file.version}"
-                elif package.file.sha256 == theirs.file.sha256:
+                elif package.original.sha256 == theirs.original.sha256:
                     yield f"kept {theirs.file}, not {ours.file.version}"
                 else:
                     yield f"took {package.file}, which neither side has"

@@ -16,6 +16,7 @@ from rocmlock.accelerators.stamps import spell_night
 from rocmlock.environment.environment import Environment, SyncOptions
 from rocmlock.errors import Error, UsageError
 from rocmlock.locker.locker import Locker
+from rocmlock.locker.patching import PatchFailed
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
 from rocmlock.operations.nights import nights
@@ -74,7 +75,7 @@ class NightTester:
         upgrades = UpgradePolicy(night=night, may_compile=self.may_compile)
         try:
             [lock] = self.locker.lock([(self.target, self.lock)], upgrades)
-        except Unsatisfiable as failure:
+        except (Unsatisfiable, PatchFailed) as failure:
             if not exactly:
                 raise
             self.reporter.warn(failure.cause)

@@ -3,7 +3,7 @@
 import tarfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
@@ -13,8 +13,10 @@ from rocmlock.bundle.create import Contents, write_bundle
 from rocmlock.bundle.format import MANIFEST
 from rocmlock.bundle.incoming import IncomingBundle, open_bundle
 from rocmlock.bundle.portable_settings import (
+    PortableSettings,
     compare,
     files_read,
+    is_in_project,
     is_vacant,
     pack,
     to_write,
@@ -56,7 +58,7 @@ def create(
     reporter = store.reporter
     locks = [current_lock(project, target) for target in targets]
     sent = set() if since is None else _files_at(project, targets, since, reporter)
-    settings = pack(project, reporter)
+    settings = _with_diffs(pack(project, reporter), project)
     for thing in settings.not_carried:
         reporter.warn(f"the bundle does not carry {thing}")
     paths, records = {}, []
@@ -74,6 +76,16 @@ def create(
         since=since,
     )
     write_bundle(stream, contents, reporter)
+
+
+def _with_diffs(settings: PortableSettings, project: Project) -> PortableSettings:
+    """Add the patches' diff files as they are, since any change would make the locks stale."""
+    names = sorted({patch.diff for patch in project.patches if patch.diff})
+    diffs = {name: (project.root / name).read_bytes() for name in filter(is_in_project, names)}
+    outside = (f"{n}, which is not one of the project's own files" for n in names if n not in diffs)
+    return replace(
+        settings, files={**settings.files, **diffs}, not_carried=(*settings.not_carried, *outside)
+    )
 
 
 def _files_at(project: Project, targets: list[Target], ref: str, reporter: Reporter) -> set[FileId]:

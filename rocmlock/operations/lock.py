@@ -6,6 +6,7 @@ from rocmlock import disk
 from rocmlock.errors import Error, UsageError, suggest
 from rocmlock.locker.checks import standing_warnings
 from rocmlock.locker.locker import Locker
+from rocmlock.locker.patching import check_use
 from rocmlock.lockfile import folder
 from rocmlock.lockfile.diff import Diff, drift, nearest
 from rocmlock.lockfile.lock import Lock, LockInputs
@@ -88,6 +89,8 @@ class LockUpdater:
         bases = start.unresolved
         resolved = self.locker.lock(bases, upgrades, preview=preview) if bases else []
         locks = start.old | {lock.target: lock for lock in resolved}
+        for warning in check_use(self.project, locks):
+            self.reporter.warn(warning)
         return {target.name: locks[target.name] for target in targets}
 
     def _start(self, targets: list[Target], upgrades: UpgradePolicy) -> _Start:

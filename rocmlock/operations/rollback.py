@@ -179,7 +179,9 @@ def _base(target: Target, earlier: Lock, current: Lock | None, with_stack: bool)
 def _what_stayed(wanted: Lock, new: Lock) -> Iterator[str]:
     """Name each pin that could not be restored, and say why."""
     for change in Diff(new.target, wanted, new).changes:
-        if change.old and change.new:
+        if change.kind == "patch":
+            yield f"{change.new} has the patches that the settings give it now"
+        elif change.old and change.new:
             yield f"could not restore {change.old}; the settings need {change.new.version}"
         elif change.old:
             yield f"could not restore {change.old}; the settings no longer lead to it"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rocmlock.errors import Error, suggest
 from rocmlock.lockfile import folder
-from rocmlock.lockfile.lock import Lock, Package
+from rocmlock.lockfile.lock import Lock, Package, PatchInputs
 from rocmlock.lockfile.staleness import current_lock
 from rocmlock.mirror.records import FileId
 from rocmlock.progress import plural
@@ -74,6 +74,8 @@ def _heading(target: Target, lock: Lock, name: str) -> str | None:
         heading, groups = str(package.file), package.groups
         if package.alias_of:
             heading += f", generated to stand for {package.alias_of}"
+        if package.patched:
+            heading += ", patched"
     elif folder:
         kind = "editable folder" if folder.editable else "folder"
         heading, groups = f"{name}, the {kind} {folder.path}", folder.groups
@@ -108,6 +110,10 @@ class _Tree:
             ("overrides it with", self._target.overrides),
         ):
             yield from (f"{r.place} {verb} {r.requirement}" for r in roots if r.name == name)
+        if (package := self._lock.package(name)) and package.patched:
+            for patch in self._target.patches:
+                if patch.name == name:
+                    yield from (f"{patch.place} {step}" for step in PatchInputs.of(patch).steps)
 
     def _branches(self, node: Node, indent: str) -> Iterator[str]:
         self._drawn.add(node)

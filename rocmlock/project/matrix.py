@@ -19,6 +19,7 @@ from rocmlock.project.folders import Expansion
 from rocmlock.project.lines import checked_revision, checked_subdirectory, parse_line
 from rocmlock.project.options import Option
 from rocmlock.project.other_tools import projects_read, with_their_lines, with_their_settings
+from rocmlock.project.patches import Patch, read_patches
 from rocmlock.project.platform import DEFAULT_PLATFORM
 from rocmlock.project.requirements import Requirements
 from rocmlock.project.roots import Lists, applies, with_roots
@@ -49,6 +50,7 @@ TARGET_KEYS = (
     "ignore",
     "prune",
     "build",
+    "patch",
 )
 BUILD_KEYS = (
     "name",
@@ -103,12 +105,24 @@ class Matrix:
             target = self._bare_target(accelerator, python)
             builds = build_entries(self._table("build").tables("build"), target, self._environ)
             target = replace(target, sources=self._sources(target), builds=builds)
+            target = replace(target, patches=self._patches_of(target))
             lists = self._lists
             if self._is_inherited_by(accelerator, "provided"):
                 lists = replace(lists, provided=())  # a twin does not run in that image
             target, notices = with_roots(target, lists)
             self.notices += notices
             yield with_their_settings(target, lists.requirements)
+
+    @cached_property
+    def patches(self) -> tuple[Patch, ...]:
+        return read_patches(self._table("patch"))
+
+    def _patches_of(self, target: Target) -> tuple[Patch, ...]:
+        """Return a target's patches. A twin has other builds of the stack, and inherits none."""
+        if not self._is_inherited_by(target.accelerator, "patch"):
+            return self.patches
+        shared = (patch for patch in self.patches if not target.stack.may_include(patch.name))
+        return tuple(replace(patch, is_inherited=True) for patch in shared)
 
     def _table(self, key: str) -> Table:
         return self._own if key in self._own.data else self._top

@@ -16,6 +16,7 @@ from rocmlock.logins import without_logins
 from rocmlock.project.document import Table
 from rocmlock.project.matrix import TARGET_KEYS, Matrix
 from rocmlock.project.options import LOGIN
+from rocmlock.project.patches import Patch
 from rocmlock.project.target import Target
 from rocmlock.project.twins import with_twins
 from rocmlock.project.values import expand, unset_variable
@@ -42,6 +43,8 @@ class Project:
     requirement_files: frozenset[Path]
     #: The folders whose requirements or dependency groups the settings take.
     folders: frozenset[Path]
+    #: Every [[patch]] table, whether a target has it or not.
+    patches: tuple[Patch, ...]
 
     @classmethod
     def of(cls, top: Table, environ: Mapping[str, str]) -> "Project":
@@ -72,6 +75,7 @@ class Project:
             notices=tuple(dict.fromkeys(notices)),
             requirement_files=frozenset(path for matrix in matrices for path in matrix.files),
             folders=frozenset(path for matrix in matrices for path in matrix.folders),
+            patches=tuple(dict.fromkeys(p for matrix in (own, *matrices) for p in matrix.patches)),
         )
 
     @property

@@ -17,6 +17,7 @@ from rocmlock.accelerators.stack import Stack
 from rocmlock.index.source import Source
 from rocmlock.logins import without_logins
 from rocmlock.project.options import ALL, Option, Selection
+from rocmlock.project.patches import Patch
 from rocmlock.project.platform import DEFAULT_PLATFORM, Platform, TagTable, tag_table
 from rocmlock.project.unhonoured import Unhonoured
 from rocmlock.project.values import Cutoff
@@ -101,6 +102,7 @@ class Target:
     provided: Mapping[str, Version | None] = field(default_factory=dict)
     allow_missing_arch: frozenset[str] = frozenset()
     builds: Mapping[str, BuildEntry] = field(default_factory=dict)
+    patches: tuple[Patch, ...] = ()
     #: pip's options in the project's files, and what they add up to.
     options: tuple[Option, ...] = ()
     selection: Selection = field(default_factory=Selection)

@@ -109,6 +109,10 @@ class FileStore:
             self._store(draft, record, repair=repair)
         return record
 
+    def add_draft(self, path: Path, record: Record) -> None:
+        """Mirror a file that was written in the transaction's `incoming`, and hashed on the way."""
+        self._store(path, record, repair=False)
+
     def add_built(self, path: Path, name: str | None) -> Record:
         """Mirror a wheel that was made here. `name` is what it must be called, if known."""
         parsed = parse_filename(path.name)

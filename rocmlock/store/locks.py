@@ -16,12 +16,13 @@ from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.errors import Blocker, Error
 from rocmlock.index.source import Source
 from rocmlock.lockfile import formats
-from rocmlock.lockfile.lock import BuildInputs, Lock
+from rocmlock.lockfile.lock import PATCHED, BuildInputs, Lock, Patched, PatchInputs
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.mirror.records import FileId, Record
 from rocmlock.progress import Reporter
 from rocmlock.project.lines import fragment, git_source, split_git_url
 from rocmlock.project.target import Target
+from rocmlock.store.derive import derive
 from rocmlock.store.examine import examine
 from rocmlock.store.files import FileStore
 from rocmlock.threads import gather
@@ -29,6 +30,7 @@ from rocmlock.wheel.archive import unpack_source
 from rocmlock.wheel.artifact import BUILT, Artifact
 
 _HINT = "name the mirror that holds it with --mirror, or run `rocmlock lock --build`"
+_MADE_HERE = (BUILT, PATCHED)
 #: A claim that is younger is left as it is, so that many jobs at once write nothing.
 _CLAIM_STANDS_SECONDS = 3600
 
@@ -48,7 +50,7 @@ class LockStore:
 
     def verified_copy(self, lock: Lock, file: Artifact) -> Path:
         """Return a copy with the locked hash: from the mirror, from upstream, or built again."""
-        if file.source != BUILT:
+        if file.source not in _MADE_HERE:
             return self.files.local_copy(file)
         if path := self.files.mirrored_copy(file):
             return path
@@ -128,7 +130,7 @@ class LockStore:
                 self.files.add_copy(path, file)
 
         lacking = mirror.lacks(lock.files)
-        gather(restore_one, [file for file in lacking if file.source != BUILT])
+        gather(restore_one, [file for file in lacking if file.source not in _MADE_HERE])
         for file in mirror.lacks(lacking):
             restore_one(file)
 
@@ -151,7 +153,10 @@ class LockStore:
 
     def _make(self, lock: Lock, file: Artifact, folder: Path) -> Path:
         """Make an alias, a git archive or a wheel. A native build waits for `lock --build`."""
-        package = next((p for p in lock.packages if file in (p.file, p.upstream_file)), None)
+        holders = (p for p in lock.packages if file in (p.file, p.original, p.upstream_file))
+        package = next(holders, None)
+        if package and package.patched and file == package.file:
+            return self._patch_again(lock, package.patched, folder / file.filename)
         if package and package.alias_of and (real := lock.package(package.alias_of)):
             alias = Alias(file.name, Version(file.version), real.name, Version(real.file.version))
             return write_alias(alias, folder)
@@ -159,7 +164,7 @@ class LockStore:
             source, entry = _source_of(target, build), target.builds.get(build.source.name)
             if source and build.commit and file == build.source:
                 return self._host.checkout(source, build.commit).archive(file.name, folder)
-            if file == package.file and not (entry and entry.is_native):
+            if file == package.original and not (entry and entry.is_native):
                 tree = self._source_tree(lock, build, source, folder / "source")
                 self.reporter.say(f"building {build}")
                 environment = BuildEnvironment(self._host, target, tree, folder)
@@ -168,6 +173,20 @@ class LockStore:
                 environment.requirements()  # as in the first build, where it may have left files
                 return environment.build_wheel()
         raise Error(f"{file} was compiled, and is not in the mirror", hint=_HINT)
+
+    def _patch_again(self, lock: Lock, patched: Patched, path: Path) -> Path:
+        original = patched.original
+        known = {PatchInputs.of(p): p for target in self._targets.values() for p in target.patches}
+        if not known.keys() >= set(patched.patches):
+            raise Error(
+                f"the patched {original} is not in the mirror, and its patches have changed",
+                *(f"it {step}" for step in patched.steps),
+                hint="name the mirror that holds it with --mirror, or run `rocmlock lock`",
+            )
+        source = self.verified_copy(lock, original)
+        self.reporter.say(f"patching {original}")
+        derive(source, original, [known[patch] for patch in patched.patches], path)
+        return path
 
     def _source_tree(
         self, lock: Lock, build: BuildInputs, source: Source | None, path: Path

@@ -9,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 from tests.benchmarks.environments import fresh_sync
+from tests.benchmarks.patch import patch
 from tests.benchmarks.real import real
 from tests.benchmarks.reuse import reuse
 from tests.benchmarks.rig import (
@@ -225,7 +226,7 @@ def huge(folder, upstream):
 
 PARTS = {
     part.__name__: part
-    for part in (real, cold, large, matrix, resolving, nights, idle, huge, reuse)
+    for part in (real, cold, large, matrix, resolving, nights, idle, huge, reuse, patch)
 }
 
 if __name__ == "__main__":

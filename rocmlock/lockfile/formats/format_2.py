@@ -6,7 +6,7 @@ release read them.
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -47,8 +47,12 @@ def write(
     lock: Lock,
     more_inputs: Mapping[str, Any] | None = None,
     more_build_keys: Mapping[str, Mapping[str, Any]] | None = None,
+    more_tables: Mapping[str, Sequence[str]] | None = None,
 ) -> str:
-    """Return the canonical text of pylock.toml. The other arguments are for a later format."""
+    """Return the canonical text of pylock.toml.
+
+    A later format gives its `more_inputs` and, by package, its `more_build_keys` and `more_tables`.
+    """
     inputs = lock.inputs
     version_only = msgspec.structs.replace(inputs, python=inputs.python.removesuffix("t"))
     top = format_1.top_keys(version_only) | non_empty({"dependency-groups": list(inputs.groups)})
@@ -71,6 +75,7 @@ def write(
         origin = non_empty({"origin": package.build and package.build.origin})
         build_keys = {**origin, **(more_build_keys or {}).get(package.name, {})}
         sections += format_1.package_tables(package, lock.target, more_build_keys=build_keys)
+        sections += (more_tables or {}).get(package.name, ())
     for folder in lock.folders:
         sections += _folder_tables(folder)
     return "\n".join(sections)

@@ -1,4 +1,4 @@
-"""Lock format 3: format 2, plus the options of the project's files among the inputs.
+"""Lock format 3: format 2, plus patches, and the options of the project's files among the inputs.
 
 Frozen once released. The files for pip keep their meaning, because released Dockerfile lines read
 them.
@@ -8,9 +8,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from rocmlock.lockfile.formats import format_2
-from rocmlock.lockfile.formats.toml_text import non_empty
-from rocmlock.lockfile.lock import Lock, Package
+from rocmlock.lockfile.formats import format_1, format_2
+from rocmlock.lockfile.formats.toml_text import non_empty, table
+from rocmlock.lockfile.lock import Lock, Package, Patched, PatchInputs
 
 _SDK = re.compile(r"rocm|rocm-sdk-.+|rocm-profiler")
 
@@ -22,12 +22,31 @@ def read(document: Mapping[str, Any]) -> Lock:
 
 def write(lock: Lock) -> str:
     """Return the canonical text of pylock.toml."""
+    inputs = {
+        "options": lock.inputs.options,
+        "patches": list(map(_patch_keys, lock.inputs.patches)),
+    }
     build_keys = {
         package.name: non_empty({"network": build.network, "borrows": build.borrows})
         for package in lock.packages
         if (build := package.build)
     }
-    return format_2.write(lock, non_empty({"options": lock.inputs.options}), build_keys)
+    tables = {p.name: [_patched_table(p.patched)] for p in lock.packages if p.patched}
+    return format_2.write(lock, non_empty(inputs), build_keys, tables)
+
+
+def _patched_table(patched: Patched) -> str:
+    keys = {
+        "original": format_1.artifact_keys(patched.original),
+        "patches": list(map(_patch_keys, patched.patches)),
+    }
+    return table("[packages.tool.rocmlock.patched]", keys)
+
+
+def _patch_keys(patch: PatchInputs) -> dict[str, Any]:
+    return non_empty(
+        {"name": patch.name, "diff": patch.diff, "sha256": patch.sha256, "remove": patch.remove}
+    )
 
 
 def layers(lock: Lock) -> dict[str, list[Package]]:

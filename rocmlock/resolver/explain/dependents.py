@@ -90,7 +90,7 @@ class Dependents:
     def _declared_by(self, node: Node) -> Iterator[Dependency]:
         package, metadata = self._lock.package(node.name), self._metadata.get(node.name)
         if package and metadata:
-            file = Candidate.locked(package.file)
+            file = Candidate.locked(package.original)
             yield from declared_dependencies(self._target, file, metadata, node.extra)
             if not node.extra:
                 yield from implied_dependencies(self._target, file, metadata)
