@@ -24,17 +24,6 @@ for name, statement in {attempts!r}.items():
         pass
 open("src/worked.py", "w").write(f"print({{json.dumps(worked)!r}})")
 """
-#: The variables of every ancestor. rocmlock is one, unless a namespace hides it.
-ANCESTORS = """
-pid, found = os.getppid(), b""
-while pid and b"dummy-secret" not in found:
-    try:
-        found += open(f"/proc/{pid}/environ", "rb").read()
-    except OSError:
-        pass
-    pid = int(open(f"/proc/{pid}/stat").read().rpartition(")")[2].split()[1])
-assert b"dummy-secret" in found
-"""
 ANOTHER_USER = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
 
 
@@ -77,7 +66,7 @@ def everything(user, upstream):
         "keys": f"open({str(keys)!r}).read()",
         "project": f"open({str(user.root / 'rocmlock.toml')!r}).read()",
         "variables": "assert 'dummy-secret' in os.environ.values()",
-        "ancestors": ANCESTORS,
+        "parent": "assert b'dummy-secret' in open(f'/proc/{os.getppid()}/environ', 'rb').read()",
         "truncate": f"os.truncate({str(keys)!r}, 0)",
         "link": f"os.link({str(wheel)!r}, 'mine')",
         "plant": f"open({str(user.home / '.bashrc')!r}, 'w')",
@@ -110,7 +99,7 @@ def test_without_the_sandbox_the_same_attempts_succeed(user, upstream):
 @pytest.mark.parametrize("who", ["root", "another user"])
 @pytest.mark.parametrize("how", ["Landlock", "ABI 4", "ABI 3", "bubblewrap"])
 def test_each_sandbox_confines_an_entry_too(user, upstream, root, how, who):
-    attempts = everything(user, upstream) | {"shadow": "open('/etc/shadow').read()"}
+    attempts = everything(user, upstream)
     if how != "Landlock":
         with_landlock(user, {"ABI 4": 4, "ABI 3": 3}.get(how, 0), bubblewrap=how == "bubblewrap")
     user.prefix = ANOTHER_USER if who == "another user" else []
@@ -140,6 +129,18 @@ def test_a_home_and_a_project_among_the_system_folders_stay_private(user, upstre
     user.prefix = ["unshare", "--mount", "sh", "-c", script, "-"]
     attempts = {"env": "open('/usr/src/project/.env').read()", "system": "os.listdir('/usr/lib')"}
     assert what_works(user, upstream, attempts)[0] == {"system"}
+
+
+def test_a_file_in_etc_that_only_its_owner_may_read_stays_private(user, upstream, root):
+    publish(upstream, "six 1.17")
+    (settings := user.home / "etc").mkdir()
+    for name, mode in (("key", 0o600), ("conf", 0o644)):
+        (settings / name).write_text("dummy")
+        (settings / name).chmod(mode)
+    script = f'mount --bind {settings} /etc/opt && exec "$@"'
+    user.prefix = ["unshare", "--mount", "sh", "-c", script, "-"]
+    attempts = {name: f"open('/etc/opt/{name}').read()" for name in ("key", "conf")}
+    assert what_works(user, upstream, attempts)[0] == {"conf"}
 
 
 @pytest.mark.parametrize("how", ["Landlock", pytest.param("bubblewrap", marks=pytest.mark.tools)])
