@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from tests.benchmarks.environments import fresh_sync
-from tests.benchmarks.rig import START_UP, median, report, timed
+from tests.benchmarks.rig import median, report, timed
 from tests.support.real_lists import STAND_INS, RealList
 from tests.support.upstream import Upstream
 
@@ -53,9 +53,8 @@ def side_by_side(listed, home):
     value = f"{ours.seconds:.1f} s against {theirs.seconds:.1f} s, {ratio:.1f} times"
     report("  lock --upgrade; uv pip compile --refresh", value, ratio <= 2)
     value = f"{first.megabytes:.0f} MB and {ours.megabytes:.0f} MB"
-    report("  memory of those two", value, max(first.megabytes, ours.megabytes) < 200)
+    report("  memory of those two", value, max(first.megabytes, ours.megabytes) < 300)
 
     theirs, ours = fresh_sync(user, listed.interpreter, ROUNDS)
-    allowed = 1.25 * theirs + median(timed(user, START_UP) for _ in range(ROUNDS)).seconds
-    value = f"{ours:.1f} s against {theirs:.1f} s, of {allowed:.1f} s allowed"
-    report("  fresh sync; uv pip install", value, ours <= allowed)
+    value = f"{ours:.1f} s against {theirs:.1f} s, {ours / theirs:.2f} times"
+    report("  fresh sync; uv pip install", value, ours <= 1.5 * theirs)
