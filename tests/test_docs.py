@@ -83,6 +83,15 @@ def test_nightlies(locked):
     follow(locked, blocks("nightlies.md"))
 
 
+def test_patches(locked, upstream):
+    making, using = blocks("patches.md")
+    follow(locked, [making])
+    [table] = blocks("patches.md", "toml")
+    table = re.sub(r"remove = .*\n|tool\.rocmlock\.", "", table)
+    locked.write("rocmlock.toml", locked.read("rocmlock.toml") + "\n" + table)
+    follow(locked, [using])
+
+
 def test_builds(user, repository):
     follow(configure(user, repository), blocks("builds.md"))
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rocmlock import disk
 from rocmlock.errors import Error
 from rocmlock.lockfile import formats
-from rocmlock.lockfile.lock import Lock
+from rocmlock.lockfile.lock import PATCHED, Lock
 from rocmlock.mirror import layout, records
 from rocmlock.mirror.backends.base import Entry, Missing, read
 from rocmlock.mirror.inventory import UnreadableLock, lock_ids, read_mirrored_lock
@@ -165,8 +165,8 @@ class Verification:
         for file in sorted(broken):
             self._fault(layout.file_key(file), "damaged" if file in damaged else "missing", None)
         lost = [known[file] for file in sorted(broken) if file in known]
-        # A rebuild needs its inputs, so built files come last.
-        return sorted(lost, key=lambda file: file.source == BUILT)
+        # Making a file again needs its inputs, so built files come late, and derived ones last.
+        return sorted(lost, key=lambda file: (file.source == PATCHED, file.source == BUILT))
 
     def _file_in_damaged(self, key: str) -> Artifact | None:
         """Return the file that a damaged record names, as far as its key bears that out."""
