@@ -6,10 +6,11 @@ import pytest
 import tomlkit
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from packaging.pylock import Pylock
 
 from rocmlock.lockfile import formats
-from rocmlock.lockfile.lock import BuildInputs, FolderPackage, Lock, LockInputs, Package
+from rocmlock.lockfile.lock import Asset, BuildInputs, FolderPackage, Lock, LockInputs, Package
 from rocmlock.wheel.artifact import Artifact
 from tests.support import releases
 from tests.support.user import TRIO
@@ -63,6 +64,12 @@ def locks(draw, format):
             tools=tuple(map(artifact, sorted(draw(st.sets(st.sampled_from("tu")))))),
         )
 
+    def asset(name):
+        files = [replace(artifact(name), is_asset=True) for _ in range(draw(st.integers(1, 2)))]
+        facts = draw(st.dictionaries(st.text(), st.text(), max_size=2))
+        return Asset(name=name, asked=asked[name], label="1", files=tuple(files), facts=facts)
+
+    asked = draw(st.dictionaries(st.sampled_from("ij"), st.text(min_size=1))) if format >= 3 else {}
     names = sorted(draw(st.sets(st.sampled_from("abc"))))
     groups = sorted(since_format_2(st.sets(st.sampled_from(GROUPS)), ()))
     folders = sorted(since_format_2(st.sets(st.sampled_from("xy")), ()))
@@ -75,6 +82,7 @@ def locks(draw, format):
         groups={group: tuple(draw(st.lists(st.text(), max_size=2))) for group in groups},
         folders={name: draw(st.text()) for name in folders},
         options=tuple(draw(st.lists(st.text(), max_size=2))) if format >= 3 else (),
+        assets=asked,
     )
     platforms = st.sampled_from(["manylinux_2_28_x86_64", "manylinux_2_31_x86_64"])
     return Lock(
@@ -83,6 +91,7 @@ def locks(draw, format):
         inputs=inputs,
         packages=tuple(map(package, names)),
         folders=tuple(map(folder, folders)),
+        assets=tuple(map(asset, sorted(asked))),
         platform=since_format_2(platforms, None),
     )
 

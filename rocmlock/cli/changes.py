@@ -9,7 +9,7 @@ import click
 
 from rocmlock.cli.output import WIDTH, print_json, print_table
 from rocmlock.lockfile.diff import Change, Diff
-from rocmlock.lockfile.lock import Lock, Patched
+from rocmlock.lockfile.lock import Asset, Lock, Patched
 from rocmlock.progress import format_size, plural
 from rocmlock.wheel.artifact import Artifact
 
@@ -22,7 +22,7 @@ def _headline(diff: Diff) -> str:
     old, new = diff.old, diff.new
     if new is None:
         return "removed"
-    size = format_size(sum(wheel.size for wheel in new.wheels))
+    size = format_size(sum(one.size for one in new.wheels) + sum(a.size for a in new.assets))
     parts = [f"was {diff.renamed_from}"] if diff.renamed_from else []
     if old is None:
         parts += ["new", plural(len(new.packages), "package"), size]
@@ -74,8 +74,7 @@ def _shared_changes(diffs: Sequence[Diff]) -> list[_SharedChange]:
     alike: dict[tuple[str, ...], dict[str, Change]] = {}
     for diff in diffs:
         for change in diff.changes if diff.new else ():
-            versions = (file.version if file else "" for file in (change.old, change.new))
-            words = change.name, *versions, *_details(change), *_patch_notes(change)
+            words = change.name, *change.versions, *_details(change), *_patch_notes(change)
             alike.setdefault(words, {})[diff.target] = change
     shared, locks = [], _new_locks(diffs)
     for key in sorted(alike, key=lambda key: key[0]):
@@ -145,16 +144,17 @@ def _print_patches(shared: Sequence[_SharedChange]) -> None:
 
 def _rows(shared: _SharedChange) -> Iterator[list[str]]:
     change, last_cells = shared.change, [shared.growth, shared.targets]
+    old, new = change.shown
     if change.kind in ("hash", "source", "patch"):
-        yield [f"~ {change.new}", *last_cells]
+        yield [f"~ {new}", *last_cells]
         if change.kind == "hash":
             yield [f"    {_details(change)[-1]}", "", ""]
     elif change.new:
         if change.old:
-            yield [f"- {change.old}", "", ""]
-        yield [f"+ {change.new}", *last_cells]
+            yield [f"- {old}", "", ""]
+        yield [f"+ {new}", *last_cells]
     else:
-        yield [f"- {change.old}", *last_cells]
+        yield [f"- {old}", *last_cells]
 
 
 def print_markdown(diffs: Sequence[Diff]) -> None:
@@ -176,7 +176,7 @@ def print_markdown(diffs: Sequence[Diff]) -> None:
     click.echo("|---|---|---|--:|---|" + ("---|" if len(diffs) > 1 else ""))
     for one in shared:
         change = one.change
-        old, new = (code(file.version) if file else "" for file in (change.old, change.new))
+        old, new = (code(version) if version else "" for version in change.versions)
         patches = (f"patch {note}" for note in _patch_notes(change))
         also = ", ".join(map(code, [*_details(change), *patches]))
         targets = code(one.targets) if one.targets else "all"
@@ -185,12 +185,16 @@ def print_markdown(diffs: Sequence[Diff]) -> None:
 
 
 def _print_json(diffs: Sequence[Diff]) -> None:
-    def side(file: Artifact | None, patched: Patched | None = None) -> dict[str, object] | None:
+    def side(
+        file: Artifact | None, patched: Patched | None = None, asset: Asset | None = None
+    ) -> dict[str, object] | None:
         keys = ("version", "filename", "sha256", "size", "source")
         if not file:
             return None
         # A dry run does not know the hash of a file that its index gives none for.
         facts = {key: getattr(file, key) for key in keys} | {"sha256": file.sha256 or None}
+        if asset:
+            facts |= {"version": asset.label, "size": asset.size}
         if patched:
             facts["original"] = side(patched.original)
             facts["patches"] = [
@@ -218,8 +222,8 @@ def _print_json(diffs: Sequence[Diff]) -> None:
                 {
                     "name": change.name,
                     "kind": change.kind,
-                    "old": side(change.old, change.old_patched),
-                    "new": side(change.new, change.new_patched),
+                    "old": side(change.old, change.old_patched, change.old_asset),
+                    "new": side(change.new, change.new_patched, change.new_asset),
                     "size_change": change.growth,
                 }
                 for change in diff.changes

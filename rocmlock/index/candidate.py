@@ -48,6 +48,8 @@ class Candidate(Struct, frozen=True, kw_only=True, gc=False):
     #: The index serves its METADATA as a file of its own (PEP 658).
     has_sidecar: bool = False
     sidecar_sha256: str | None = None
+    #: As in `Artifact`. No index lists such a file, and no resolver meets it.
+    is_asset: bool = False
 
     @classmethod
     def parse(cls, filename: str, source: str) -> "Candidate | None":
@@ -71,7 +73,8 @@ class Candidate(Struct, frozen=True, kw_only=True, gc=False):
     @classmethod
     def locked(cls, file: Artifact) -> "Candidate":
         """Return the candidate that stands for exactly these bytes."""
-        candidate = cls.parse(file.filename, file.source) or cls(
+        parsed = None if file.is_asset else cls.parse(file.filename, file.source)
+        candidate = parsed or cls(
             name=file.name,
             version=Version(file.version),
             filename=file.filename,
@@ -84,6 +87,7 @@ class Candidate(Struct, frozen=True, kw_only=True, gc=False):
             sha256=file.sha256,
             size=file.size,
             origin="lock",
+            is_asset=file.is_asset,
         )
 
     def __str__(self) -> str:
@@ -110,4 +114,5 @@ class Candidate(Struct, frozen=True, kw_only=True, gc=False):
             size=size,
             source=self.source,
             url=urls.public(url) if url and keeps_url else None,
+            is_asset=self.is_asset,
         )

@@ -164,6 +164,7 @@ def preview_lock(draft: Draft, closure: Closure) -> Lock:
         inputs=draft.inputs,
         packages=tuple(packages),
         folders=old.folders if old else (),
+        assets=draft.assets,
         night=resolution.night,
     )
 

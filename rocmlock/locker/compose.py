@@ -102,6 +102,7 @@ def compose(
         inputs=draft.inputs,
         packages=tuple(packages),
         folders=tuple(folders),
+        assets=draft.assets,
         night=stack.night_of_set(nights),
         platform=str(draft.resolution.platform),
         pinned=tuple(p.name for p in packages if _is_pinned(target, p) or p.name in overridden),

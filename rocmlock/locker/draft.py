@@ -7,7 +7,7 @@ from rocmlock.errors import UsageError
 from rocmlock.locker.builder import WheelBuilder
 from rocmlock.locker.direct import DirectSources
 from rocmlock.locker.provider import IndexProvider
-from rocmlock.lockfile.lock import Lock, LockInputs
+from rocmlock.lockfile.lock import Asset, Lock, LockInputs
 from rocmlock.project.target import Target
 from rocmlock.project.unhonoured import refuse
 from rocmlock.resolver.explain.blockers import resolve_or_list_blockers
@@ -29,6 +29,8 @@ class Draft:
     builder: WheelBuilder
     provider: IndexProvider
     request: Request
+    #: In the order of their names. Their files are in the mirror, or staged for it.
+    assets: tuple[Asset, ...] = ()
     resolution: Resolution = field(init=False)
     #: The night that it would have had alone, if it gave that up.
     own_night: date | None = None

@@ -150,6 +150,7 @@ class Locker:
             closure.groups[alias.name] = closure.groups[alias.real]
 
         lock = compose(draft, wheels, acquired.folder_tools, closure)
+        self._resources.files.commit(file for asset in lock.assets for file in asset.files)
         self._report(draft, lock, warnings)
         return lock
 

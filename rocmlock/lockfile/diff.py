@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rocmlock.accelerators.stamps import release
-from rocmlock.lockfile.lock import Lock, LockInputs, Package, Patched
+from rocmlock.lockfile.lock import Asset, Lock, LockInputs, Package, Patched
 from rocmlock.wheel.artifact import Artifact
 
 #: Stands in the place of a package's name. No package can be called this.
@@ -15,14 +15,18 @@ NIGHT = "the night"
 
 @dataclass(frozen=True)
 class Change:
-    """One package whose wheel differs between two locks."""
+    """One package whose wheel differs between two locks, or one asset that does."""
 
+    #: An asset's is in parentheses, which no package's can be.
     name: str
     old: Artifact | None
     new: Artifact | None
     #: What each was made from, if it is a derived wheel.
     old_patched: Patched | None = None
     new_patched: Patched | None = None
+    #: The asset that each is the first file of.
+    old_asset: Asset | None = None
+    new_asset: Asset | None = None
 
     @classmethod
     def between(cls, name: str, old: Package | None, new: Package | None) -> "Change":
@@ -30,6 +34,26 @@ class Change:
         return cls(
             name, old_file, new_file, old.patched if old else None, new.patched if new else None
         )
+
+    @classmethod
+    def between_assets(cls, name: str, old: Asset | None, new: Asset | None) -> "Change":
+        old_file, new_file = (asset.file if asset else None for asset in (old, new))
+        return cls(f"({name})", old_file, new_file, old_asset=old, new_asset=new)
+
+    @property
+    def versions(self) -> tuple[str, str]:
+        """The old and the new version, or an asset's labels. That of an absent side is empty."""
+        old, new = (
+            asset.label if asset else file.version if file else ""
+            for asset, file in ((self.old_asset, self.old), (self.new_asset, self.new))
+        )
+        return old, new
+
+    @property
+    def shown(self) -> tuple[str, str]:
+        """The old and the new side, each with the name."""
+        old, new = self.versions
+        return f"{self.name} {old}", f"{self.name} {new}"
 
     @property
     def originals(self) -> tuple[Artifact | None, Artifact | None]:
@@ -42,7 +66,7 @@ class Change:
         old, new = self.originals
         if not old or not new:
             return "added" if new else "removed"
-        if old.version != new.version:
+        if self.versions[0] != self.versions[1]:
             return "version"
         if old.sha256 != new.sha256:
             return "hash"
@@ -56,7 +80,8 @@ class Change:
     @property
     def growth(self) -> int:
         """The change of size, in bytes."""
-        return (self.new.size if self.new else 0) - (self.old.size if self.old else 0)
+        old, new = self.old_asset or self.old, self.new_asset or self.new
+        return (new.size if new else 0) - (old.size if old else 0)
 
 
 @dataclass(frozen=True)
@@ -73,6 +98,18 @@ class Diff:
 
     @property
     def changes(self) -> list[Change]:
+        return self._asset_changes() + self._package_changes()
+
+    def _asset_changes(self) -> list[Change]:
+        old, new = ({a.name: a for a in s.assets} if s else {} for s in (self.old, self.new))
+        pairs = ((name, old.get(name), new.get(name)) for name in sorted(old | new))
+        return [
+            Change.between_assets(name, a, b)
+            for name, a, b in pairs
+            if not (a and b and (a.file.sha256, a.file.source) == (b.file.sha256, b.file.source))
+        ]
+
+    def _package_changes(self) -> list[Change]:
         old, new = ({p.name: p for p in s.packages} if s else {} for s in (self.old, self.new))
         pairs = ((name, old.get(name), new.get(name)) for name in sorted(old | new))
         return [

@@ -74,6 +74,8 @@ class LockInputs(_Value, frozen=True, kw_only=True):
     options: tuple[str, ...] = ()
     #: By package. Those of one package are in the order in which they apply.
     patches: tuple[PatchInputs, ...] = ()
+    #: The value of each setting that asks for an `Asset`, by that setting's name.
+    assets: dict[Name, str] = {}
 
     @classmethod
     def of(cls, target: Target) -> "LockInputs":
@@ -106,7 +108,9 @@ class LockInputs(_Value, frozen=True, kw_only=True):
     def differences(self, other: "LockInputs") -> list[str]:
         """Return the names of the settings that differ."""
         fields = msgspec.structs.fields(self)
-        return [f.encode_name for f in fields if getattr(self, f.name) != getattr(other, f.name)]
+        names = [f.encode_name for f in fields if getattr(self, f.name) != getattr(other, f.name)]
+        assets = {name for name, _ in self.assets.items() ^ other.assets.items()}
+        return [name for name in names if name != "assets"] + sorted(assets)
 
     @property
     def provided_pins(self) -> dict[str, str]:
@@ -239,6 +243,32 @@ class FolderPackage(_Value, frozen=True, kw_only=True):
     tools: tuple[Artifact, ...] = ()
 
 
+class Asset(_Value, frozen=True, kw_only=True):
+    """Something locked that is not a package, such as the Python. The mirror holds its files."""
+
+    #: The setting that asks for it. Its files have this name, and `--upgrade-package` takes it.
+    name: Name
+    #: That setting's value, as the lock's inputs spell it. It can stay for as long as this does.
+    asked: str
+    #: Which one it is, for people to read.
+    label: str
+    #: Each `is_asset`. The first one's hash stands for them all, and its version orders them.
+    files: Annotated[tuple[Artifact, ...], msgspec.Meta(min_length=1)]
+    #: What was read from it when it was locked.
+    facts: dict[str, str] = {}
+
+    @property
+    def file(self) -> Artifact:
+        return self.files[0]
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.label}"
+
+
 class PlatformNeed(NamedTuple):
     platform: Platform
     package: str
@@ -256,6 +286,8 @@ class Lock(_Value, frozen=True, kw_only=True):
     inputs: LockInputs
     packages: tuple[Package, ...]
     folders: tuple[FolderPackage, ...] = ()
+    #: In the order of their names. Formats 1 and 2 have none.
+    assets: tuple[Asset, ...] = ()
     night: date | None = None
     #: The platform of the settings, or the newer one that a wheel needs. Format 1 has none.
     platform: PlatformTag | None = None
@@ -268,6 +300,14 @@ class Lock(_Value, frozen=True, kw_only=True):
 
     def package(self, name: str) -> Package | None:
         return next((package for package in self.packages if package.name == name), None)
+
+    def asset(self, name: str) -> Asset | None:
+        return next((asset for asset in self.assets if asset.name == name), None)
+
+    def with_assets(self, assets: Iterable[Asset]) -> "Lock":
+        """Return this lock with these assets, each in the place of any that has its name."""
+        named = {asset.name: asset for asset in (*self.assets, *assets)}
+        return msgspec.structs.replace(self, assets=tuple(named[name] for name in sorted(named)))
 
     def closure(self, names: Iterable[str]) -> list[Artifact]:
         """Return the wheels of these packages, and of all that they depend on."""
@@ -368,9 +408,10 @@ class Lock(_Value, frozen=True, kw_only=True):
 
     @property
     def files(self) -> list[Artifact]:
-        """Everything that the mirror holds for this lock: the wheels and all their inputs."""
+        """Everything that the mirror holds for this lock: wheels, their inputs, and assets."""
         builds = [package.build for package in self.packages if package.build]
         inputs = [file for build in builds for file in (build.source, *build.tools)]
         inputs += [tool for folder in self.folders for tool in folder.tools]
         inputs += [package.original for package in self.packages if package.patched]
+        inputs += [file for asset in self.assets for file in asset.files]
         return list({(f.sha256, f.filename, f.source): f for f in inputs + self.wheels}.values())

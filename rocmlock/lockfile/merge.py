@@ -1,6 +1,6 @@
 """A three-way merge of a lock that git could not merge.
 
-Each ordinary pin is merged by itself. The ROCm packages belong together, and are merged as one.
+Each ordinary pin and each asset is merged by itself. The ROCm packages are merged as one.
 A side that left a pin alone gives way to one that moved it, in either direction. If both moved it
 forward, the newer wins. Anything else is a dispute, which only the user can settle.
 """
@@ -20,7 +20,7 @@ from rocmlock.errors import Error
 from rocmlock.git import git
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.folder import PYLOCK
-from rocmlock.lockfile.lock import Lock, Package
+from rocmlock.lockfile.lock import Asset, Lock, LockInputs, Package
 from rocmlock.project.target import Target
 
 #: A hunk in git's style diff3 or zdiff3, which has the ancestor's lines in the middle.
@@ -30,7 +30,10 @@ _HUNK_WITH_ANCESTOR = re.compile(
 
 
 class Dispute(NamedTuple):
-    """A pin on which neither side has the better claim. For the stack, it is its main package."""
+    """A pin on which neither side has the better claim. For the stack, it is its main package.
+
+    An asset is given as a package of its first file.
+    """
 
     ours: Package
     theirs: Package
@@ -69,7 +72,29 @@ class Conflict:
         pins = [p for p in other.packages if not p.rocm and not leader.package(p.name)]
         for name in (package.name for package in shared if not package.rocm):
             pins += [p for p in choose([name], leader).packages if p.name == name]
-        return Merged(leader.with_pins(pins, of=other), disputes)
+        assets = list(other.assets)
+        for ours in self.ours.assets:
+            theirs = self.theirs.asset(ours.name) or ours
+            assets.append((winner := self._winning_asset(ours, theirs, target)) or ours)
+            if winner is None:
+                disputes.append(Dispute(Package(file=ours.file), Package(file=theirs.file), None))
+        return Merged(leader.with_pins(pins, of=other).with_assets(assets), disputes)
+
+    def _winning_asset(self, ours: Asset, theirs: Asset, target: Target) -> Asset | None:
+        """Return the side of an asset to take, or None if that is in dispute."""
+        asked = LockInputs.of(target).assets.get(ours.name)
+        allowed = [side for side in (ours, theirs) if side.asked == asked]
+        if len(allowed) < 2 or ours.file.sha256 == theirs.file.sha256:
+            return allowed[0] if allowed else ours
+        if self.ancestor is None:
+            return None
+        versions = [Version(side.file.version) for side in allowed]
+        if (was := self.ancestor.asset(ours.name)) and was.asked == asked:
+            if len(moved := [side for side in allowed if side.file.sha256 != was.file.sha256]) == 1:
+                return moved[0]
+            if min(versions) < Version(was.file.version):
+                return None
+        return None if versions[0] == versions[1] else allowed[versions.index(max(versions))]
 
     def choices(self, lock: Lock) -> Iterator[str]:
         """Yield what the final lock has, wherever the two sides had different wheels."""
@@ -82,6 +107,13 @@ class Conflict:
                     yield f"kept {theirs.file}, not {ours.file.version}"
                 else:
                     yield f"took {package.file}, which neither side has"
+        for asset in lock.assets:
+            sides = [side.asset(asset.name) for side in (self.ours, self.theirs)]
+            lost = [one for one in sides if one and one.file.sha256 != asset.file.sha256]
+            if len(lost) == 2:
+                yield f"took {asset}, which neither side has"
+            elif lost and all(sides):
+                yield f"kept {asset}, not {lost[0].label}"
 
     def _winner(self, names: Sequence[str], target: Target) -> Lock | None:
         """Return the side to take these packages from, or None if that is in dispute."""

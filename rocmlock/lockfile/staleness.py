@@ -87,6 +87,8 @@ def _broken_rules(target: Target, lock: Lock) -> list[str]:
     broken = []
     if target.platform_is_set and lock.platform not in (None, str(target.platform)):
         broken.append("platform")
+    asked = {asset.name: asset.asked for asset in lock.assets}
+    broken += sorted({name for name, _ in asked.items() ^ lock.inputs.assets.items()})
     built = [package.name for package in lock.packages if package.build]
     built += [package.name for package in lock.folders]
     if not all(map(target.may_build, built)):

@@ -170,7 +170,8 @@ def _settling_flags(conflict: Conflict, dispute: Dispute) -> tuple[str, str]:
     ours, theirs = dispute.ours.file, dispute.theirs.file
     if dispute.ours.rocm and conflict.ours.night and conflict.theirs.night:
         return f"--night {conflict.ours.night}", f"--night {conflict.theirs.night}"
-    if ours.version == theirs.version:  # two commits, or two uploads: take what is there today
+    # Two commits, two uploads or two assets: take what is there today.
+    if ours.version == theirs.version or ours.is_asset:
         return f"-P {ours.name}", f"-P {ours.name}"
     return f"-P {ours.name}=={ours.version}", f"-P {ours.name}=={theirs.version}"
 
@@ -201,5 +202,6 @@ def _check_upgraded_names(
 ) -> None:
     known = {package.name for lock in old.values() for package in lock.packages}
     known |= {root.name for target in targets for root in target.requirements}
+    known |= {name for target in targets for name in LockInputs.of(target).assets}
     if unknown := sorted(upgrades.upgraded - known):
         raise UsageError(f"{unknown[0]} is in no lock", hint=suggest(unknown[0], sorted(known)))

@@ -10,7 +10,7 @@ from rocmlock.errors import Blocker, Error, UsageError
 from rocmlock.locker.locker import Locker
 from rocmlock.lockfile import folder, formats
 from rocmlock.lockfile.diff import Diff
-from rocmlock.lockfile.lock import Lock, Package
+from rocmlock.lockfile.lock import Lock, LockInputs, Package
 from rocmlock.lockfile.staleness import changed_settings, staleness
 from rocmlock.mirror.inventory import Generation
 from rocmlock.operations.trail import Trails
@@ -164,6 +164,8 @@ def _base(target: Target, earlier: Lock, current: Lock | None, with_stack: bool)
     """Return the current lock, with each earlier pin that the settings allow."""
     if current is None:
         return earlier
+    asked = LockInputs.of(target).assets
+    current = current.with_assets(a for a in earlier.assets if a.asked == asked.get(a.name))
 
     def is_allowed(package: Package) -> bool:
         return target.admits(package.name, Version(package.file.version))
@@ -179,9 +181,10 @@ def _base(target: Target, earlier: Lock, current: Lock | None, with_stack: bool)
 def _what_stayed(wanted: Lock, new: Lock) -> Iterator[str]:
     """Name each pin that could not be restored, and say why."""
     for change in Diff(new.target, wanted, new).changes:
+        old, needed = change.shown[0], change.versions[1]
         if change.kind == "patch":
             yield f"{change.new} has the patches that the settings give it now"
         elif change.old and change.new:
-            yield f"could not restore {change.old}; the settings need {change.new.version}"
+            yield f"could not restore {old}; the settings need {needed}"
         elif change.old:
-            yield f"could not restore {change.old}; the settings no longer lead to it"
+            yield f"could not restore {old}; the settings no longer lead to it"

@@ -108,7 +108,7 @@ def _require_success(status: int, change: Diff) -> None:
         night, hint = change.new.night, "the wheels are mirrored; without --test, the lock is kept"
         if night and change.old and night != change.old.night:
             hint = f'to pass over this night from now on, add "{night}" to `skip-nights`'
-        tried = [f"with {one.new}" for one in change.changes if one.new and change.old]
+        tried = [f"with {one.shown[1]}" for one in change.changes if one.new and change.old]
         raise Error(
             f"the test {how}, so {LOCKS}/ is left as it was", *tried[:_MOST_SHOWN], hint=hint
         )
@@ -148,6 +148,7 @@ def _require_coverage(target: Target, diffs: Sequence[Diff], reporter: Reporter)
         )
     in_stack = {p.name for diff in others if diff.new for p in diff.new.packages if p.rocm}
     moved = {change.name for diff in others for change in diff.changes if change.new}
+    moved -= {f"({asset.name})" for asset in tested.assets}
     if absent := sorted(name for name in moved - in_stack if not tested.package(name)):
         reporter.warn(f"the test runs without {', '.join(absent)}, which {target.name} lacks")
 
@@ -160,6 +161,10 @@ def _unseen(diff: Diff, tested: Lock, target: Target) -> Iterator[str]:
         yield f"{diff.target} moves to {night}, and the test has {tested.night or 'no night'}"
         return
     for change in diff.changes:
+        if change.new_asset and (had := tested.asset(change.new_asset.name)):
+            if had.asked == change.new_asset.asked and diff.new.inputs.python == target.python:
+                if had.label != change.new_asset.label:
+                    yield f"{diff.target} moves to {change.new_asset}, and the test has {had.label}"
         new, seen = diff.new.package(change.name), tested.package(change.name)
         if not new or not seen or (new.rocm != seen.rocm and new.name != target.stack.core):
             continue  # the general index's namesake of a ROCm package is another package

@@ -28,7 +28,7 @@ BUILT = "built"
 
 
 class Artifact(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A wheel or source archive with its hash, and the source where it was seen."""
+    """A wheel, source archive or asset's file with its hash, and the source where it was seen."""
 
     name: Name
     version: VersionText
@@ -37,6 +37,8 @@ class Artifact(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     size: Annotated[int, msgspec.Meta(ge=0)]
     source: str
     url: str | None = None
+    #: It is no package, but a file of the lock's `Asset` that has this `name`.
+    is_asset: bool = False
 
     def __post_init__(self) -> None:
         Version(self.version)

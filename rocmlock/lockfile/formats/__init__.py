@@ -91,6 +91,8 @@ def parse(text: str, shown: str) -> Lock:
         raise Error(f"{shown} is not a whole rocmlock lock: it lacks {key}", hint=hint) from None
     except (ValueError, TypeError, AttributeError, msgspec.ValidationError) as failure:
         raise Error(f"{shown} is damaged: {failure}", hint=hint) from None
+    if lock.assets and lock.format < 3:
+        raise Error(f"{shown} is damaged: format {lock.format} has no assets", hint=hint)
     for file in lock.wheels:
         parsed = parse_filename(file.filename)
         if not parsed or not parsed.tags or parsed.name != file.name:

@@ -1,4 +1,4 @@
-"""Lock format 3: format 2, plus patches, and the options of the project's files among the inputs.
+"""Lock format 3: format 2, plus patches, assets, and the options of the project's files.
 
 Frozen once released. The files for pip keep their meaning, because released Dockerfile lines read
 them.
@@ -8,16 +8,22 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from rocmlock.lockfile.formats import format_1, format_2
 from rocmlock.lockfile.formats.toml_text import non_empty, table
-from rocmlock.lockfile.lock import Lock, Package, Patched, PatchInputs
+from rocmlock.lockfile.lock import Asset, Lock, Package, Patched, PatchInputs
 
 _SDK = re.compile(r"rocm|rocm-sdk-.+|rocm-profiler")
 
 
 def read(document: Mapping[str, Any]) -> Lock:
     """Return the lock in a parsed pylock.toml."""
-    return format_2.read(document)
+    lock = format_2.read(document)
+    return lock.with_assets(
+        replace(asset, files=tuple(replace(file, is_asset=True) for file in asset.files))
+        for asset in lock.assets
+    )
 
 
 def write(lock: Lock) -> str:
@@ -25,6 +31,7 @@ def write(lock: Lock) -> str:
     inputs = {
         "options": lock.inputs.options,
         "patches": list(map(_patch_keys, lock.inputs.patches)),
+        "assets": dict(sorted(lock.inputs.assets.items())),
     }
     build_keys = {
         package.name: non_empty({"network": build.network, "borrows": build.borrows})
@@ -32,7 +39,19 @@ def write(lock: Lock) -> str:
         if (build := package.build)
     }
     tables = {p.name: [_patched_table(p.patched)] for p in lock.packages if p.patched}
-    return format_2.write(lock, non_empty(inputs), build_keys, tables)
+    text = format_2.write(lock, non_empty(inputs), build_keys, tables)
+    return "\n".join([text, *map(_asset_table, lock.assets)])
+
+
+def _asset_table(asset: Asset) -> str:
+    keys = {
+        "name": asset.name,
+        "asked": asset.asked,
+        "label": asset.label,
+        "files": list(map(format_1.artifact_keys, asset.files)),
+        "facts": dict(sorted(asset.facts.items())),
+    }
+    return table("[[tool.rocmlock.assets]]", non_empty(keys))
 
 
 def _patched_table(patched: Patched) -> str:
