@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from rocmlock.bundle.format import NEWEST, SETTINGS, Manifest, Writer, writing
+from rocmlock.bundle.format import SETTINGS, UNSIGNED, Manifest, Writer, writing
 from rocmlock.bundle.portable_settings import PortableSettings
+from rocmlock.bundle.signing import SigningKey
 from rocmlock.lockfile import folder, formats
 from rocmlock.lockfile.lock import Lock
 from rocmlock.mirror import layout, records
@@ -33,10 +34,12 @@ class Contents:
     since: str | None
 
 
-def write_bundle(stream: IO[bytes], contents: Contents, reporter: Reporter) -> None:
+def write_bundle(
+    stream: IO[bytes], contents: Contents, key: SigningKey | None, reporter: Reporter
+) -> None:
     """Write a bundle. The documents come first, so that an import can refuse it early."""
     documents = _documents(contents)
-    with writing(stream, _manifest(contents, documents)) as writer:
+    with writing(stream, _manifest(contents, documents), key) as writer:
         for name, data in documents.items():
             writer.add_bytes(name, data)
         for file, path in contents.paths.items():
@@ -64,7 +67,7 @@ def _manifest(contents: Contents, documents: Mapping[str, bytes]) -> Manifest:
     needed = {FileId.of(file): file for lock in contents.locks for file in lock.files}
     left_out = tuple(file for key, file in needed.items() if key not in contents.paths)
     return Manifest(
-        format=NEWEST,
+        format=UNSIGNED,
         project=contents.project,
         targets=tuple(lock.target for lock in contents.locks),
         created=time.time(),

@@ -1,6 +1,7 @@
-"""Formats 1 and 2 of the bundle: a plain tar that can be written and read as a stream.
+"""Formats 1 to 3 of the bundle: a plain tar that can be written and read as a stream.
 
 The manifest comes first and gives every other member's hash. Its own hash is in its tar header.
+Format 3 is format 2 with a signature of the manifest as the second member.
 """
 
 import hashlib
@@ -10,19 +11,23 @@ import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import msgspec
 
 from rocmlock import limits
+from rocmlock.bundle.signing import AllowedSigners, SigningKey
 from rocmlock.errors import Error
 from rocmlock.mirror.backends.base import Write
 from rocmlock.mirror.records import Marker
 from rocmlock.progress import Advance
 from rocmlock.wheel.artifact import Artifact, Sha256
 
-NEWEST = 2
+#: A bundle without a signature keeps the older format, so that the release before can read it.
+UNSIGNED = 2
+SIGNED = NEWEST = 3
 MANIFEST = "rocmlock-bundle.json"
+SIGNATURE = f"{MANIFEST}.sig"
 #: The folder of the settings. It keeps `tar -x` in a checkout from overwriting that one's own.
 SETTINGS = "rocmlock-settings/"
 #: 1980-01-01. GNU tar warns about a time of zero.
@@ -56,9 +61,8 @@ class Writer:
     def add_bytes(self, name: str, data: bytes) -> None:
         self._tar.addfile(self._member(name, len(data)), io.BytesIO(data))
 
-    def add_manifest(self, manifest: Manifest) -> None:
+    def add_manifest(self, data: bytes) -> None:
         """Add the manifest, with its hash as a pax comment, which other readers pass over."""
-        data = msgspec.json.format(msgspec.json.encode(manifest))
         member = self._member(MANIFEST, len(data))
         member.pax_headers = {"comment": f"sha256:{hashlib.sha256(data).hexdigest()}"}
         self._tar.addfile(member, io.BytesIO(data))
@@ -85,11 +89,16 @@ class Writer:
 
 
 @contextmanager
-def writing(stream: IO[bytes], manifest: Manifest) -> Iterator[Writer]:
-    """Start a bundle on `stream` with its manifest, and yield a writer for the rest."""
+def writing(stream: IO[bytes], manifest: Manifest, key: SigningKey | None) -> Iterator[Writer]:
+    """Start a bundle with its manifest and any signature, and yield a writer for the rest."""
+    manifest = msgspec.structs.replace(manifest, format=SIGNED if key else UNSIGNED)
+    data = msgspec.json.format(msgspec.json.encode(manifest))
+    signature = key.sign(data) if key else None
     with tarfile.open(fileobj=stream, mode="w|") as tar:
         writer = Writer(tar)
-        writer.add_manifest(manifest)
+        writer.add_manifest(data)
+        if signature:
+            writer.add_bytes(SIGNATURE, signature)
         yield writer
 
 
@@ -123,28 +132,51 @@ class Member:
             raise damaged(f"{self.name} does not have its hash")
 
 
+class Opened(NamedTuple):
+    """A bundle of which only the manifest and the signature have been read."""
+
+    manifest: Manifest
+    #: Who signed it, if that was checked.
+    signer: str | None
+    members: Iterator[Member]
+
+
 @contextmanager
-def reading(stream: IO[bytes]) -> Iterator[tuple[Manifest, Iterator[Member]]]:
-    """Open a bundle on `stream`, and yield its manifest and an iterator over its members."""
+def reading(stream: IO[bytes], signers: AllowedSigners | None) -> Iterator[Opened]:
+    """Open a bundle on `stream`. With `signers`, raise Error unless one of them has signed it."""
     try:
         with tarfile.open(fileobj=stream, mode="r|*") as tar:
-            manifest = _manifest(tar)
-            yield manifest, _members(tar, manifest)
+            data = _manifest_bytes(tar)
+            signature = _signature(tar) if _format_of(data) >= SIGNED else None
+            signer = signers.signer_of(data, signature) if signers else None
+            manifest = msgspec.json.decode(data, type=Manifest)
+            yield Opened(manifest, signer, _members(tar, manifest))
     except (tarfile.TarError, EOFError, msgspec.DecodeError, UnicodeDecodeError) as failure:
         raise damaged(str(failure)) from None
 
 
-def _manifest(tar: tarfile.TarFile) -> Manifest:
+def _manifest_bytes(tar: tarfile.TarFile) -> bytes:
     first = tar.next()
     content = tar.extractfile(first) if first and first.isfile() else None
     if not first or not content or first.name != MANIFEST:
         raise Error("this is not a rocmlock bundle", hint="make one with `rocmlock bundle create`")
     stated = re.fullmatch(r"sha256:(\w+)", first.pax_headers.get("comment", ""))
-    data = Member(MANIFEST, first.size, content, stated[1] if stated else None).read()
-    if (found := msgspec.json.decode(data, type=Marker).format) > NEWEST:
+    return Member(MANIFEST, first.size, content, stated[1] if stated else None).read()
+
+
+def _format_of(manifest: bytes) -> int:
+    if (found := msgspec.json.decode(manifest, type=Marker).format) > NEWEST:
         cause = f"the file has bundle format {found}; this rocmlock reads up to {NEWEST}"
         raise Error(cause, hint="upgrade rocmlock")
-    return msgspec.json.decode(data, type=Manifest)
+    return found
+
+
+def _signature(tar: tarfile.TarFile) -> bytes:
+    second = tar.next()
+    content = tar.extractfile(second) if second and second.isfile() else None
+    if not second or not content or second.name != SIGNATURE:
+        raise damaged("its signature is missing")
+    return Member(SIGNATURE, second.size, content, None).read()
 
 
 def _members(tar: tarfile.TarFile, manifest: Manifest) -> Iterator[Member]:

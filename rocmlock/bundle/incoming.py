@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import IO
 
 from rocmlock import disk
-from rocmlock.bundle.format import SETTINGS, Manifest, Member, damaged, reading
+from rocmlock.bundle.format import SETTINGS, SIGNED, Member, Opened, damaged, reading
 from rocmlock.bundle.portable_settings import PortableSettings
+from rocmlock.bundle.signing import AllowedSigners
 from rocmlock.errors import Error
 from rocmlock.lockfile import folder, formats
 from rocmlock.lockfile.lock import Lock
@@ -20,10 +21,12 @@ from rocmlock.threads import gather
 
 
 @contextmanager
-def open_bundle(stream: IO[bytes], mirror: Mirror) -> Iterator["IncomingBundle"]:
+def open_bundle(
+    stream: IO[bytes], mirror: Mirror, signers: AllowedSigners | None
+) -> Iterator["IncomingBundle"]:
     """Read a bundle as far as its locks and settings. On leaving, files still waiting go."""
-    with reading(stream) as (manifest, members), ExitStack() as cleanup:
-        bundle = IncomingBundle(manifest, members, mirror, cleanup)
+    with reading(stream, signers) as opened, ExitStack() as cleanup:
+        bundle = IncomingBundle(opened, mirror, cleanup)
         bundle.read_documents()
         yield bundle
 
@@ -31,11 +34,11 @@ def open_bundle(stream: IO[bytes], mirror: Mirror) -> Iterator["IncomingBundle"]
 class IncomingBundle:
     """A bundle on its way in: `read_documents`, then `read_files`, then `add_to_mirror`."""
 
-    def __init__(
-        self, manifest: Manifest, members: Iterator[Member], mirror: Mirror, cleanup: ExitStack
-    ) -> None:
+    def __init__(self, opened: Opened, mirror: Mirror, cleanup: ExitStack) -> None:
+        manifest, self.signer, self._members = opened
+        self.is_signed = manifest.format >= SIGNED
         self.project, self.created = manifest.project, manifest.created
-        self._manifest, self._members = manifest, members
+        self._manifest = manifest
         self._mirror, self._cleanup = mirror, cleanup
         self._documents: dict[str, bytes] = {}
         self._waiting: dict[FileId, Path] = {}

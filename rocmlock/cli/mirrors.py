@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,10 +11,11 @@ from typing import IO
 import click
 
 from rocmlock import disk
+from rocmlock.bundle.signing import AllowedSigners, SigningKey
 from rocmlock.cli import options
 from rocmlock.cli.changes import print_changes
 from rocmlock.cli.output import print_json, print_table, print_wrapped
-from rocmlock.errors import Error
+from rocmlock.errors import Error, UsageError
 from rocmlock.mirror.copy import copy
 from rocmlock.mirror.inventory import MirroredLock, inventory
 from rocmlock.mirror.server import MirrorServer
@@ -21,6 +23,8 @@ from rocmlock.operations import bundle
 from rocmlock.operations.mirror import gc, publish_current_locks, set_pins, verify
 from rocmlock.progress import format_size, plural
 from rocmlock.wheel.artifact import parse_filename
+
+_SIGNERS = "ROCMLOCK_ALLOWED_SIGNERS"
 
 
 @click.group("mirror")
@@ -247,17 +251,24 @@ def bundle_() -> None:
 @click.option(
     "--since", metavar="GIT-REF", help="Leave out the files that the locks at this commit have."
 )
+@click.option("--sign", metavar="KEY", type=options.existing_file, help="Sign with an SSH key.")
 @options.offline
 @options.mirror
 def create(
-    file: Path, targets: tuple[str, ...], since: str | None, offline: bool, mirror: str | None
+    file: Path,
+    targets: tuple[str, ...],
+    since: str | None,
+    sign: Path | None,
+    offline: bool,
+    mirror: str | None,
 ) -> None:
     """Write one tar with the locks and all that they need. `-` is stdout."""
     app = options.open_app(mirror, offline)
     selected = app.project.select(targets)
+    key = SigningKey(sign, app.environ) if sign else None
 
     def write(stream: IO[bytes]) -> None:
-        bundle.create(app.project, selected, stream, app.store, since)
+        bundle.create(app.project, selected, stream, app.store, since, key)
 
     if _is_stdout(file):
         if sys.stdout.isatty():
@@ -286,8 +297,20 @@ def _is_stdout(file: Path) -> bool:
     help="Take the bundle's settings files where these differ, or write none of them.",
 )
 @click.option("--allow-older", is_flag=True, help="Go back from a newer bundle to this one.")
+@click.option(
+    "--allowed-signers",
+    metavar="FILE",
+    type=options.existing_file,
+    help=f"Take it only if a key in this list has signed it.  [default: ${_SIGNERS}]",
+)
 @options.mirror
-def import_(file: str, overwrite: bool | None, allow_older: bool, mirror: str | None) -> None:
+def import_(
+    file: str,
+    overwrite: bool | None,
+    allow_older: bool,
+    allowed_signers: Path | None,
+    mirror: str | None,
+) -> None:
     """Check a bundle, mirror it, and write its locks. `-` is stdin.
 
     In an empty folder it writes the settings too.
@@ -295,9 +318,21 @@ def import_(file: str, overwrite: bool | None, allow_older: bool, mirror: str | 
     app = options.open_app(mirror, offline=True)
     project = app.project_if_any()
     root = project.root if project else app.cwd
-    site = bundle.Site(root, project, app.environ)
+    site = bundle.Site(root, project, app.environ, _signers(allowed_signers, app.environ))
     with click.open_file(file, "rb") as stream:
         diffs = bundle.import_(
             stream, site, app.store, overwrite=overwrite, allow_older=allow_older
         )
     print_changes(diffs)
+
+
+def _signers(flag: Path | None, environ: Mapping[str, str]) -> AllowedSigners | None:
+    """Return the list that the flag or the variable names. An empty variable lets nothing in."""
+    if flag:
+        return AllowedSigners(flag, environ)
+    if _SIGNERS not in environ:
+        return None
+    if not (path := Path(environ[_SIGNERS]).expanduser()).is_file():
+        cause = f"{_SIGNERS}={environ[_SIGNERS]} names no file"
+        raise UsageError(cause, hint="set it to the list of signers, or unset it to check nothing")
+    return AllowedSigners(path, environ)

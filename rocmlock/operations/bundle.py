@@ -22,6 +22,7 @@ from rocmlock.bundle.portable_settings import (
     to_write,
     written,
 )
+from rocmlock.bundle.signing import AllowedSigners, SigningKey
 from rocmlock.errors import Error, UsageError
 from rocmlock.lockfile import folder
 from rocmlock.lockfile.diff import Diff
@@ -53,6 +54,7 @@ def create(
     stream: IO[bytes],
     store: LockStore,
     since: str | None,
+    key: SigningKey | None = None,
 ) -> None:
     """Write a bundle of the targets' current locks, less the files of the locks at a git ref."""
     reporter = store.reporter
@@ -75,7 +77,9 @@ def create(
         paths=paths,
         since=since,
     )
-    write_bundle(stream, contents, reporter)
+    if key:
+        reporter.say(f"signing with {key.path}")
+    write_bundle(stream, contents, key, reporter)
 
 
 def _with_diffs(settings: PortableSettings, project: Project) -> PortableSettings:
@@ -105,6 +109,8 @@ class Site:
     root: Path
     project: Project | None
     environ: Mapping[str, str]
+    #: If set, only a bundle that one of them has signed comes in.
+    signers: AllowedSigners | None = None
 
 
 @dataclass(frozen=True)
@@ -128,15 +134,21 @@ def import_(
     may differ only in ways that leave the bundle's locks current.
     """
     mirror, reporter = store.mirror, store.reporter
-    with open_bundle(stream, mirror) as bundle:
+    with open_bundle(stream, mirror, site.signers) as bundle:
 
         def checked_plan() -> _SettingsPlan:
             if site.project and not allow_older:
                 _require_newer(bundle, site.project, mirror, overwrite)
-            return _plan_settings(bundle, site, mirror, overwrite)
+            plan = _plan_settings(bundle, site, mirror, overwrite)
+            _require_signers_stay(plan, site)
+            return plan
 
         plan = checked_plan()
         bundle.read_files()
+        if bundle.signer:
+            reporter.say(f"signed by {bundle.signer}")
+        elif bundle.is_signed:
+            reporter.warn("the bundle's signature was not checked; give --allowed-signers FILE")
         if not site.project and not plan.write:
             bundle.add_to_mirror()
             diffs = _publish(bundle, store, bundle.project, {})
@@ -148,6 +160,15 @@ def import_(
             plan = checked_plan()  # reading a large bundle takes long enough for things to change
             bundle.add_to_mirror()
             return _update_project(bundle, plan, site, store, must_fit=overwrite is not False)
+
+
+def _require_signers_stay(plan: _SettingsPlan, site: Site) -> None:
+    """Raise Error if a bundle would decide who may sign the next one."""
+    if site.signers and site.signers.path.resolve() in map(Path.resolve, plan.write):
+        raise Error(
+            f"the bundle would replace {site.signers.path}, the list of signers",
+            hint="keep that list outside the project",
+        )
 
 
 def _require_newer(
