@@ -167,8 +167,8 @@ def test_an_import_is_undone_if_a_file_that_it_lacks_would_outdate_its_locks(loc
         ),
         (lambda data: rewritten(data, lambda m: m[1:]), "not a rocmlock bundle"),
         (
-            lambda data: rewritten(data, lambda m: [(m[0][0], json.dumps({"format": 3}).encode())]),
-            "bundle format 3",
+            lambda data: rewritten(data, lambda m: [(m[0][0], json.dumps({"format": 4}).encode())]),
+            "bundle format 4",
         ),
     ],
 )

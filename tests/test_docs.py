@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import shutil
+import sys
 
 import click
 import pytest
@@ -71,6 +73,35 @@ def test_mirrors(locked, minio):
     minio.s3.create_bucket(Bucket="team-wheels")
     locked.env |= minio.env
     follow(locked, blocks("s3.md") + blocks("mirrors.md"))
+
+
+@pytest.mark.slow
+def test_air_gaps(locked):
+    follow(locked, blocks("air-gaps.md")[:-2])
+
+
+@pytest.mark.pypi
+def test_bringing_rocmlock_inside(user, new_user, root):
+    *_, keys, _, outside_steps, inside_steps = blocks("air-gaps.md")
+    clone = new_user()
+    for name in ("pyproject.toml", "README.md"):
+        clone.write(name, (tools.ROOT / name).read_text())
+    shutil.copytree(
+        tools.ROOT / "rocmlock", clone.root / "rocmlock", ignore=lambda *_: ["__pycache__"]
+    )
+    clone.commit()
+    user.env |= tools.real_index() | {"GIT_URL": clone.root.as_uri()}
+    follow(user, [keys.partition("$ rocmlock")[0], outside_steps])
+
+    inside = new_user()
+    for name in ("rocmlock.tar", "rocmlock.tar.sig", "allowed_signers"):
+        shutil.copy(user.home / name, inside.root)
+    inside.prefix, inside.env["PATH"] = ["unshare", "-n"], f"{sys.base_prefix}/bin:/usr/bin:/bin"
+    use = "$ mkdir new && cd new && ~/rocmlock/bin/rocmlock bundle import ../rocmlock.tar\n"
+    follow(
+        inside,
+        [inside_steps, use, "$ ~/rocmlock/bin/rocmlock run --offline -- rocmlock --version\n"],
+    )
 
 
 def test_audit(locked):

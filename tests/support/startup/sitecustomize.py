@@ -28,7 +28,7 @@ def _hook(event, arguments):
     global _writes, _HOLD_AT
     if event == "socket.getaddrinfo" and arguments[0] not in _LOOPBACK:
         if not _MAY_LEAVE or any(
-            word in arguments[0] for word in ("pytorch", "amd", "radeon", "aws")
+            word in arguments[0] for word in ("pytorch", "amd", "radeon", "aws", "github")
         ):
             sys.stderr.write(f"Traceback: a test tried to reach {arguments[0]}\n")
             os._exit(99)
