@@ -44,6 +44,11 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def can_write(path: Path) -> bool:
+    """Whether a path may be written to or, if it does not exist, created."""
+    return os.access(next(filter(os.path.exists, (path, *path.absolute().parents))), os.W_OK)
+
+
 def flush(path: Path) -> None:
     """Make a file's bytes, or a folder's entries, durable."""
     descriptor = os.open(path, os.O_RDONLY)

@@ -1,6 +1,6 @@
 """Failures that a user can act on: one line of cause, some facts, and a way forward."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class Error(Exception):
@@ -30,6 +30,11 @@ class Blocker(Error):
         """Name the package at fault, and return this error."""
         self.package = package
         return self
+
+
+def abridged(lines: Sequence[str], most: int = 10) -> list[str]:
+    """Return the first of an error's many facts, and the count of the others."""
+    return [*lines[:most], f"and {len(lines) - most} more"] if lines[most:] else list(lines)
 
 
 def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:

@@ -118,6 +118,17 @@ def with_gpu(user, version):
     return user
 
 
+def test_sync_says_when_the_machine_and_the_target_may_not_agree(user, cpu, root):
+    user.settings(arch=["gfx942", "cpu"])("lock")
+    said = with_gpu(user, 0)("run", "--", "true").stderr
+    assert said.startswith("using rocm6.2-cpu-py3.11, since no AMD GPU is visible here\n")
+    assert "using" not in user("run", "cpu", "--", "true").stderr
+    user.settings(arch="gfx942")
+    assert "lock is for gfx942, but this machine has gfx950" in with_gpu(user, 90500)("sync").stderr
+    assert user("run", "--", "true", env={"HSA_OVERRIDE_GFX_VERSION": "9.4.2"}).stderr == ""
+    assert with_gpu(user, 90402)("run", "--", "true").stderr == ""
+
+
 def test_the_default_target(user, cpu, root):
     user.settings(arch=["gfx942", "gfx1100", "cpu"])("lock")
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from uv import find_uv_bin
 
-from rocmlock.environment.environment import batches
+from rocmlock.environment.plan import batches
 from tests.support import projects
 from tests.support.user import TARGET
 from tests.support.wheels import wheel

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from rocmlock.accelerators import presets
 from rocmlock.accelerators.packages import TRITONS
 from rocmlock.accelerators.stamps import age_order, release, stamp_of
+from rocmlock.index.cache import DocumentCache
 from rocmlock.index.index import Index
 from rocmlock.index.pip_config import read_pip_config
 from rocmlock.net.client import Client
@@ -25,7 +26,7 @@ pytestmark = pytest.mark.live
 @pytest.fixture
 def indexes(tmp_path):
     with closing(Client(os.environ)) as client:
-        yield Index(client, tmp_path, lambda: read_pip_config(os.environ))
+        yield Index(client, DocumentCache(tmp_path, 1e9), lambda: read_pip_config(os.environ))
 
 
 def source_of(preset, root):

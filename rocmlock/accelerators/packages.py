@@ -11,6 +11,9 @@ TRITON = "triton"
 FORMER_TRITON = "pytorch-triton-rocm"
 TRITONS = ("triton-rocm", FORMER_TRITON, TRITON)
 SDK_SELECTOR = "rocm"
+#: `rocm-sdk init` unpacks this package's tar into that folder, and deletes the tar. It leaves a
+#: file there that no RECORD names.
+SDK_DEVEL, SDK_DEVEL_TREE = "rocm-sdk-devel", "_rocm_sdk_devel"
 
 FRAMEWORKS = (TORCH, "torchvision", "torchaudio")
 # Compiled against one torch, like torchvision and torchaudio. PyPI has CUDA builds under the very

@@ -217,7 +217,7 @@ class BuildEnvironment:
         if self._source.python:
             ours = ("PIP_", "UV_", "PYTHON")
             variables |= {n: value for n, value in shell.items() if not n.startswith(ours)}
-            return variables | self._entry_variables
+            return variables | self._out_of_tree() | self._entry_variables
         home = str(self._make_home())
         variables |= {**_NO_SETTINGS, "HOME": home, "TMPDIR": home, "LANG": "C.UTF-8", "TZ": "UTC"}
         variables |= exposure.passed_variables(shell, network=has_network) | self._entry_variables
@@ -227,6 +227,17 @@ class BuildEnvironment:
         if not self._source.may_compile:
             variables |= compilers.write_stand_ins(self._stand_ins, self._mark, variables)
         return variables
+
+    def _out_of_tree(self) -> dict[str, str]:
+        """Return the variable that keeps setuptools out of a folder's own `build/`.
+
+        It would pack whatever an earlier build left there, even a module that is gone since.
+        """
+        if self._source.editable:
+            return {}
+        settings, place = self._folder / "setuptools.cfg", str(self._output).replace("%", "%%")
+        settings.write_text(f"[build]\nbuild_base = {place}\n[egg_info]\negg_base = {place}\n")
+        return {"DIST_EXTRA_CONFIG": str(settings)}
 
     @cached_property
     def _entry_variables(self) -> dict[str, str]:

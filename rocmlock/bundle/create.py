@@ -15,7 +15,7 @@ from rocmlock.lockfile.lock import Lock
 from rocmlock.mirror import layout, records
 from rocmlock.mirror.records import FileId, Record
 from rocmlock.progress import Reporter
-from rocmlock.project.project import LAYERS, LOCKS, WORK
+from rocmlock.project.project import LAYERS, LOCKS, TOOLS, WORK
 from rocmlock.wheel.artifact import Artifact
 
 
@@ -89,6 +89,7 @@ def _add_wheel_folder(writer: Writer, lock: Lock, carried: Collection[FileId]) -
 
     flat = f"{WORK}/{lock.target}/wheels"
     link(flat, lock.wheels)
-    for name, wheels in formats.layers(lock).items():
+    tools = {TOOLS: lock.folder_tools} if lock.folders else {}
+    for name, wheels in (formats.layers(lock) | tools).items():
         writer.add_folder(f"{flat}/{LAYERS}/{name}")
         link(f"{flat}/{LAYERS}/{name}", wheels)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from rocmlock.build.host import BuildHost
     from rocmlock.environment.installer import Tool
     from rocmlock.locker.locker import Locker
+    from rocmlock.lockfile.lock import Lock
     from rocmlock.operations.sync import Syncer
     from rocmlock.store.endpoints import Endpoints
     from rocmlock.store.locks import LockStore
@@ -41,7 +42,9 @@ class App:
         offline: bool = False,
         *,
         is_dry_run: bool = False,
+        is_frozen: bool = False,
     ) -> None:
+        self._is_frozen = is_frozen
         self.reporter, self.offline, self._is_dry_run = reporter, offline, is_dry_run
         self.environ, self.cwd = dict(os.environ), Path.cwd()
         self._named_mirror = mirror or self.environ.get("ROCMLOCK_MIRROR")
@@ -55,7 +58,23 @@ class App:
 
     @cached_property
     def project(self) -> Project:
-        return Project.of(find_settings(self.cwd), self.environ)
+        settings = find_settings(self.cwd)
+        if not self._is_frozen:
+            return Project.of(settings, self.environ)
+        from rocmlock.lockfile.frozen import frozen_project
+
+        project = frozen_project(settings, self.environ)
+        for notice in project.notices:
+            self.reporter.warn(notice)
+        return project
+
+    def lock_of(self, target: Target) -> "Lock":
+        """Return a target's lock. Without --frozen, it must match the settings."""
+        from rocmlock.lockfile.folder import read_lock
+        from rocmlock.lockfile.staleness import current_lock
+
+        as_it_is = read_lock(self.project.locks / target.name) if self._is_frozen else None
+        return as_it_is or current_lock(self.project, target)
 
     def project_if_any(self) -> Project | None:
         with suppress(NoSettings):
@@ -81,7 +100,10 @@ class App:
         named = [target for target in self.named_targets(word) if target in among]
         if len(candidates := named or among) == 1:
             return candidates[0]
-        return for_machine(candidates, host_archs())
+        chosen = for_machine(candidates, archs := host_archs())
+        if not archs and any(target.accelerator.gpus for target in candidates):
+            self.reporter.note(f"using {chosen.name}, since no AMD GPU is visible here")
+        return chosen
 
     def image_target(self, word: str | None) -> Target:
         """Return the target for an image. The machine that builds or audits it has no say."""

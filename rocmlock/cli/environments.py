@@ -3,95 +3,140 @@
 import os
 import signal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
+from rocmlock.accelerators.gpus import host_archs
 from rocmlock.cli import options
 from rocmlock.cli.app import App
 from rocmlock.cli.output import shown
-from rocmlock.environment.environment import Environment, SyncOptions
+from rocmlock.environment.environment import Environment
 from rocmlock.environment.installer import Tool
+from rocmlock.environment.plan import SyncOptions
 from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.errors import Error
 from rocmlock.lockfile.lock import Lock
-from rocmlock.lockfile.staleness import current_lock
+from rocmlock.operations.sync import Syncer
 from rocmlock.progress import plural
 from rocmlock.project.target import Target
 
 
 @click.command("sync")
 @options.target
+@click.option("--check", is_flag=True, help="Only fail if the environment differs from the lock.")
+@options.frozen
 @options.environment
 @options.offline
 @options.mirror
-def sync_(target: str | None, offline: bool, mirror: str | None, **flags: Any) -> None:
+def sync_(
+    target: str | None, check: bool, frozen: bool, offline: bool, mirror: str | None, **flags: Any
+) -> None:
     """Make an environment hold exactly the locked wheels.
 
     Prints the environment's folder.
     """
-    app = options.open_app(mirror, offline)
-    environment, lock = _synced(app, target, always_claim=True, **flags)
-    for problem in environment.hidden_packages(lock, app.environ):
+    if check and flags["reinstall"]:
+        raise click.UsageError("choose --check or --reinstall")
+    app = options.open_app(mirror, offline, is_frozen=frozen)
+    job = _job(app, target, for_command=False, **flags)
+    if check:
+        job.syncer.check(job.target, job.lock, job.environment, job.options)
+    else:
+        _sync(app, job)
+    variables = job.environment.activated(app.environ, job.target)
+    for problem in job.environment.hidden_packages(job.lock, variables):
         app.reporter.warn(problem)
-    click.echo(shown(environment.path))
+    click.echo(shown(job.environment.path))
 
 
 @click.command("run", cls=options.WithCommand)
 @options.target
+@click.option("--no-sync", is_flag=True, help="Use the environment as it is. Implies --frozen.")
+@options.frozen
 @options.environment
 @options.offline
 @options.mirror
 def run_(
-    target: str | None, command: list[str], offline: bool, mirror: str | None, **flags: Any
+    target: str | None,
+    command: list[str],
+    no_sync: bool,
+    frozen: bool,
+    offline: bool,
+    mirror: str | None,
+    **flags: Any,
 ) -> None:
     """Sync, then run a command in the environment."""
-    app = options.open_app(mirror, offline)
-    environment, lock = _synced(app, target, always_claim=False, **flags)
-    environment.require_visible(lock, app.environ)
+    if no_sync and any(flags[name] for name in ("reinstall", "prune", "groups", "no_groups")):
+        raise click.UsageError("with --no-sync, no flag can change what is installed")
+    app = options.open_app(mirror, offline, is_frozen=frozen or no_sync)
+    job = _job(app, target, for_command=True, **flags)
+    if no_sync:
+        job.environment.hold()
+    else:
+        _sync(app, job)
+    variables = job.environment.activated(app.environ, job.target)
+    job.environment.require_visible(job.lock, variables)
     app.close()
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would pass that on
     try:
-        os.execvpe(command[0], command, environment.activated(app.environ))
+        os.execvpe(command[0], command, variables)
     except OSError as failure:
         cause = f"cannot run {command[0]}: {failure.strerror}"
         raise Error(cause, hint="check the command after `--`") from None
 
 
-def _synced(
+class _Job(NamedTuple):
+    """What the flags of `sync` or `run` come to."""
+
+    target: Target
+    lock: Lock
+    environment: Environment
+    options: SyncOptions
+    syncer: Syncer
+
+
+def _job(
     app: App,
     word: str | None,
     *,
-    always_claim: bool,
     venv: Path | None,
     installer: Tool,
-    reinstall: bool,
-    prune: bool | None,
     groups: tuple[str, ...],
     no_groups: bool,
-) -> tuple[Environment, Lock]:
-    """Sync the environment of the target that `word` names, and return it with its lock.
-
-    Without `always_claim`, the mirror is not opened when there is nothing to do.
-    """
-    project = app.project
+    **others: Any,
+) -> _Job:
     target = app.target(word)
-    work = project.work_folder(target)
-    syncer = app.syncer(installer)
-    environment = syncer.environment(app.cwd / venv if venv else work / "venv")
-    lock = current_lock(project, target)
-    selected = _selected_groups(target, groups, no_groups)
-    wanted = SyncOptions(groups=selected, reinstall=reinstall, prune=prune)
-    plan = syncer.sync(target, lock, environment, work, wanted)
+    lock, syncer = app.lock_of(target), app.syncer(installer)
+    _warn_of_other_gpus(app, target)
+    environment = syncer.environment_of(target, lock, venv and app.cwd / venv)
+    wanted = SyncOptions(groups=_selected_groups(target, groups, no_groups), **others)
+    return _Job(target, lock, environment, wanted, syncer)
+
+
+def _sync(app: App, job: _Job) -> None:
+    """Sync, and say what changed. A command that finds nothing to do opens no mirror."""
+    work = app.project.work_folder(job.target)
+    plan = job.syncer.sync(job.target, job.lock, job.environment, work, job.options)
     if plan.remove:
         app.reporter.say(f"removed {', '.join(sorted(plan.remove))}")
-    if plan.added_by_user and target.prune and prune is None:
+    if plan.added_by_user and job.target.prune and job.options.prune is None:
         app.reporter.say("to keep what pip or uv adds, set `prune = false`")
     if plan.installs:
         app.reporter.say(f"installed {plural(plan.installs, 'package')}")
-    if always_claim or not plan.is_empty:
-        app.store.renew_claim(lock, project.name, WheelFolder(work))
-    return environment, lock
+    if plan.changes_packages or not job.options.for_command:
+        app.store.renew_claim(job.lock, app.project.name, WheelFolder(work))
+
+
+def _warn_of_other_gpus(app: App, target: Target) -> None:
+    """Warn if the target is for none of this machine's GPUs. A login node may well have others."""
+    accelerator, here = target.accelerator, host_archs()
+    is_meant = accelerator.all_devices or "HSA_OVERRIDE_GFX_VERSION" in {*app.environ, *target.env}
+    if here and accelerator.gpus and not accelerator.suits_machine(here) and not is_meant:
+        app.reporter.warn(
+            f"the lock is for {' and '.join(accelerator.gpus)}, but this machine has "
+            f"{' and '.join(here)}; add that to `arch`"
+        )
 
 
 def _selected_groups(

@@ -6,9 +6,9 @@ import click
 
 from rocmlock.cli import options
 from rocmlock.cli.output import shown
+from rocmlock.errors import UsageError
 from rocmlock.image.files import ignores_work_folder
 from rocmlock.image.lines import Style, folder_arguments
-from rocmlock.lockfile.staleness import current_lock
 from rocmlock.operations import dockerfile
 from rocmlock.project.project import WORK
 
@@ -57,6 +57,9 @@ def dockerfile_(
     chosen = project.targets[0] if matrix and not target else app.image_target(target)
     for each in project.targets if matrix else [chosen]:
         groups = options.locked_groups(each, groups)
+        if each.env != chosen.env:
+            cause = f"{each.name} and {chosen.name} differ in `env`, and cannot share these lines"
+            raise UsageError(cause, hint="give them the same `env`, or leave out --matrix")
     style = Style(
         installer=installer,
         mirror_url=mirror_url,
@@ -64,6 +67,7 @@ def dockerfile_(
         constraints=not no_constraints,
         matrix=matrix,
         groups=groups,
+        env=chosen.env,
         folders=folder_arguments(chosen, groups),
     )
     lines = dockerfile.install_lines(project, chosen.name, style)
@@ -83,17 +87,18 @@ def dockerfile_(
 
 @click.command("fetch")
 @options.targets
+@options.frozen
 @options.offline
 @options.mirror
-def fetch_(targets: tuple[str, ...], offline: bool, mirror: str | None) -> None:
+def fetch_(targets: tuple[str, ...], frozen: bool, offline: bool, mirror: str | None) -> None:
     """Fill the wheel folders for a Docker build.
 
     Prints each folder. Wheels come from the mirror, else from upstream.
     """
-    app = options.open_app(mirror, offline)
+    app = options.open_app(mirror, offline, is_frozen=frozen)
     project, syncer = app.project, app.syncer()
     for target in project.select(targets):
-        lock = current_lock(project, target)
-        wheels = syncer.fetch(lock, project.work_folder(target), lock.wheels)
+        lock = app.lock_of(target)
+        wheels = syncer.fetch(lock, project.work_folder(target))
         app.store.renew_claim(lock, project.name, wheels)
         click.echo(shown(wheels.path))

@@ -18,10 +18,16 @@ from rocmlock.project.values import package_name
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def open_app(mirror: str | None = None, offline: bool = False, *, is_dry_run: bool = False) -> App:
+def open_app(
+    mirror: str | None = None,
+    offline: bool = False,
+    *,
+    is_dry_run: bool = False,
+    is_frozen: bool = False,
+) -> App:
     """Return an App that closes when the command ends, however that happens."""
     terminal, context = Terminal(), click.get_current_context()
-    app = App(terminal, mirror, offline, is_dry_run=is_dry_run)
+    app = App(terminal, mirror, offline, is_dry_run=is_dry_run, is_frozen=is_frozen)
     context.call_on_close(terminal.close)
     context.call_on_close(app.close)
     return app
@@ -41,6 +47,9 @@ mirror = click.option(
     "--mirror", metavar="LOCATION", help="A folder, s3://bucket/prefix or http(s) address."
 )
 offline = click.option("--offline", is_flag=True, help="Use the mirror and no index.")
+frozen = click.option(
+    "--frozen", is_flag=True, help="Use the lock as it is, whatever the settings now say."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 existing_file = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -61,6 +70,11 @@ def environment(command: Command) -> Command:
             default=None,
             help="Remove or keep unlocked packages, whatever the `prune` setting says.",
         ),
+        click.option(
+            "--compile-bytecode/--no-compile-bytecode",
+            envvar="UV_COMPILE_BYTECODE",
+            help="Compile the Python files now, and not at their first import.",
+        ),
         click.option("--reinstall", is_flag=True, help="Install every package afresh."),
         click.option(
             "--installer",
@@ -72,7 +86,7 @@ def environment(command: Command) -> Command:
         click.option(
             "--venv",
             type=click.Path(file_okay=False, path_type=Path),
-            help="The environment.  [default: .rocmlock/TARGET/venv]",
+            help="The environment.  [default: the `venv` key, or .rocmlock/TARGET/venv]",
         ),
     ):
         command = option(command)

@@ -2,11 +2,13 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
 from rocmlock import disk
+from rocmlock.environment import pip_conf
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
 
@@ -29,6 +31,7 @@ _AIM_ELSEWHERE = {
     "UV_SYSTEM_PYTHON",
     "UV_TORCH_BACKEND",
 }
+_FOR_PIP_CONF = "pip-constraints.txt"
 _PIP_PTH = "rocmlock-pip.pth"
 _PIP_SCRIPT = b"""import runpy
 runpy.run_module("pip", run_name="__main__", alter_sys=True)
@@ -45,11 +48,12 @@ _ABSOLUTE_HEADER = re.compile(
 )
 
 
-def variables(venv: Path, environ: Mapping[str, str]) -> dict[str, str]:
-    """Return environment variables as `activate` leaves them, with pip and uv held to the lock."""
+def variables(venv: Path, environ: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
+    """Return variables as `activate` leaves them, with `env`, and pip and uv held to the lock."""
     result = {name: value for name, value in environ.items() if name not in _AIM_ELSEWHERE}
+    result |= env
     result["VIRTUAL_ENV"] = str(venv)
-    result["PATH"] = os.pathsep.join([str(venv / "bin"), environ.get("PATH", os.defpath)])
+    result["PATH"] = os.pathsep.join([str(venv / "bin"), result.get("PATH", os.defpath)])
     for variable, name in _CONSTRAINTS.items():
         file = venv.absolute() / SUPPORT / name
         # The constraints of an enclosing `run` are those of another environment.
@@ -77,6 +81,19 @@ def write_constraints(venv: Path, lock: Lock) -> None:
             _write(venv / SUPPORT / name, text.encode())
         else:  # uv warns of a file without a requirement
             (venv / SUPPORT / name).unlink(missing_ok=True)
+
+
+def configure_pip(venv: Path, lock: Lock, environ: Mapping[str, str]) -> None:
+    """Have the environment's pip.conf name the lock's constraints, and those that it would hide."""
+    settings, file = venv / "pip.conf", venv.absolute() / SUPPORT / _FOR_PIP_CONF
+    if settings.is_symlink():
+        return  # the file is another's too
+    pins = formats.constraints(lock)
+    hidden = pip_conf.hidden_constraints(settings, file, environ)
+    _write(file, "".join([pins, *(f"-c {shlex.quote(value)}\n" for value in hidden)]).encode())
+    old = settings.read_text("utf-8", "surrogateescape") if settings.exists() else ""
+    if (new := pip_conf.with_constraint(old, file, is_wanted="==" in pins)) != old:
+        disk.write_atomically(settings, new.encode("utf-8", "surrogateescape"), durable=False)
 
 
 def offer_pip(venv: Path, site: Path) -> None:
@@ -119,11 +136,13 @@ def _write(path: Path, data: bytes) -> None:
         disk.write_atomically(path, data, durable=False)
 
 
-def relocate_scripts(venv: Path, needs_mending: Callable[[Path, Path], bool]) -> None:
+def relocate_scripts(venv: Path, needs_mending: Callable[[Path, Path], bool]) -> list[str]:
     """Mend the scripts that name the Python of a place that `venv` was moved or copied from.
 
-    `needs_mending` is given each script that names an environment, and that environment.
+    `needs_mending` is given each script that names an environment, and that environment. Returns
+    the names of those that were mended.
     """
+    mended = []
     for script in (venv / "bin").iterdir():
         if script.is_symlink() or not script.is_file() or not os.access(script, os.R_OK):
             continue
@@ -132,3 +151,5 @@ def relocate_scripts(venv: Path, needs_mending: Callable[[Path, Path], bool]) ->
         if header and needs_mending(script, Path(os.fsdecode(header[1] or header[2]))):
             body = script.read_bytes()[header.end() :]
             disk.write_atomically(script, _RELOCATABLE_HEADER + body, durable=False)
+            mended.append(script.name)
+    return mended

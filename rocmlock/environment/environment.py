@@ -2,76 +2,27 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 from packaging.specifiers import SpecifierSet
 
 from rocmlock.accelerators.packages import TRITONS
-from rocmlock.environment import activation
+from rocmlock.environment import activation, sharing
 from rocmlock.environment.installer import Installer
+from rocmlock.environment.plan import SyncOptions, SyncPlan, VerifiedWheels, batches, install_order
 from rocmlock.environment.venv import Venv
 from rocmlock.environment.wheel_folder import WheelFolder
-from rocmlock.errors import Error
-from rocmlock.lockfile import formats
+from rocmlock.errors import Error, abridged
 from rocmlock.lockfile.lock import FolderPackage, Lock
 from rocmlock.project.pyproject import BUILD_FILES
 from rocmlock.project.target import Target
+from rocmlock.project.templates import env_values
 from rocmlock.wheel.artifact import Artifact
 
 # `python -m venv` and its like put these in, so their presence says nothing about the user.
 _SEED_PACKAGES = {"pip", "setuptools", "wheel"}
-
-
-class SyncOptions(msgspec.Struct, frozen=True, kw_only=True):
-    """The flags that decide an environment's contents."""
-
-    #: None installs every locked group.
-    groups: Collection[str] | None = None
-    reinstall: bool = False
-    #: None leaves it to the `prune` setting. If that is on, unlocked packages are removed from an
-    #: environment that rocmlock created, and are an error in any other.
-    prune: bool | None = None
-
-
-class SyncPlan(msgspec.Struct, frozen=True, kw_only=True):
-    """What to remove from an environment, and what to put in."""
-
-    target: Target
-    lock: Lock
-    options: SyncOptions
-    #: The part of the lock that the chosen groups need.
-    selected: Lock
-    #: The Python that the environment gets first, if it has none that fits.
-    interpreter: str | None
-    #: Packages that go for good.
-    remove: set[str]
-    #: Those of `remove` that rocmlock did not install, and that do not fight the lock.
-    added_by_user: set[str]
-    #: Packages that an interrupted sync left in an unknown state.
-    unfinished: frozenset[str]
-    #: All the wheels that the environment is to hold, in the order of installation.
-    order: Sequence[Artifact]
-    install: list[Artifact]
-    install_folders: list[FolderPackage]
-
-    @property
-    def installs(self) -> int:
-        return len(self.install) + len(self.install_folders)
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.interpreter or self.remove or self.unfinished or self.installs)
-
-
-class VerifiedWheels(msgspec.Struct, frozen=True):
-    """All that a plan installs: wheels that were found to have their hash, or just built."""
-
-    #: Holds all of the plan's `selected` wheels.
-    locked: WheelFolder
-    #: The wheel of each of the plan's `install_folders`, by its name.
-    of_folders: Mapping[str, Path]
 
 
 class Environment:
@@ -80,51 +31,88 @@ class Environment:
     `root` is the project's folder, where the paths of a lock's folders start.
     """
 
-    def __init__(self, path: Path, root: Path, installer: Installer) -> None:
-        self.path, self._root = path, root
+    def __init__(
+        self, path: Path, root: Path, installer: Installer, environ: Mapping[str, str]
+    ) -> None:
+        self.path, self._root, self._environ = path, root, environ
         self._venv, self._installer = Venv(path), installer
+        self._holds = sharing.Holds(path, environ)
 
-    def holding(self, file_lock: int) -> "Environment":
-        """Return this environment with installers that keep a file lock if they outlive us."""
-        return Environment(self.path, self._root, self._installer.holding(file_lock))
+    @property
+    def is_writable(self) -> bool:
+        return self._venv.is_writable
 
     def plan(self, target: Target, lock: Lock, options: SyncOptions) -> SyncPlan:
         """Compare the environment with a lock. Raises Error if it cannot be made to hold it."""
+        venv, state = self._venv, self._venv.state
         selected = lock if options.groups is None else lock.select(options.groups)
         _require_platform(selected)
         self._require_provided(lock)
-        order = _install_order(lock, options.groups)
-        create = self._venv.needs_creating(lock.inputs.python)
-        present, unfinished = self._venv.installed(), self._venv.unfinished
+        order = install_order(lock, options.groups)
+        interpreter = self._new_interpreter(lock.inputs.python)
+        present, unfinished = venv.installed(), venv.unfinished
         prune = False if options.prune is None and not target.prune else options.prune
-        remove = self._unlocked(present, selected, True if create else prune)
+        remove = self._unlocked(present, selected, True if interpreter else prune, options)
         hashes = {wheel.name: wheel.sha256 for wheel in selected.wheels}
         hashes |= {folder.name: self._fingerprint(target, folder) for folder in selected.folders}
-        anew = create or options.reinstall
+        anew = interpreter or options.reinstall
         stale = {name for name in hashes if anew or present.get(name) != hashes[name]}
-        if self._venv.is_writable:
-            stale |= self._venv.hard_linked() & hashes.keys()
-        if not create and self._venv.is_out_of_order([wheel.name for wheel in order]):
-            stale |= self._venv.overlapping() & hashes.keys()
+        notes = None if options.for_command else venv.read_notes()
+        if venv.is_writable:
+            stale |= venv.hard_linked() & hashes.keys()
+            stale |= hashes.keys() - notes.packages if notes else set()
+        if not interpreter and venv.is_out_of_order([wheel.name for wheel in order]):
+            stale |= venv.overlapping() & hashes.keys()
         # A file that two packages share may hold the bytes of the one that goes.
         if not (stale | remove | unfinished).isdisjoint(TRITONS):
             stale.update(TRITONS)
         outgoing = remove | unfinished | (stale & present.keys())
-        if outgoing and not create:
-            stale |= self._venv.sharing_files_with(outgoing)
+        if outgoing and not interpreter:
+            stale |= venv.sharing_files_with(outgoing)
+        replaced = remove | (stale & hashes.keys() & present.keys())
         return SyncPlan(
             target=target,
             lock=lock,
             options=options,
             selected=selected,
-            interpreter=self._installer.require_python(lock.inputs.python) if create else None,
+            interpreter=interpreter,
             remove=remove,
             added_by_user={name for name in remove - set(selected.remove) if present[name] is None},
             unfinished=unfinished,
             order=order,
             install=[wheel for wheel in order if wheel.name in stale],
             install_folders=[folder for folder in selected.folders if folder.name in stale],
+            disturbed=frozenset(replaced - {folder.name for folder in selected.folders}),
+            notes=notes,
+            changed_files=venv.changed_files(notes, hashes.keys() - stale) if notes else {},
+            compile_bytecode=options.compile_bytecode and venv.is_writable and not venv.is_compiled,
+            state=state,
         )
+
+    def changed_files(self) -> dict[str, list[str]]:
+        """Return the missing or changed files of each package that rocmlock installed."""
+        installed = (name for name, source in self._venv.installed().items() if source)
+        return self._venv.changed_files(self._venv.read_notes(), installed)
+
+    def require_possible(self, plan: SyncPlan) -> None:
+        """Raise Error if carrying out a plan would not give the lock, or would harm a command."""
+        if plan.changed_files:
+            files = [file for files in plan.changed_files.values() for file in files]
+            raise Error(
+                f"installed files of {', '.join(plan.changed_files)} are missing or changed",
+                *abridged(files),
+                f"in {self._venv.site}",
+                hint="`rocmlock sync --reinstall` undoes that. To keep a change, first record\n"
+                "it as a [[patch]] in the settings, and run `rocmlock lock`",
+            )
+        if not plan.is_empty and not self.is_writable:
+            raise Error(
+                f"{self.path} differs from the lock, and is read-only",
+                *abridged(plan.differences),
+                hint="sync it where it can be written, or name another folder with --venv",
+            )
+        with self._holds.kept_out(sorted(plan.disturbed)):
+            pass  # `apply` asks again. Asking now spares a download that would be in vain.
 
     def with_overwritten(self, plan: SyncPlan, wheels: WheelFolder) -> SyncPlan:
         """Add to a plan the installed packages that would lose a file to a wheel before them.
@@ -138,34 +126,66 @@ class Environment:
         for wheel in plan.order:
             if wheel.name in stale or not written.isdisjoint(installed.get(wheel.name, ())):
                 stale.add(wheel.name)
-                written |= self._venv.files_of(wheels.path / wheel.filename)
+                written.update(self._venv.files_of(wheels.path / wheel.filename))
+        losers = {name for name, files in installed.items() if not written.isdisjoint(files)}
         folders = plan.selected.folders
-        stale |= {f.name for f in folders if not written.isdisjoint(installed.get(f.name, ()))}
         return msgspec.structs.replace(
             plan,
             install=[wheel for wheel in plan.order if wheel.name in stale],
-            install_folders=[folder for folder in folders if folder.name in stale],
+            install_folders=[folder for folder in folders if folder.name in stale | losers],
+            disturbed=plan.disturbed | (losers - plan.unfinished - {f.name for f in folders}),
         )
 
-    def apply(self, plan: SyncPlan, wheels: VerifiedWheels) -> None:
-        """Carry out a plan, and give the environment working scripts, a pip and constraints."""
-        if plan.interpreter:
-            self._venv.create(plan.interpreter, self._installer)
-        if plan.is_empty:
-            self._venv.note_order([wheel.name for wheel in plan.order])
-        else:
-            self._change_wheels(plan, wheels)
-            self._install_folders(plan, wheels.of_folders)
-        self._venv.equip(plan.lock)
+    def apply(self, plan: SyncPlan, wheels: VerifiedWheels, file_locks: Sequence[int]) -> None:
+        """Carry out a plan, and give the environment working scripts, a pip and constraints.
+
+        The caller has the turn. The installers keep `file_locks`, should they outlive rocmlock.
+        """
+        installer = self._installer.holding(*file_locks)
+        if plan.notes:
+            plan.notes.save()  # with the times of files that had to be read, and were sound
+        with self._holds.kept_out(sorted(plan.disturbed)):
+            if plan.interpreter:
+                self._venv.create(plan.interpreter, installer)
+            if plan.changes_packages:
+                self._change_wheels(plan, wheels, installer)
+                self._install_folders(plan, wheels.of_folders, installer)
+        self._equip(plan)
+        if plan.options.compile_bytecode and not self._venv.is_compiled:
+            self._venv.compile_bytecode(installer)
+        if plan.options.for_command:
+            self.hold()
+
+    def use_as_it_is(self, plan: SyncPlan) -> bool:
+        """Do what `apply` would for an empty plan, but wait for nobody and need no write access.
+
+        Returns False if another command has changed the environment since the plan was made.
+        """
+        with sharing.turn_if_free(self.path) as has_turn:
+            if has_turn and self._venv.state == plan.state:
+                self._equip(plan)
+        if plan.options.for_command:
+            self.hold()
+        if self._venv.state != plan.state:
+            self._holds.release()
+            return False
+        return True
+
+    def hold(self) -> None:
+        """Keep others from replacing a package, for as long as this process lives."""
+        self._holds.take()
+        if not self._venv.python:
+            raise Error(f"there is no environment at {self.path}", hint="run `rocmlock sync`")
 
     def lacks_provided(self, lock: Lock) -> list[str]:
         """Return, sorted, the `provided` packages that are not installed here."""
         provided = lock.inputs.provided
         return sorted(provided.keys() - self._venv.installed().keys()) if provided else []
 
-    def activated(self, environ: Mapping[str, str]) -> dict[str, str]:
-        """Return the environment variables for a command that runs in it."""
-        return activation.variables(self.path, environ)
+    def activated(self, environ: Mapping[str, str], target: Target) -> dict[str, str]:
+        """Return the variables for a command that runs in it."""
+        env = env_values(target.env, self.path, self._venv.site)
+        return activation.variables(self.path, environ, env) | self._holds.variables
 
     def hidden_packages(self, lock: Lock, environ: Mapping[str, str]) -> list[str]:
         """Say of each package that is locked for the GPU if PYTHONPATH hides it from `import`."""
@@ -191,10 +211,27 @@ class Environment:
                     hint="install that version, or correct `provided` and run `rocmlock lock`",
                 )
 
-    def _unlocked(self, present: Collection[str], lock: Lock, prune: bool | None) -> set[str]:
+    def _new_interpreter(self, wanted: str) -> str | None:
+        """Return the Python that the environment needs, unless it has that one already."""
+        if self._venv.needs_creating(wanted):
+            return self._installer.require_python(wanted)
+        if self._venv.python != wanted and self._venv.is_ours and self.is_writable:
+            return self._installer.find_exact_python(wanted)
+        return None
+
+    def _unlocked(
+        self,
+        present: Mapping[str, str | None],
+        lock: Lock,
+        prune: bool | None,
+        options: SyncOptions,
+    ) -> set[str]:
         """Return the packages to remove for good."""
         locked = {package.name for package in lock.packages} | {f.name for f in lock.folders}
         unlocked = set(present) - locked - lock.inputs.provided.keys()
+        if prune is None and options.for_command:
+            fighting = {*lock.remove, *lock.barred}
+            unlocked = {name for name in unlocked if present[name] or name in fighting}
         if not self._venv.is_ours:
             unlocked -= _SEED_PACKAGES
             if unlocked and prune is None:
@@ -205,7 +242,9 @@ class Environment:
                 )
         return unlocked & set(lock.remove) if prune is False else unlocked
 
-    def _change_wheels(self, plan: SyncPlan, verified: VerifiedWheels) -> None:
+    def _change_wheels(
+        self, plan: SyncPlan, verified: VerifiedWheels, installer: Installer
+    ) -> None:
         """Remove all that goes or is replaced, and install the wheels."""
         wheels, hashes = verified.locked.path, {wheel.name: wheel.sha256 for wheel in plan.install}
         folders = {folder.name for folder in plan.install_folders}
@@ -213,21 +252,37 @@ class Environment:
         incoming = set[str]().union(
             *paths.values(), *map(self._venv.files_of, verified.of_folders.values())
         )
-        self._venv.begin_change(plan.remove | hashes.keys() | folders, incoming, self._installer)
+        changing = plan.remove | hashes.keys() | folders
+        self._venv.begin_change(changing, incoming, installer)
         self._venv.note_order([wheel.name for wheel in plan.order])
         for batch in batches(paths):
-            self._installer.install(self.path, wheels, batch)
+            installer.install(self.path, wheels, batch)
+        notes = self._venv.read_notes()
+        notes.forget(changing | plan.unfinished)
+        for wheel, crcs in paths.items():
+            notes.add(wheel.name, crcs)
+        notes.save()
         self._venv.finish_change(hashes, remaining=folders)
 
-    def _install_folders(self, plan: SyncPlan, wheels: Mapping[str, Path]) -> None:
+    def _install_folders(
+        self, plan: SyncPlan, wheels: Mapping[str, Path], installer: Installer
+    ) -> None:
         remaining = {folder.name for folder in plan.install_folders}
         for folder in plan.install_folders:
             wheel = wheels[folder.name]
-            self._installer.install(self.path, wheel.parent, [Artifact.built(wheel, folder.name)])
+            installer.install(self.path, wheel.parent, [Artifact.built(wheel, folder.name)])
             self._venv.note_folder(folder.name, self._root / folder.path, editable=folder.editable)
+            notes = self._venv.read_notes()
+            notes.add(folder.name, self._venv.files_of(wheel))
+            notes.save()
             remaining.remove(folder.name)
             installed = {folder.name: self._fingerprint(plan.target, folder)}
             self._venv.finish_change(installed, remaining=remaining)
+
+    def _equip(self, plan: SyncPlan) -> None:
+        self._venv.note_order([wheel.name for wheel in plan.order])
+        self._venv.equip(plan.lock, self._environ)
+        self._holds.prepare()
 
     def _fingerprint(self, target: Target, folder: FolderPackage) -> str:
         return _fingerprint(folder, self._root, target.config_settings(folder.name))
@@ -244,15 +299,18 @@ def _fingerprint(package: FolderPackage, root: Path, config_settings: Sequence[s
     facts += config_settings
     if not package.editable:
         for parent, subfolders, names in os.walk(folder):
-            subfolders[:] = sorted(filter(_holds_source, subfolders))
+            subfolders[:] = sorted(name for name in subfolders if _holds_source(parent, name))
             for name in sorted(names):
                 found = os.lstat(os.path.join(parent, name))
                 facts.append((parent, name, found.st_size, found.st_mtime_ns))
     return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
-def _holds_source(name: str) -> bool:
-    return not (name.startswith(".") or name.endswith(".egg-info") or name == "__pycache__")
+def _holds_source(parent: str, name: str) -> bool:
+    if name.startswith(".") or name.endswith(".egg-info") or name == "__pycache__":
+        return False
+    marks = ("pyvenv.cfg", sharing.TURN)  # of an environment, and of one that is being made
+    return not any(os.path.exists(f"{parent}/{name}/{mark}") for mark in marks)
 
 
 def _require_platform(lock: Lock) -> None:
@@ -264,36 +322,3 @@ def _require_platform(lock: Lock) -> None:
             f"this machine has {found}",
             hint="use a newer system, or set `platform` to this one's and run `rocmlock lock`",
         )
-
-
-def _install_order(lock: Lock, groups: Collection[str] | None) -> list[Artifact]:
-    """Return the wheels that are installed with these groups, or with all, in their order.
-
-    Of two that hold one path, the later wins. It is the order of the Dockerfile lines: layer by
-    layer, and in a layer from the last name to the first, as `pip install --no-deps` goes.
-    """
-    layers = formats.layers(lock) or {"all": lock.wheels}
-    order: dict[str, Artifact] = {}
-    for name, wheels in layers.items():
-        if groups is None or not name.startswith("group-") or name.removeprefix("group-") in groups:
-            for wheel in sorted(wheels, key=lambda wheel: wheel.name, reverse=True):
-                order.pop(wheel.name, None)  # each of its groups installs it again
-                order[wheel.name] = wheel
-    return list(order.values())
-
-
-def batches(files_of: Mapping[Artifact, Collection[str]]) -> list[list[Artifact]]:
-    """Split wheels, given in their order, so that each comes after all that it overwrites.
-
-    No two in a batch share a file, so uv may install them in parallel.
-    """
-    found: list[list[Artifact]] = []
-    last_batch_with: dict[str, int] = {}
-    for wheel, paths in files_of.items():
-        files = [path for path in paths if not path.endswith("/")]
-        number = 1 + max((last_batch_with.get(file, -1) for file in files), default=-1)
-        if number == len(found):
-            found.append([])
-        found[number].append(wheel)
-        last_batch_with.update(dict.fromkeys(files, number))
-    return found

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -54,25 +55,33 @@ class Installer:
         return installer
 
     def find_python(self, wanted: str) -> str | None:
-        """Return an interpreter of this version: our own, or one on PATH or under uv or pyenv."""
-        own = ".".join(map(str, sys.version_info[:3])) + ("t" if "t" in sys.abiflags else "")
-        if python_fits(own, wanted):
+        """Return an interpreter of this version or, failing that, of a later patch release."""
+        return self.find_exact_python(wanted) or self._search(wanted, is_exact=False)
+
+    def find_exact_python(self, wanted: str) -> str | None:
+        """Return an interpreter of this very version, if `wanted` names a patch release."""
+        return self._search(wanted, is_exact=True) if wanted.count(".") == 2 else None
+
+    def _search(self, wanted: str, *, is_exact: bool) -> str | None:
+        """Look at our own Python, and then on PATH and under uv and pyenv."""
+
+        def fits(found: str) -> bool:
+            return found == wanted if is_exact else python_fits(found, wanted)
+
+        if fits(".".join(map(str, sys.version_info[:3])) + ("t" if "t" in sys.abiflags else "")):
             return sys.executable
-        version = Version(wanted.removesuffix("t"))
-        request = f"cpython>={version},<3.{version.minor + 1}" + (
-            "t" if wanted.endswith("t") else ""
-        )
-        done = self._uv("python", "find", "--no-cache", "--system", "--no-project", request)
+        version, build = Version(wanted.removesuffix("t")), "t" if wanted.endswith("t") else ""
+        bounds = f"=={version}" if is_exact else f">={version},<3.{version.minor + 1}"
+        options = "--no-cache", "--system", "--no-project"
+        done = self._uv("python", "find", *options, f"cpython{bounds}{build}")
         if not done.returncode:
             return done.stdout.strip()
         # pyenv puts only its active version on PATH.
         versions = Path(self._environ.get("PYENV_ROOT", "~/.pyenv"), "versions").expanduser()
         for python in sorted(versions.glob(f"3.{version.minor}.*/bin/python"), reverse=True):
-            try:
-                if python_fits(python.parents[1].name, wanted):
+            with suppress(InvalidVersion):
+                if fits(python.parents[1].name):
                     return str(python)
-            except InvalidVersion:
-                continue
         return None
 
     def require_python(self, wanted: str) -> str:
@@ -89,6 +98,13 @@ class Installer:
         if relocatable:
             options.append("--relocatable")
         _check(self._uv("venv", *options, venv), "uv venv")
+
+    def compile_bytecode(self, venv: Path, site: Path) -> None:
+        """Compile what has no bytecode yet. As in pip, a file that does not compile is no fault."""
+        done = self._run(venv / "bin/python", "-I", "-m", "compileall", "-q", "-j0", site)
+        if done.returncode < 0 or _DISK_FULL.search(done.stdout):
+            hint = "check the free space and memory, and run this again"
+            raise Error(f"compiling the bytecode in {venv} failed", hint=hint)
 
     def uninstall(self, venv: Path, names: Collection[str]) -> None:
         if self._tool == "uv":

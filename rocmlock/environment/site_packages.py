@@ -69,10 +69,11 @@ def distributions_in(site: Path) -> Iterator[Distribution]:
             yield Distribution(name, site / entry)
 
 
-def files_of_wheel(wheel: Path, site: Path) -> set[str]:
-    """Return the paths that installing a wheel creates, relative to site-packages.
+def files_of_wheel(wheel: Path, site: Path) -> dict[str, int | None]:
+    """Return the paths that installing a wheel creates, relative to site-packages, with their CRCs.
 
-    Those of folders, which only some wheels list, end in a slash.
+    Those of folders, which only some wheels list, end in a slash. A file that the installer may
+    write in its own way has no CRC.
     """
     from rocmlock.wheel.archive import open_zip  # slow to import, and an idle command needs none
 
@@ -87,17 +88,18 @@ def files_of_wheel(wheel: Path, site: Path) -> set[str]:
         "data": ["../../.."],
         "headers": [f"{headers}/{spelling}" for spelling in spellings],
     }
+    crcs: dict[str, int | None] = {}
     with open_zip(wheel, wheel.name) as archive:
-        # uv puts the members of `.data` in site-packages too, before it moves them.
-        paths = archive.namelist()
-        for member in archive.namelist():
-            if not member.partition("/")[0].endswith((".data", ".dist-info")):
-                continue
-            if data := re.fullmatch(r"[^/]+\.data/(\w+)/(.+)", member):
-                paths += [f"{folder}/{data[2]}" for folder in schemes.get(data[1], ())]
-            elif re.fullmatch(r"[^/]+\.dist-info/entry_points\.txt", member):
-                paths += [f"../../../bin/{name}" for name in _scripts(archive.read(member))]
-    return {os.path.normpath(path) + ("/" if path.endswith("/") else "") for path in paths}
+        for member in archive.filelist:
+            # uv puts the members of `.data` in site-packages too, before it moves them.
+            name, top = member.filename, member.filename.partition("/")[0]
+            crcs[name] = None if top.endswith(".dist-info") else member.CRC
+            if top.endswith(".data") and (data := re.fullmatch(r"[^/]+/(\w+)/(.+)", name)):
+                for folder in schemes.get(data[1], ()):
+                    crcs[f"{folder}/{data[2]}"] = None if data[1] == "scripts" else member.CRC
+            elif top.endswith(".dist-info") and name == f"{top}/entry_points.txt":
+                crcs |= {f"../../../bin/{one}": None for one in _scripts(archive.read(member))}
+    return {os.path.normpath(p) + ("/" if p.endswith("/") else ""): c for p, c in crcs.items()}
 
 
 def _scripts(entry_points: bytes) -> Iterator[str]:

@@ -11,7 +11,9 @@ from pathlib import Path
 import msgspec
 
 from rocmlock import disk
+from rocmlock.accelerators.packages import SDK_DEVEL, SDK_DEVEL_TREE
 from rocmlock.environment import activation
+from rocmlock.environment.file_notes import FileNotes
 from rocmlock.environment.installer import Installer, python_fits
 from rocmlock.environment.site_packages import (
     Distribution,
@@ -29,6 +31,7 @@ _FILES_OF_UV_VENV = {"_virtualenv.pth", "_virtualenv.py"}
 _RECEIPTS = "rocmlock-installed.json"
 _JOURNAL = "rocmlock-journal.json"
 _ORDER = "rocmlock-order.json"
+_COMPILED = "rocmlock-compiled"
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -75,22 +78,52 @@ class Venv:
 
     @property
     def is_writable(self) -> bool:
-        return os.access(self.path, os.W_OK)
+        return disk.can_write(self.path)
 
     @property
     def unfinished(self) -> frozenset[str]:
         """The packages that an interrupted sync was changing."""
         return _read_journal(self.path).names
 
+    @property
+    def state(self) -> str:
+        """A text that changes whenever a sync starts or finishes a change of its packages."""
+        digest = hashlib.sha256()
+        for name in (_INCOMPLETE, _JOURNAL, _RECEIPTS):
+            with suppress(FileNotFoundError):
+                digest.update(name.encode() + (self.path / name).read_bytes())
+        return digest.hexdigest()
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether bytecode was compiled since its packages last changed."""
+        marker = self.path / _COMPILED
+        return marker.exists() and marker.read_text() == self.state
+
+    def compile_bytecode(self, installer: Installer) -> None:
+        installer.compile_bytecode(self.path, self.site)
+        disk.write_atomically(self.path / _COMPILED, self.state.encode(), durable=False)
+
+    def read_notes(self) -> FileNotes:
+        return FileNotes(self.path, self.site).load()
+
+    def changed_files(self, notes: FileNotes, names: Iterable[str]) -> dict[str, list[str]]:
+        """Return the files that are missing or have other bytes, for each package that has any."""
+        changed = {name: notes.changed(name) for name in sorted(names)}
+        if SDK_DEVEL in changed and (self.site / SDK_DEVEL_TREE).is_dir():
+            changed[SDK_DEVEL] = [f for f in changed[SDK_DEVEL] if not re.search(r"\.tar\b", f)]
+        return {name: files for name, files in changed.items() if files}
+
     def needs_creating(self, python: str) -> bool:
         """Whether it is absent or unfit for this Python. Raises Error if it is not ours to redo."""
-        found = self._python()
+        found = self.python
         if found and python_fits(found, python) and not (self.path / _INCOMPLETE).exists():
             return False
-        if not self.is_ours and self.path.exists() and any(self.path.iterdir()):
+        others = [path for path in self.path.glob("*") if not path.name.startswith("rocmlock-")]
+        if others and not self.is_ours:
             problem = f"has Python {found}" if found else "is not a working virtual environment"
             cause = f"{self.path} {problem}, and the target needs one with Python {python}"
-            raise Error(cause, hint="give --venv a new folder")
+            raise Error(cause, hint="give --venv or the `venv` key a new folder")
         return True
 
     def create(self, interpreter: str, installer: Installer) -> None:
@@ -102,7 +135,7 @@ class Venv:
             if re.fullmatch(r"python[\d.]*t?", link.name):
                 link.unlink()
         installer.create_venv(interpreter, self.path, relocatable=True)
-        for site in set(self.path.glob("lib/python*/site-packages")) - {self._site()}:
+        for site in set(self.path.glob("lib/python*/site-packages")) - {self.site}:
             self._abandon(site)
         (self.path / _INCOMPLETE).unlink()
 
@@ -128,9 +161,9 @@ class Venv:
         """Return the files of each installed package, relative to site-packages."""
         return {found.name: found.files for found in self._distributions()}
 
-    def files_of(self, wheel: Path) -> set[str]:
-        """Return the paths that a wheel would have here, relative to site-packages."""
-        return files_of_wheel(wheel, self._site())
+    def files_of(self, wheel: Path) -> dict[str, int | None]:
+        """Return the paths that a wheel would have here, with their CRCs."""
+        return files_of_wheel(wheel, self.site)
 
     def is_out_of_order(self, order: list[str]) -> bool:
         """Whether two of these wheels may have been installed the other way round."""
@@ -165,7 +198,7 @@ class Venv:
         self, names: Collection[str], new_files: set[str], installer: Installer
     ) -> None:
         """Remove these packages and all unfinished ones, in order to install `new_files`."""
-        site, earlier = self._site(), _read_journal(self.path)
+        site, earlier = self.site, _read_journal(self.path)
         names = earlier.names.union(names)
         outgoing = [found for found in self._distributions() if found.name in names]
         old_files = earlier.files | _files(outgoing)
@@ -179,6 +212,9 @@ class Venv:
         # uv may write into a file that is in its way, and a running program may have that mapped.
         doomed = (old_files - staying) | (new_files & staying)
         remove_files(site, doomed, with_drafts=bool(earlier.names))
+        (self.path / _COMPILED).unlink(missing_ok=True)
+        if SDK_DEVEL in names:
+            remove_path(site / SDK_DEVEL_TREE)
         for found in outgoing:
             remove_path(found.info)
 
@@ -205,21 +241,23 @@ class Venv:
                     record.write(f"{found.info.name}/direct_url.json,,\n")
                 (found.info / "direct_url.json").write_bytes(msgspec.json.encode(origin))
 
-    def equip(self, lock: Lock) -> None:
-        """Give it working scripts, a pip and the lock's constraints, unless it is read-only."""
-        if not self.is_writable:
-            return
-        site = self._site()
+    def equip(self, lock: Lock, environ: Mapping[str, str]) -> None:
+        """Give it working scripts, a pip and the lock's constraints."""
+        site = self.site
         for folder in (self.path, self.path / "bin", self.path / activation.SUPPORT, site):
             for draft in disk.drafts_in(folder):
                 remove_path(draft)
-        activation.relocate_scripts(self.path, self._needs_mending)
+        if mended := activation.relocate_scripts(self.path, self._needs_mending):
+            notes = self.read_notes()
+            notes.accept([f"../../../bin/{name}" for name in mended])
+            notes.save()
         activation.write_constraints(self.path, lock)
+        activation.configure_pip(self.path, lock, environ)
         activation.offer_pip(self.path, site)
 
     def hidden_by(self, folders: Iterable[Path], names: Collection[str]) -> dict[str, Path]:
         """Return, for each of these packages, the first of the folders that has its module too."""
-        site = self._site().resolve()
+        site = self.site.resolve()
         others = [folder for folder in folders if folder.resolve() != site]
         hidden: dict[str, Path] = {}
         for found in self._distributions():
@@ -239,6 +277,7 @@ class Venv:
         remove_files(site, journal.files | _FILES_OF_UV_VENV, with_drafts=bool(earlier.names))
         for found in outgoing:
             remove_path(found.info)
+        remove_path(site / SDK_DEVEL_TREE)
         activation.withdraw_pip(self.path, site)
         with suppress(OSError):  # what no package has brought stays
             site.rmdir()
@@ -251,17 +290,20 @@ class Venv:
                 return False
         return f"../../../bin/{script.name}" in _files(self._distributions())
 
-    def _site(self) -> Path:
-        """Return its site-packages: that of its Python or, if that is not known, any."""
+    @property
+    def site(self) -> Path:
+        """Its site-packages: that of its Python or, if that is not known, any."""
         version = re.sub(r"^(\d+\.\d+)\.\d+", r"\1", self._configured_python() or "")
         site = self.path / f"lib/python{version}/site-packages"
         return site if version else next(self.path.glob("lib/python*/site-packages"), site)
 
     def _distributions(self) -> list[Distribution]:
-        site = self._site()
+        site = self.site
         return list(distributions_in(site)) if site.is_dir() else []
 
-    def _python(self) -> str | None:
+    @property
+    def python(self) -> str | None:
+        """The version of its Python, like 3.13.1t, if that is there."""
         return self._configured_python() if (self.path / "bin/python").exists() else None
 
     def _configured_python(self) -> str | None:

@@ -12,7 +12,7 @@ import msgspec
 
 from rocmlock import disk
 from rocmlock.environment.site_packages import remove_path
-from rocmlock.project.project import LAYERS
+from rocmlock.project.project import LAYERS, TOOLS
 from rocmlock.wheel.artifact import Artifact
 
 
@@ -23,6 +23,13 @@ class WheelFolder:
         self.path = parent / "wheels"
         self._state = parent / "wheels.json"
         self._rehash = rehash
+
+    @property
+    def tools(self) -> "WheelFolder":
+        """The subfolder for the build tools of the project's folders. An image can mount it."""
+        tools = WheelFolder(self.path.parent, rehash=self._rehash)
+        tools.path, tools._state = self.path / LAYERS / TOOLS, self._state.with_stem(TOOLS)
+        return tools
 
     def lacks(self, wheels: Sequence[Artifact]) -> list[Artifact]:
         """Return those of the wheels that are missing or have other bytes."""
@@ -40,8 +47,10 @@ class WheelFolder:
     def unshare(self) -> None:
         """Replace each wheel that has a hard link outside this folder with a copy.
 
-        Release 0.1 linked them to the mirror, so that a write to one destroyed the other.
+        Release 0.1 linked them to the mirror, so that a write to one destroyed the other. It did so
+        with the build tools too, which it kept beside this folder.
         """
+        shutil.rmtree(self.path.with_name(TOOLS), ignore_errors=True)
         wheels = {path: path.stat() for path in self.path.glob("*.whl") if path.is_file()}
         in_layers = Counter(path.lstat().st_ino for path in self.path.glob(f"{LAYERS}/*/*"))
         for path, found in wheels.items():
@@ -65,7 +74,7 @@ class WheelFolder:
         if not layers:
             shutil.rmtree(parent, ignore_errors=True)
             return
-        _empty_but_for(parent, layers.keys())
+        _empty_but_for(parent, {*layers, TOOLS})
         _set_mode(parent, 0o755)
         present = {entry.name for entry in os.scandir(self.path) if entry.is_file()}
         for name, wheels in layers.items():
@@ -76,11 +85,17 @@ class WheelFolder:
                 if wheel.filename in present:
                     _link(f"{self.path}/{wheel.filename}", f"{folder}/{wheel.filename}")
 
+    def open_to_all(self) -> None:
+        """Let any user of an image read this folder, whatever the umask was."""
+        _set_mode(self.path, 0o755)
+        for wheel in self.path.iterdir():
+            _set_mode(wheel, 0o444)
+
     def _copy_in(self, source: Path, filename: str) -> None:
         with disk.draft_in(self.path) as draft:
             shutil.copyfile(source, draft)
             # A size and a time cannot always tell the old file's links from the new file.
-            for layer in self.path.glob(f"{LAYERS}/*/"):
+            for layer in set(self.path.glob(f"{LAYERS}/*/")) - {self.tools.path}:
                 remove_path(layer / filename)
             draft.replace(self.path / filename)
 

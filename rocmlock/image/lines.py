@@ -5,18 +5,21 @@ They use no heredoc, `COPY --link` or `RUN --network`, which some builders lack.
 
 import re
 import shlex
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from rocmlock import urls
 from rocmlock.errors import UsageError
-from rocmlock.project.project import LAYERS
+from rocmlock.logins import without_logins
+from rocmlock.project.project import LAYERS, TOOLS
 from rocmlock.project.target import Target
+from rocmlock.project.templates import env_values
 
 CONTEXT = "rocmlock-wheels"
 #: Where the lock's files go in the image.
 LOCK = "/opt/rocmlock"
 _WHEELS = f"/{CONTEXT}"
+_PREFIX_LINK, _SITE_LINK = f"{LOCK}/prefix", f"{LOCK}/site-packages"
 _LINKS = "/tmp/rocmlock.html"
 _HASH_OF_LOCK = "$(tr -d '\\r' < pylock.toml | sha256sum | cut -c-64)"
 _FIRST_COMMANDS = (
@@ -48,8 +51,13 @@ class Style:
     groups: tuple[str, ...] = ()
     #: pip's arguments for the folders that the lines leave out.
     folders: tuple[str, ...] = ()
+    #: The lock's folder has a list of their build tools, as it does from format 3 on.
+    lock_lists_tools: bool = True
+    #: The `env` setting.
+    env: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        refuse_logins(self.env)
         url = self.mirror_url
         if self.netrc and not url:
             raise UsageError(
@@ -61,6 +69,14 @@ class Style:
         if url is not None and not re.fullmatch(r"https?://[\w.:/%+~\[\]-]+", url, re.A):
             cause = "--mirror-url must be a plain http(s) address"
             raise UsageError(cause, hint="pip cannot sign S3 requests; see `rocmlock mirror serve`")
+
+
+def refuse_logins(env: Mapping[str, str]) -> None:
+    """Raise UsageError if the `env` setting would put a login into an image."""
+    for name, value in env.items():
+        if without_logins(value) != value:
+            cause = f"{name} in `env` holds a login, which would stay in the image"
+            raise UsageError(cause, hint="take it out, and pass it when the container starts")
 
 
 def folder_arguments(target: Target, groups: Collection[str]) -> tuple[str, ...]:
@@ -187,12 +203,38 @@ def _block(target: str, style: Style, install: list[str]) -> list[str]:
     if style.constraints:
         settings = [f"{name}={LOCK}/constraints.txt" for name in _CONSTRAINT_VARIABLES]
         lines += ("ENV " + " \\\n    ".join(settings)).splitlines()
+    lines += _set_variables(style.env)
     if style.folders:
-        uv = 'uv pip install --python "$(command -v python3)"'  # --system would skip a venv
-        pip = "python3 -m pip install" if style.installer == "pip" else uv
         lines.append("# These lines install no folder. Further down, COPY the project and add:")
-        lines.append(f"#   RUN {pip} --no-deps {shlex.join(style.folders)}")
+        lines.append(f"#   RUN {_install_folders(style)}")
     return [*lines, END]
+
+
+def _set_variables(env: Mapping[str, str]) -> list[str]:
+    """Return the lines for the `env` setting. ENV cannot ask Python for a path, so links do."""
+    values, lines = env_values(env, _PREFIX_LINK, _SITE_LINK), []
+    if values != env:
+        ask = "python3 -c 'import sysconfig; print(sysconfig.get_path(\"{}\"))'"
+        links = {_PREFIX_LINK: ask.format("data"), _SITE_LINK: ask.format("platlib")}
+        lines += _run([], [f'ln -sfn "$({place})" {link}' for link, place in links.items()])
+    return lines + [f"ENV {name}={shlex.quote(value)}" for name, value in values.items()]
+
+
+def _install_folders(style: Style) -> str:
+    """Return the rest of a RUN line that builds the folders with their locked tools."""
+    if style.installer == "pip":
+        command = "PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install"
+    else:  # --system would skip a venv
+        command = 'UV_BREAK_SYSTEM_PACKAGES=1 uv pip install --python "$(command -v python3)"'
+    folders = f"--no-deps {shlex.join(style.folders)}"
+    if not style.mirror_url:
+        mount = f"--mount=type=bind,from={CONTEXT},source={LAYERS}/{TOOLS},target={_WHEELS}"
+        return f"{mount} {command} --no-index --find-links {_WHEELS} {folders}"
+    if not style.lock_lists_tools:
+        return f"{command} {folders}"
+    page = f'python3 {LOCK}/preflight.py --links {LOCK}/layer-{TOOLS}.txt "$ROCMLOCK_MIRROR_URL"'
+    login = f"{_SECRET} export NETRC=/run/secrets/netrc && " if style.netrc else ""
+    return f"{login}{page} > {_LINKS} && {command} --no-index --find-links {_LINKS} {folders}"
 
 
 def _how_to_build(target: str, style: Style) -> list[str]:

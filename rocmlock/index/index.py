@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 from rocmlock import disk, limits, urls
 from rocmlock.errors import Blocker, Error
 from rocmlock.index import pages
+from rocmlock.index.cache import DocumentCache
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.pages import PageReader, TagFilter
 from rocmlock.index.pip_config import PipConfig
@@ -43,9 +44,11 @@ WINDOW = 32 * 1024
 class Index:
     """A client for package indexes. `pip_config` is called only once pip's own is needed."""
 
-    def __init__(self, client: Client, cache: Path, pip_config: Callable[[], PipConfig]) -> None:
+    def __init__(
+        self, client: Client, cache: DocumentCache, pip_config: Callable[[], PipConfig]
+    ) -> None:
         self._client, self._pip_config = client, pip_config
-        self._cache, self._pages = cache / "metadata", PageReader(client, cache / "pages")
+        self._cache, self._pages = cache, PageReader(client, cache)
         self._files: Once[dict[str, list[Candidate]]] = Once()
         self._names: Once[list[str]] = Once()
         self._remotes: Once[Remote] = Once()
@@ -253,13 +256,10 @@ class Index:
         """Keep metadata between runs. `identity` must change whenever the file does."""
         if not identity:
             return read()
-        path = self._cache / hashlib.sha256(identity.encode()).hexdigest()
-        with suppress(OSError):
-            if kept := path.read_text("utf-8"):
-                return kept
+        if kept := self._cache.get("metadata", identity):
+            return kept.decode()
         if headers := read():
-            with suppress(OSError):
-                disk.write_atomically(path, headers.encode(), durable=False)
+            self._cache.put("metadata", identity, headers.encode())
         return headers
 
     def _sidecar(self, candidate: Candidate, url: str) -> str | None:

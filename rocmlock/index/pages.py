@@ -5,7 +5,6 @@ compressed, and only the files that a target can use ever become candidates.
 """
 
 import codecs
-import hashlib
 import json
 import re
 import sys
@@ -19,8 +18,9 @@ import msgspec
 import zstandard
 from packaging.tags import Tag
 
-from rocmlock import disk, limits, urls
+from rocmlock import limits, urls
 from rocmlock.errors import Error
+from rocmlock.index.cache import DocumentCache
 from rocmlock.index.candidate import Candidate
 from rocmlock.logins import without_secrets
 from rocmlock.net.client import Absent, Client
@@ -234,7 +234,7 @@ def parse_names(body: bytes) -> list[str]:
 class PageReader:
     """Reads pages from the web or from disk. The server is asked every time, so none is stale."""
 
-    def __init__(self, client: Client, cache: Path) -> None:
+    def __init__(self, client: Client, cache: DocumentCache) -> None:
         self._client, self._cache = client, cache
         self._pages: Once[Page | None] = Once()
         self._forbidden: set[str] = set()
@@ -249,8 +249,8 @@ class PageReader:
         return url in self._forbidden
 
     def _remote(self, url: str) -> Page | None:
-        path = self._cache / hashlib.sha256(self._client.routes.actual(url).encode()).hexdigest()
-        kept = _read_kept(path)
+        key = self._client.routes.actual(url)
+        kept = _decoded(self._cache.get("pages", key))
         try:
             reply, body = self._client.get(
                 url, limits.PAGE, ACCEPT, etag=kept.etag if kept else None
@@ -267,8 +267,7 @@ class PageReader:
         has_secret = page.has_login or any(without_secrets(u) != u for u in (url, page.base))
         if (etag := reply.headers.get("etag")) and not has_secret:
             data = msgspec.msgpack.encode(msgspec.structs.replace(page, etag=etag))
-            with suppress(OSError):
-                disk.write_atomically(path, hashlib.sha256(data).digest() + data, durable=False)
+            self._cache.put("pages", key, data)
         return page
 
     def _local(self, path: Path) -> Page | None:
@@ -282,11 +281,8 @@ class PageReader:
         return Page.parse(json.dumps({"files": files}).encode(), "json", path.as_uri(), join)
 
 
-def _read_kept(path: Path) -> Page | None:
-    """Return a page from the cache, unless it is missing or was cut short by a crash."""
-    with suppress(OSError, msgspec.DecodeError):
-        content = path.read_bytes()
-        digest, data = content[:32], content[32:]
-        if hashlib.sha256(data).digest() == digest:
-            return msgspec.msgpack.decode(data, type=Page)
+def _decoded(data: bytes | None) -> Page | None:
+    """Return a page from the cache, unless another version wrote it in another form."""
+    with suppress(msgspec.DecodeError):
+        return msgspec.msgpack.decode(data or b"", type=Page)
     return None

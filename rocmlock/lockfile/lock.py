@@ -407,6 +407,11 @@ class Lock(_Value, frozen=True, kw_only=True):
         return [package.file for package in self.packages]
 
     @property
+    def folder_tools(self) -> list[Artifact]:
+        """The wheels that its folders are built with."""
+        return list({t.filename: t for folder in self.folders for t in folder.tools}.values())
+
+    @property
     def files(self) -> list[Artifact]:
         """Everything that the mirror holds for this lock: wheels, their inputs, and assets."""
         builds = [package.build for package in self.packages if package.build]

@@ -13,7 +13,8 @@ import msgspec
 
 from rocmlock import disk
 from rocmlock.accelerators.stamps import spell_night
-from rocmlock.environment.environment import Environment, SyncOptions
+from rocmlock.environment.environment import Environment
+from rocmlock.environment.plan import SyncOptions
 from rocmlock.errors import Error, UsageError
 from rocmlock.locker.locker import Locker
 from rocmlock.locker.patching import PatchFailed
@@ -84,13 +85,13 @@ class NightTester:
             return Trial(night, "skip")
         environment = self.syncer.environment(self.work / "venv")
         self.syncer.sync(self.target, lock, environment, self.work, SyncOptions())
-        environment.require_visible(lock, self.environ)
+        environment.require_visible(lock, environment.activated(self.environ, self.target))
         self.syncer.store.mirror.end_transaction()  # a long test must not hold up gc
         return Trial(lock.night or night, self._run(environment), _torch_commit(environment.path))
 
     def _run(self, environment: Environment) -> Verdict:
         try:
-            env = environment.activated(self.environ)
+            env = environment.activated(self.environ, self.target)
             status = subprocess.run(self.command, env=env, stdout=sys.stderr).returncode
         except OSError as failure:
             cause = f"cannot run {self.command[0]}: {failure.strerror}"

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from rocmlock import disk
@@ -21,7 +22,8 @@ from rocmlock.project.project import Project
 def install_lines(project: Project, target: str, style: Style) -> list[str]:
     """Return the block for a target: in layers, unless a lock that it must install has none."""
     names = [each.name for each in project.targets] if style.matrix else [target]
-    locks = filter(None, (folder.read_lock(project.locks / name) for name in names))
+    locks = [lock for name in names if (lock := folder.read_lock(project.locks / name))]
+    style = replace(style, lock_lists_tools=all(lock.format >= 3 for lock in locks))
     # A lock without layers has no groups either, so it is about to be replaced.
     if style.groups or all(map(formats.layers, locks)):
         return layered_lines(target, style)

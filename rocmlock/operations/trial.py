@@ -9,7 +9,7 @@ from datetime import date
 
 from packaging.version import Version
 
-from rocmlock.environment.environment import SyncOptions
+from rocmlock.environment.plan import SyncOptions
 from rocmlock.errors import Error
 from rocmlock.locker.locker import Locker
 from rocmlock.lockfile.diff import Diff
@@ -54,8 +54,8 @@ class LockTest:
         environment = self.syncer.environment(work / "venv")
         try:
             self.syncer.sync(self.target, lock, environment, work, SyncOptions())
-            environment.require_visible(lock, self.environ)
-            env = environment.activated(self.environ)
+            env = environment.activated(self.environ, self.target)
+            environment.require_visible(lock, env)
             return subprocess.run(self.command, shell=True, env=env, stdout=sys.stderr).returncode
         finally:
             shutil.rmtree(work, ignore_errors=True)

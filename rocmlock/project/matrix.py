@@ -13,7 +13,7 @@ from rocmlock.accelerators import presets
 from rocmlock.accelerators.accelerator import TWIN_INDEX_KEYS, Accelerator, accelerator_for
 from rocmlock.errors import UsageError
 from rocmlock.index.source import PYPI, Source
-from rocmlock.project import values
+from rocmlock.project import templates, values
 from rocmlock.project.document import PYPROJECT, Table
 from rocmlock.project.folders import Expansion
 from rocmlock.project.lines import checked_revision, checked_subdirectory, parse_line
@@ -49,6 +49,8 @@ TARGET_KEYS = (
     "no-build",
     "ignore",
     "prune",
+    "venv",
+    "env",
     "build",
     "patch",
 )
@@ -197,6 +199,8 @@ class Matrix:
             no_build=self._table("no-build").flag("no-build"),
             ignored=frozenset(text.strip() for text, _ in self._texts("ignore")),
             prune=self._table("prune").flag("prune", default=True),
+            venv=templates.read_venv(self._table("venv")),
+            env=templates.read_env(self._table("env")),
             key_prefix="tool.rocmlock." if self._top.path.name == PYPROJECT else "",
             exclude=self._names("exclude"),
             allow_missing_arch=self._names("allow-missing-arch"),

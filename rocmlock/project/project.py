@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -26,6 +26,8 @@ WORK = ".rocmlock"
 LOCKS_GUARD = f"{WORK}/locking"
 #: In a wheel folder, the parent of one subfolder for each image layer. `wheels/*` leaves it out.
 LAYERS = ".layers"
+#: Among those, the one with the build tools of the project's folders.
+TOOLS = "tools"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,18 +35,18 @@ class Project:
     """A settings file and the targets that it describes."""
 
     settings: Path
-    targets: tuple[Target, ...]
+    targets: tuple[Target, ...] = ()
     mirror: str | None
     #: The `project` key.
     given_name: str | None
     #: Warnings about lines in its files that have no effect.
-    notices: tuple[str, ...]
+    notices: tuple[str, ...] = ()
     #: The files that `-r` and `-c` lines name.
-    requirement_files: frozenset[Path]
+    requirement_files: frozenset[Path] = frozenset()
     #: The folders whose requirements or dependency groups the settings take.
-    folders: frozenset[Path]
+    folders: frozenset[Path] = frozenset()
     #: Every [[patch]] table, whether a target has it or not.
-    patches: tuple[Patch, ...]
+    patches: tuple[Patch, ...] = ()
 
     @classmethod
     def of(cls, top: Table, environ: Mapping[str, str]) -> "Project":
@@ -66,16 +68,23 @@ class Project:
                 f"{top.path.name}: {count} targets are called {commonest}",
                 hint="give each its own `name` in a [[target]] table",
             )
-        mirror, name = top.one("mirror"), top.one("project")
-        return cls(
-            settings=top.path,
+        return replace(
+            cls.without_targets(top),
             targets=tuple(targets),
-            mirror=mirror[0] if mirror else None,
-            given_name=name[0] if name else None,
             notices=tuple(dict.fromkeys(notices)),
             requirement_files=frozenset(path for matrix in matrices for path in matrix.files),
             folders=frozenset(path for matrix in matrices for path in matrix.folders),
             patches=tuple(dict.fromkeys(p for matrix in (own, *matrices) for p in matrix.patches)),
+        )
+
+    @classmethod
+    def without_targets(cls, top: Table) -> "Project":
+        """Read only the keys that are about the whole project."""
+        mirror, name = top.one("mirror"), top.one("project")
+        return cls(
+            settings=top.path,
+            mirror=mirror[0] if mirror else None,
+            given_name=name[0] if name else None,
         )
 
     @property

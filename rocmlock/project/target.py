@@ -19,6 +19,7 @@ from rocmlock.logins import without_logins
 from rocmlock.project.options import ALL, Option, Selection
 from rocmlock.project.patches import Patch
 from rocmlock.project.platform import DEFAULT_PLATFORM, Platform, TagTable, tag_table
+from rocmlock.project.templates import DEFAULT_VENV
 from rocmlock.project.unhonoured import Unhonoured
 from rocmlock.project.values import Cutoff
 from rocmlock.wheel.metadata import name_of
@@ -112,6 +113,9 @@ class Target:
     no_build: bool = False
     exclude_newer: Cutoff | None = None
     prune: bool = True
+    #: These two as they are written, with their placeholders.
+    venv: str = DEFAULT_VENV
+    env: Mapping[str, str] = field(default_factory=dict)
     skip_nights: frozenset[date] = frozenset()
     #: For a twin, the name of the ROCm target whose versions it follows.
     twin_of: str | None = None

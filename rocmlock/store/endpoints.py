@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from rocmlock import urls
 from rocmlock.disk import Scratch
 from rocmlock.errors import UsageError
+from rocmlock.index.cache import DocumentCache
 from rocmlock.mirror.cache import Cache
 from rocmlock.mirror.locations import open_backend, without_writes
 from rocmlock.mirror.mirror import Mirror
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from rocmlock.store.upstream import Upstream
 
 _DEFAULT_CACHE_SIZE = "50GB"
+_MOST_FOR_DOCUMENTS = 500e6
 
 
 @dataclass(kw_only=True)
@@ -68,7 +70,7 @@ class Endpoints:
         location = location.strip()
         client = self.client if urls.is_web(location) else None
         backend = open_backend(location, base or self.cwd, self.environ, client)
-        limit = _parse_size(self.environ.get("ROCMLOCK_CACHE_SIZE") or _DEFAULT_CACHE_SIZE)
+        limit = self._cache_size
         cache = Cache(_cache_folder(), limit)
         if self.is_dry_run:
             folder = self.scratch.lasting_folder()
@@ -86,7 +88,13 @@ class Endpoints:
     def index(self) -> "Index":
         from rocmlock.index.index import Index
 
-        return Index(self.client, _cache_folder(), lambda: self._pip_config)
+        cache = DocumentCache(_cache_folder(), min(self._cache_size, _MOST_FOR_DOCUMENTS))
+        self._closing.callback(cache.trim)
+        return Index(self.client, cache, lambda: self._pip_config)
+
+    @property
+    def _cache_size(self) -> float:
+        return _parse_size(self.environ.get("ROCMLOCK_CACHE_SIZE") or _DEFAULT_CACHE_SIZE)
 
     @shared_property
     def upstream(self) -> "Upstream":

@@ -83,4 +83,15 @@ def exports(lock: Lock, lock_id: str) -> dict[str, str]:
     kept = "".join(f"# keep: {name}\n" for name in lock.inputs.provided if _SDK.fullmatch(name))
     for name in ("requirements.txt", "layer-sdk.txt"):
         files[name] += kept
+    if lock.folders:
+        files["layer-tools.txt"] = _tools_file(lock)
     return files
+
+
+def _tools_file(lock: Lock) -> str:
+    """Return the folders' build tools, in the form from which preflight.py makes links."""
+    lines = []
+    for file in lock.folder_tools:
+        lines += [f"{file.name}=={file.version} \\", f"    --hash=sha256:{file.sha256}"]
+        lines.append(f"    # file: {file.filename}")
+    return format_1.export(lines)

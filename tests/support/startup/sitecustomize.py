@@ -32,7 +32,7 @@ def _hook(event, arguments):
         ):
             sys.stderr.write(f"Traceback: a test tried to reach {arguments[0]}\n")
             os._exit(99)
-    if event == "fcntl.flock" and os.environ.get("TEST_NO_FLOCK"):
+    if event in ("fcntl.flock", "fcntl.lockf") and os.environ.get("TEST_NO_FLOCK"):
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
     if event in ("os.rename", "os.link", "os.remove", "ctypes.dlsym"):
         _writes += 1
