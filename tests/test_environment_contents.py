@@ -110,7 +110,9 @@ def test_a_copy_with_brackets_in_its_name_imports_its_own_code(user, upstream):
 
 
 def test_bytecode_is_compiled_on_request_and_only_once(user, upstream):
-    upstream.pypi.add(wheel("a", "1", files={"a/broken.py": "print 2", "a/sound.py": ""}), wheel("b", "1"))
+    upstream.pypi.add(
+        wheel("a", "1", files={"a/broken.py": "print 2", "a/sound.py": ""}), wheel("b", "1")
+    )
     user.settings(["a"], index="none")("lock")
 
     def compiled():

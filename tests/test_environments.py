@@ -70,7 +70,7 @@ def test_a_read_only_project(user, upstream, root):
     mount = f'mount --bind -o ro {original} {user.root} && cd {user.root} && exec "$@"'
     user.prefix = ["unshare", "--mount", "sh", "-c", mount, "-"]
     assert user("run", "--", "torchrun").stdout == f"{user.root / VENV}\n"
-    assert "Read-only file system" in user.fails("sync", "--reinstall")
+    assert "is read-only" in user.fails("sync", "--reinstall")
 
 
 def test_files_that_a_package_adds_to_its_record_stay_as_long_as_it_does(user, upstream):
@@ -100,7 +100,7 @@ def test_packages_without_a_record_are_replaced_or_removed(user, upstream):
     (user.root / SITE / "a/__init__.py").unlink()
     egg = {"PKG-INFO": "Metadata-Version: 1.1\nName: old\nVersion: 1\n", "top_level.txt": "old\n"}
     user.write_all(egg, f"{SITE}/old-1.egg-info").write(f"{SITE}/old/__init__.py", "")
-    assert user.python("import a; print(a.__version__)") == "1"
+    assert user.python("import a; print(a.__version__)", "--prune") == "1"
     assert not list((user.root / SITE).glob("old*"))
 
 

@@ -1,18 +1,16 @@
 """[[patch]] through a lock's life: a derived wheel wherever the original would be."""
 
-import csv
 import hashlib
-import io
 import shutil
-import zipfile
 
 import pytest
 
 from rocmlock.lockfile import folder, formats
 from tests.support import builds, projects
+from tests.support.patched import contents, derived, sha256
+from tests.support.sbom import Sbom
 from tests.support.user import TARGET
-from tests.support.wheels import cuda_library, gpu_library, record_hash, wheel
-from tests.test_sbom import Sbom
+from tests.support.wheels import cuda_library, gpu_library, wheel
 
 NIGHTS = builds.days("2024-11-11", 5)
 CODE = "def answer():\n    # to be mended\n    return 41\n"
@@ -52,26 +50,6 @@ def patched(user, original):
     user.write("patches/fix.diff", FIX)
     user.settings(["torch"], patch=[PATCH])("lock")
     return user
-
-
-def sha256(user, name="torch", target=""):
-    return user.packages(target)[name]["wheels"][0]["hashes"]["sha256"]
-
-
-def derived(user, name="torch", target=""):
-    [path] = (user.mirror / "files" / sha256(user, name, target)).iterdir()
-    return path
-
-
-def contents(path):
-    """The files of a wheel outside its .dist-info, once its RECORD has proved true."""
-    with zipfile.ZipFile(path) as archive:
-        files = {m.filename: archive.read(m) for m in archive.infolist() if not m.is_dir()}
-    [record] = [name for name in files if name.endswith(".dist-info/RECORD")]
-    listed = sorted(csv.reader(io.StringIO(files.pop(record).decode())))
-    true = [[name, record_hash(data), str(len(data))] for name, data in files.items()]
-    assert listed == sorted([*true, [record, "", ""]])
-    return {name: data for name, data in files.items() if ".dist-info/" not in name}
 
 
 def test_the_derived_wheel_is_locked_beside_its_original(patched, original, new_user):

@@ -9,8 +9,8 @@ import pytest
 
 from rocmlock.wheel import unified_diff
 from rocmlock.wheel.zip_layout import check_headers
+from tests.support.patched import contents, derived, sha256
 from tests.support.wheels import File, wheel
-from tests.test_patches import contents, derived, sha256
 
 LINES = "".join(f"line {number}\n" for number in range(20)).encode()
 OLD = {

@@ -61,6 +61,9 @@ def everything(user, upstream):
     keys.parent.mkdir()
     keys.write_text("dummy-secret")
     user.env["AWS_SECRET_ACCESS_KEY"] = "dummy-secret"
+    user.prefix = [
+        "env"
+    ]  # /proc shows the variables that a process started with, and a fork's are old
     port = int(upstream.url.rpartition(":")[2])
     return {
         "keys": f"open({str(keys)!r}).read()",
@@ -148,7 +151,8 @@ def test_a_download_fails_until_the_entry_that_is_shown_allows_it(user, upstream
     if how == "bubblewrap":
         with_landlock(user, 0, bubblewrap=True)
     address = projects.serve_file(upstream, "data", b"MARK = 'downloaded'")
-    build = f"import urllib.request\nurllib.request.urlretrieve({address!r}, 'src/fetching.py')"
+    request = f"urlopen(Request({address!r}, headers={{'User-Agent': 'build'}}))"
+    build = f"from urllib.request import *\nopen('src/fetching.py', 'wb').write({request}.read())"
     publish(upstream)
     upstream.pypi.add(source("fetching", build=build))
     error = user.settings(["fetching"]).fails("lock")
@@ -236,7 +240,7 @@ def test_the_projects_own_folder_is_not_confined(user, upstream):
 
 
 def test_a_build_is_confined_in_an_unprivileged_container(user, upstream, docker):
-    """The container runs this very rocmlock, on the Python of the base image."""
+    """The container runs this very rocmlock, and its Python."""
     attempts = {
         "keys": "open('/home/me/keys').read()",
         "own home": "open(os.environ['HOME'] + '/x', 'w')",
@@ -253,10 +257,12 @@ def test_a_build_is_confined_in_an_unprivileged_container(user, upstream, docker
     shutil.copy(Path(sys.executable).with_name("uv"), user.home / "env/bin")
     user.sh("chown", "-R", "1000:1000", user.home)
     script = (
-        "python3 -m venv --without-pip ../env && export PYTHONPATH=/home/me/code && "
+        "export PYTHONPATH=/home/me/code LD_LIBRARY_PATH=/opt/python/lib && "
+        "/opt/python/bin/python3 -m venv --without-pip ../env && "
         "../env/bin/python -m rocmlock lock && ../env/bin/python -m rocmlock run -- python -m worked"
     )
     options = "--rm", "--network=none", "--user=1000:1000", "--cap-drop=ALL", "--env=HOME=/home/me"
     places = f"--volume={user.home}:/home/me", "--workdir=/home/me/project"
+    places += (f"--volume={sys.base_prefix}:/opt/python:ro",)
     done = docker.run(user, "run", *options, *places, "localhost/base", "sh", "-c", script)
     assert json.loads(done.stdout.splitlines()[-1]) == ["own home"]

@@ -59,7 +59,9 @@ def test_only_the_one_command_that_holds_an_environment_may_change_it(user, nigh
     # Python's subprocess closes the descriptors, as a notebook's `!` does.
     bump = "import os, subprocess\nfor step in 'lock --night latest', 'sync':\n"
     bump += f"    subprocess.run(['rocmlock', *step.split()], check=True)\n{VERSION}"
-    assert "still running" in user.sh("rocmlock", "run", "--", "python", "-c", bump, status=1).stderr
+    assert (
+        "still running" in user.sh("rocmlock", "run", "--", "python", "-c", bump, status=1).stderr
+    )
     assert result_of(job) == OLD
     assert user("run", "--no-sync", "--", "python", "-c", bump).stdout.endswith(f"{NEW}\n")
 

@@ -65,13 +65,9 @@ def test_a_wheel_folder_shares_nothing_with_the_cache_of_a_remote_mirror(user, n
 
 def test_a_build_cannot_write_to_the_mirror_through_its_tools(user, upstream):
     projects.publish(upstream)
-    build = (
-        "import pathlib, sys\n"
-        "[tool] = pathlib.Path(sys.prefix).with_name('tools').iterdir()\n"
-        "assert tool.stat().st_nlink == 1"
-    )
-    upstream.pypi.add(projects.source("app", build=build))
-    assert user.settings(["app"], index="none").lock() == {"app": "1.0"}
+    tool = f"os.path.dirname(sys.prefix) + '/tools1/{projects.backend().filename}'"
+    upstream.pypi.add(projects.source("app", build=f"import os, sys\nopen({tool}, 'r+')"))
+    assert "Permission denied" in user.settings(["app"], index="none").fails("lock")
 
 
 @pytest.mark.parametrize("command", ["fetch", "sync"])

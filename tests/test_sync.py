@@ -44,6 +44,8 @@ def test_sync_makes_the_environment_exact(user, nightly, installer):
     )
     code = "import torch, triton; print(repr(torch.MARK), triton.NAME)"
     assert user.python(code, "--installer", installer) == "'' pytorch-triton-rocm"
+    assert installed(user) == user.pins() | {"stray": "1"}
+    user("sync", "--installer", installer)
     assert installed(user) == user.pins()
     user.sh("uv", "pip", "check", "--python", VENV)
 

@@ -230,8 +230,9 @@ class Environment:
         locked = {package.name for package in lock.packages} | {f.name for f in lock.folders}
         unlocked = set(present) - locked - lock.inputs.provided.keys()
         if prune is None and options.for_command:
-            fighting = {*lock.remove, *lock.barred}
-            unlocked = {name for name in unlocked if present[name] or name in fighting}
+            added = {name for name in unlocked if not present[name]} - {*lock.remove, *lock.barred}
+            if added:  # they stay, unless one has overwritten a locked file
+                unlocked -= added - self._venv.sharing_files_with(locked)
         if not self._venv.is_ours:
             unlocked -= _SEED_PACKAGES
             if unlocked and prune is None:

@@ -50,7 +50,7 @@ class WheelFolder:
         Release 0.1 linked them to the mirror, so that a write to one destroyed the other. It did so
         with the build tools too, which it kept beside this folder.
         """
-        shutil.rmtree(self.path.with_name(TOOLS), ignore_errors=True)
+        shutil.rmtree(self._state.with_name(TOOLS), ignore_errors=True)
         wheels = {path: path.stat() for path in self.path.glob("*.whl") if path.is_file()}
         in_layers = Counter(path.lstat().st_ino for path in self.path.glob(f"{LAYERS}/*/*"))
         for path, found in wheels.items():

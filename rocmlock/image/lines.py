@@ -226,15 +226,15 @@ def _install_folders(style: Style) -> str:
         command = "PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install"
     else:  # --system would skip a venv
         command = 'UV_BREAK_SYSTEM_PACKAGES=1 uv pip install --python "$(command -v python3)"'
-    folders = f"--no-deps {shlex.join(style.folders)}"
+    command += f" --no-deps {shlex.join(style.folders)}"
     if not style.mirror_url:
         mount = f"--mount=type=bind,from={CONTEXT},source={LAYERS}/{TOOLS},target={_WHEELS}"
-        return f"{mount} {command} --no-index --find-links {_WHEELS} {folders}"
+        return f"{mount} {command} --no-index --find-links {_WHEELS}"
     if not style.lock_lists_tools:
-        return f"{command} {folders}"
+        return command
     page = f'python3 {LOCK}/preflight.py --links {LOCK}/layer-{TOOLS}.txt "$ROCMLOCK_MIRROR_URL"'
     login = f"{_SECRET} export NETRC=/run/secrets/netrc && " if style.netrc else ""
-    return f"{login}{page} > {_LINKS} && {command} --no-index --find-links {_LINKS} {folders}"
+    return f"{login}{page} > {_LINKS} && {command} --no-index --find-links {_LINKS}"
 
 
 def _how_to_build(target: str, style: Style) -> list[str]:

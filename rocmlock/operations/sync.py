@@ -103,6 +103,7 @@ class Syncer:
         work = folder.path.parent
         with taking_turns(work / "fetching", self.reporter):
             folder.unshare()
+            folder.tools.unshare()
             self.store.fill(folder, lock, part.wheels)
             folder.keep_only(lock.wheels, needed=part.wheels)
             folder.arrange_layers(formats.layers(lock))
