@@ -253,16 +253,17 @@ def test_a_build_is_confined_in_an_unprivileged_container(user, upstream, docker
     unused = shutil.ignore_patterns("mypy*", "botocore", "hypothesis", "ruff*", "*.pth")
     shutil.copytree(site, user.home / "env/lib/python3.11/site-packages", ignore=unused)
     shutil.copytree(Path(rocmlock.__file__).parent, user.home / "code/rocmlock")
+    unused = shutil.ignore_patterns("site-packages", "test", "*.a", "share", "include")
+    shutil.copytree(sys.base_prefix, user.home / "python", symlinks=True, ignore=unused)
     (user.home / "env/bin").mkdir()
     shutil.copy(Path(sys.executable).with_name("uv"), user.home / "env/bin")
     user.sh("chown", "-R", "1000:1000", user.home)
     script = (
-        "export PYTHONPATH=/home/me/code LD_LIBRARY_PATH=/opt/python/lib && "
-        "/opt/python/bin/python3 -m venv --without-pip ../env && "
+        "export PYTHONPATH=/home/me/code LD_LIBRARY_PATH=/home/me/python/lib && "
+        "../python/bin/python3 -m venv --without-pip ../env && "
         "../env/bin/python -m rocmlock lock && ../env/bin/python -m rocmlock run -- python -m worked"
     )
     options = "--rm", "--network=none", "--user=1000:1000", "--cap-drop=ALL", "--env=HOME=/home/me"
     places = f"--volume={user.home}:/home/me", "--workdir=/home/me/project"
-    places += (f"--volume={sys.base_prefix}:/opt/python:ro",)
     done = docker.run(user, "run", *options, *places, "localhost/base", "sh", "-c", script)
     assert json.loads(done.stdout.splitlines()[-1]) == ["own home"]
