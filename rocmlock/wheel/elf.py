@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MAGIC = b"\x7fELF"
 _LARGEST_TABLE = 64 * MIB
+_TEXT_TAGS = {"DT_SONAME": "soname", "DT_RPATH": "rpath", "DT_RUNPATH": "runpath"}
 
 
 class DamagedElf(Exception):
@@ -39,6 +40,20 @@ class Needs(NamedTuple):
     libraries: set[str]
     #: Symbol versions, like `GLIBC_2.28`.
     versions: set[str]
+
+
+class Linking(NamedTuple):
+    """All that the dynamic linker reads in a binary in order to load it."""
+
+    #: Its processor and word size, like ("EM_X86_64", 64). A library for another is passed over.
+    kind: tuple[str, int]
+    soname: str | None
+    #: The libraries that it needs, in order, each with the symbol versions that it must define.
+    needed: dict[str, set[str]]
+    #: The symbol versions that it defines.
+    versions: set[str]
+    rpath: str | None
+    runpath: str | None
 
 
 def find_sections(file: IO[bytes], names: Collection[str]) -> dict[str, Section]:
@@ -65,19 +80,48 @@ def find_sections(file: IO[bytes], names: Collection[str]) -> dict[str, Section]
 
 def read_needs(file: IO[bytes]) -> Needs:
     """Return the shared libraries and symbol versions that a binary needs. Raises DamagedElf."""
-    needs = Needs(set(), set())
+    needed = read_linking(file).needed
+    return Needs(set(needed), set[str]().union(*needed.values()))
+
+
+def read_linking(file: IO[bytes]) -> Linking:
+    """Return what a binary needs and offers, and where it looks. Raises DamagedElf."""
+    needed: dict[str, set[str]] = {}
+    wanted: dict[str, set[str]] = {}
+    defined: set[str] = set()
+    texts: dict[str, str] = {}
     with _opened(file) as elf:
         for number, header in enumerate(_headers(elf)):
             if header["sh_type"] == "SHT_DYNAMIC":
                 dynamic: Any = elf.get_section(number)
-                needs.libraries.update(tag.needed for tag in dynamic.iter_tags("DT_NEEDED"))
+                for tag in dynamic.iter_tags():
+                    if tag["d_tag"] == "DT_NEEDED":
+                        needed[tag.needed] = set()
+                    elif field := _TEXT_TAGS.get(tag["d_tag"]):
+                        texts[field] = getattr(tag, field)
             elif header["sh_type"] == "SHT_GNU_verneed":
-                if header["sh_info"] * elf.structs.Elf_Verneed.sizeof() > header["sh_size"]:
-                    raise DamagedElf("it lists more symbol versions than it has room for")
-                table: Any = elf.get_section(number)
-                for _, versions in table.iter_versions():
-                    needs.versions.update(version.name for version in versions)
-    return needs
+                for library, versions in _versions(elf, number, elf.structs.Elf_Verneed):
+                    wanted.setdefault(library.name, set()).update(one.name for one in versions)
+            elif header["sh_type"] == "SHT_GNU_verdef":
+                for _, names in _versions(elf, number, elf.structs.Elf_Verdef):
+                    defined.update(one.name for one in names)
+        return Linking(
+            kind=(elf["e_machine"], elf.elfclass),
+            soname=texts.get("soname"),
+            needed=needed | wanted,
+            versions=defined,
+            rpath=texts.get("rpath"),
+            runpath=texts.get("runpath"),
+        )
+
+
+def _versions(elf: "ELFFile", number: int, entry: Any) -> Any:
+    """Return an iterator over a table of symbol versions, whose entries have this layout."""
+    header = _header(elf, number)
+    if header["sh_info"] * entry.sizeof() > header["sh_size"]:
+        raise DamagedElf("it lists more symbol versions than it has room for")
+    table: Any = elf.get_section(number)
+    return table.iter_versions()
 
 
 @contextmanager
