@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import builds, engines, hip_extension, releases, tools
+from tests.support import builds, engines, hip_extension, registries, releases, tools
 from tests.support.s3_front import S3Front
 from tests.support.upstream import Upstream
 from tests.support.user import User
@@ -38,7 +38,9 @@ def pytest_collection_modifyitems(items):
     """Send a test to the second tier if its fixtures, or the word s3 in its name, say what it needs."""
     for item in items:
         is_on_s3 = "s3" in re.split(r"[][_-]", item.name)
-        if is_on_s3 or not {"minio", "root", "clang"}.isdisjoint(item.fixturenames):
+        if is_on_s3 or not {"minio", "root", "clang", "real_registry"}.isdisjoint(
+            item.fixturenames
+        ):
             item.add_marker("tools")
         if not {"engine", "docker", "buildah"}.isdisjoint(item.fixturenames):
             item.add_marker("images")
@@ -115,6 +117,19 @@ def repository(new_user, upstream, nightly, clang):
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory):
     with tools.running_minio(tmp_path_factory.mktemp("minio")) as server:
+        yield server
+
+
+@pytest.fixture
+def registry():
+    """A stand-in for a container registry, which wants no login until its `auth` is set."""
+    with registries.StandIn() as server:
+        yield server
+
+
+@pytest.fixture
+def real_registry(tmp_path):
+    with registries.real_registry(tmp_path / "registry") as server:
         yield server
 
 

@@ -2,10 +2,10 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from rocmlock import urls
 from rocmlock.errors import Error
@@ -27,7 +27,7 @@ from rocmlock.threads import Once
 if TYPE_CHECKING:
     from rocmlock.net.transport import Session
 
-__all__ = ["CONNECTIONS", "Absent", "Client", "Refused", "Reply"]
+__all__ = ["CONNECTIONS", "Absent", "Client", "Refused", "Reply", "Requests"]
 
 Value = TypeVar("Value")
 
@@ -77,6 +77,25 @@ class Reply:
         """The whole file's sha256, as PyTorch's upload scripts store it beside each wheel."""
         digest = self.headers.get("x-amz-meta-checksum-sha256", "").strip().lower()
         return digest if re.fullmatch(r"[0-9a-f]{64}", digest) else None
+
+
+class Requests(Protocol):
+    """What a download needs of a `Client`. A registry's session adds its login to each."""
+
+    def request(
+        self, url: str, headers: Mapping[str, str] | None = None
+    ) -> AbstractContextManager[Reply]: ...
+
+    def head(self, url: str) -> Reply: ...
+
+    def retrying(
+        self,
+        url: str,
+        attempt: Callable[[], Value],
+        progress: Callable[[], int] = ...,
+        *,
+        optional: bool = False,
+    ) -> Value: ...
 
 
 class Client:
@@ -188,6 +207,26 @@ class Client:
         session = self._open_session()
         with self._slots, session.open(method, url, headers or {}) as (address, response, body):
             yield Reply(address, response.status_code, response.headers, self._until_closed(body))
+
+    @contextmanager
+    def exchange(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | Iterable[bytes] | None = None,
+        *,
+        patience: float = 0,
+    ) -> Iterator[Reply]:
+        """As `request`, for a protocol with logins of its own, and yield a reply of any status.
+
+        Nothing is added from netrc, the keyring or cookies, and a redirect to another origin drops
+        the Authorization header. The server may be silent for at least `patience` seconds.
+        """
+        session, timeout = self._open_session(), max(patience, self._settings().timeout)
+        exchange = session.exchange(method, url, headers, body, timeout)
+        with self._slots, exchange as (address, response, chunks):
+            yield Reply(address, response.status_code, response.headers, self._until_closed(chunks))
 
     def _open_session(self) -> "Session":
         from rocmlock.net.transport import Session  # slow, and many commands make no request

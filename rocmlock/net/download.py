@@ -19,7 +19,7 @@ from typing import IO, Any
 
 from rocmlock import disk, limits
 from rocmlock.limits import MIB
-from rocmlock.net.client import CONNECTIONS, Client, Reply
+from rocmlock.net.client import CONNECTIONS, Reply, Requests
 from rocmlock.net.failures import CLOSED_EARLY, Absent, Cancelled, Refused, Transient
 from rocmlock.net.pieces import (
     READ_AHEAD,
@@ -51,7 +51,7 @@ class Remote:
     checksum: str | None = None
 
     @classmethod
-    def probe(cls, client: Client, url: str) -> "Remote":
+    def probe(cls, client: Requests, url: str) -> "Remote":
         """Ask the server about a file. If it is not there, only the address is filled in."""
         try:
             reply = client.head(url)
@@ -108,7 +108,7 @@ def check_range(reply: Reply, remote: Remote, start: int, end: int) -> None:
         raise Changed
 
 
-def read_range(client: Client, remote: Remote, start: int, end: int) -> bytes:
+def read_range(client: Requests, remote: Remote, start: int, end: int) -> bytes:
     """Fetch a small range that the caller can do without."""
 
     def attempt() -> bytes:
@@ -120,7 +120,7 @@ def read_range(client: Client, remote: Remote, start: int, end: int) -> bytes:
 
 
 def download(
-    client: Client,
+    client: Requests,
     remote: Remote,
     path: Path,
     advance: Advance,
@@ -162,7 +162,7 @@ def download(
 class _Transfer:
     """The download of one version of a remote file, with its progress and checkpoint."""
 
-    def __init__(self, client: Client, remote: Remote, path: Path, advance: Advance) -> None:
+    def __init__(self, client: Requests, remote: Remote, path: Path, advance: Advance) -> None:
         self._client, self._remote, self._path, self._report = client, remote, path, advance
         self._size = remote.size or 0
         self._checkpoint = _Checkpoint(path, remote.validator, remote.size)

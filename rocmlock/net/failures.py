@@ -1,6 +1,7 @@
 """The ways in which a request fails, and when to give up on a host that has gone silent."""
 
 import time
+from collections.abc import Mapping
 
 from rocmlock import urls
 from rocmlock.errors import Error
@@ -8,6 +9,14 @@ from rocmlock.errors import Error
 #: How many timeouts in a row a request, or a whole host, is given.
 MOST_TIMEOUTS = 4
 CLOSED_EARLY = "the connection closed early"
+#: How many seconds a server may make a retry wait.
+LONGEST_PAUSE = 60
+
+
+def retry_after(headers: Mapping[str, str]) -> int:
+    """Return the seconds that a reply asks to be left alone for, or 0."""
+    after = headers.get("retry-after", "")
+    return int(after) if after.isdecimal() else 0
 
 
 class Malformed(Error):

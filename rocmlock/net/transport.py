@@ -9,7 +9,7 @@ import ssl
 import sys
 import threading
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from ipaddress import ip_address, ip_network
 from typing import Any
@@ -24,6 +24,7 @@ from rocmlock.errors import Error, UsageError
 from rocmlock.limits import MIB
 from rocmlock.net.failures import (
     CLOSED_EARLY,
+    LONGEST_PAUSE,
     Absent,
     Busy,
     Cancelled,
@@ -33,18 +34,20 @@ from rocmlock.net.failures import (
     Stalls,
     TimedOut,
     Transient,
+    retry_after,
 )
 from rocmlock.net.routes import KeyringUnusable, Routes
 from rocmlock.net.settings import NetworkSettings
 from rocmlock.threads import Once
 
 _MOST_REDIRECTS = 10
-_LONGEST_RETRY_AFTER = 60
 #: A firewall forgets an idle connection without a word, so none is used again after this long.
 _LIFETIME_SECONDS = 60
 _CHEAPER_THAN_A_CONNECTION = 16 * 1024
 #: The request extension that holds the address as written: httpx's own is mapped and normalised.
 _ADDRESS = "rocmlock.address"
+#: Marks a request that gets no login or cookie of ours. httpx drops its own at another origin.
+_AS_WRITTEN = "rocmlock.as-written"
 
 
 class Session:
@@ -92,12 +95,37 @@ class Session:
                 chunks = _inflated(chunks)
             yield url, response, chunks
 
+    @contextmanager
+    def exchange(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | Iterable[bytes] | None,
+        timeout: float,
+    ) -> Iterator[tuple[str, httpx.Response, Iterator[bytes]]]:
+        """As `open`, for a request that brings its own login, and takes any status."""
+        request = self._http.build_request(
+            method,
+            _sendable(self._routes.actual(url)),
+            headers=httpx.Headers(headers, encoding="latin-1"),
+            content=body,
+            timeout=timeout,
+            extensions={_ADDRESS: url, _AS_WRITTEN: True, "trace": _guard_socks_handshake},
+        )
+        with self._pools.in_use(), closing(self._follow(request, url)) as response:
+            url = response.request.extensions[_ADDRESS]
+            yield url, response, self._transport.body(response, _escaped(self._routes.actual(url)))
+
     def _follow(self, request: httpx.Request, url: str) -> httpx.Response:
         try:
             return self._http.send(request, stream=True)
         except httpx.TooManyRedirects:
             cause = f"{urls.public(url)} redirects in a loop"
             raise Error(cause, hint="check the address") from None
+        except httpx.StreamConsumed:
+            cause = f"{urls.public(url)} redirects an upload that is under way"
+            raise Error(cause, hint="use the address that it redirects to") from None
 
 
 class _Transport(httpx.BaseTransport):
@@ -111,9 +139,12 @@ class _Transport(httpx.BaseTransport):
         actual = _escaped(self._routes.actual(request.extensions[_ADDRESS]))
         if self._stalls.is_given_up(urlsplit(actual).netloc):
             raise Stalled(actual)
-        login = self._routes.authorization(actual)
+        is_as_written = _AS_WRITTEN in request.extensions
+        if is_as_written:
+            request.headers.pop("cookie", None)
+        login = {} if is_as_written else self._routes.authorization(actual)
         response = self._send(request, actual, login)
-        if response.status_code == 401:
+        if response.status_code == 401 and not is_as_written:
             _discard(response)
             if (next_login := self._next_login(actual)) != login:
                 response = self._send(request, actual, next_login)
@@ -244,8 +275,7 @@ def _check_status(response: httpx.Response, url: str) -> None:
     if status in (403, 404, 410):
         raise Absent(url, status)
     if status in (408, 429) or status >= 500:
-        after = response.headers.get("retry-after", "")
-        pause = min(int(after), _LONGEST_RETRY_AFTER) if after.isdecimal() else 0
+        pause = min(retry_after(response.headers), LONGEST_PAUSE)
         raise Busy(f"it answered {status} {response.reason_phrase}", pause)
     if status == 401:
         hint = f"put a login for {urlsplit(url).hostname} in ~/.netrc, or correct it"
