@@ -77,14 +77,14 @@ def find_shared(
         members, directory_start = zip_layout.read_layout(RandomAccess(size, tail.read_at))
     except Error:
         return None
-    donor, twins = max(
+    donor, matches = max(
         ((donor, _find_twins(members, donor)) for donor in donors),
         key=lambda found: sum(member.end - member.start for member, _ in found[1]),
     )
     runs: list[list[_Part]] = []
     with suppress(OSError), donor.open("rb", buffering=0) as file:
-        for member, twin in twins:
-            for part in _parts_of(member, twin, file.fileno()):
+        for member, match in matches:
+            for part in _parts_of(member, match, file.fileno()):
                 if not runs or runs[-1][-1].end != part.start:
                     runs.append([])
                 runs[-1].append(part)
@@ -117,19 +117,19 @@ def _find_twins(members: list[Member], donor: Path) -> list[tuple[Member, Member
         offered = zip_layout.read_layout(donor).members
     except (Error, OSError):
         return []
-    by_content = {twin.content: twin for twin in offered}
-    return [(member, twin) for member in members if (twin := by_content.get(member.content))]
+    by_content = {match.content: match for match in offered}
+    return [(member, match) for member in members if (match := by_content.get(member.content))]
 
 
-def _parts_of(member: Member, twin: Member, donor: int) -> list[_Part]:
-    """Return as much of a member as its twin can tell: all of it, only its data, or nothing."""
-    frame = zip_layout.read_frame(donor, twin)
+def _parts_of(member: Member, match: Member, donor: int) -> list[_Part]:
+    """Return as much of a member as its match can tell: all of it, only its data, or nothing."""
+    frame = zip_layout.read_frame(donor, match)
     if not frame:
         return []
     descriptor = b""
     if zip_layout.has_descriptor(member):
         # Descriptors come in four lengths. Only a frame of the same length vouches for one.
-        if not frame.descriptor or _length_but_for_name(member) != _length_but_for_name(twin):
+        if not frame.descriptor or _length_but_for_name(member) != _length_but_for_name(match):
             return []
         descriptor = frame.descriptor
     data_end = member.end - len(descriptor)
@@ -138,7 +138,7 @@ def _parts_of(member: Member, twin: Member, donor: int) -> list[_Part]:
         _Part(data_start, data_end, frame.data_start),
         _Part(data_end, member.end, descriptor),
     ]
-    header = zip_layout.derive_header(member, twin, frame)
+    header = zip_layout.derive_header(member, match, frame)
     if header and member.start + len(header) == data_start:
         parts.insert(0, _Part(member.start, data_start, header))
     return [part for part in parts if part.start < part.end]
