@@ -6,6 +6,7 @@ The machine only suggests a target. No lock depends on it.
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from rocmlock.errors import suggest
 
@@ -131,16 +132,38 @@ def may_run_on(code: str, arch: str) -> bool:
     return not is_listed(arch) and not any(runs_on(name, arch) for name in known)
 
 
-def host_archs(root: Path = Path("/")) -> list[str]:
-    """Return the archs of this machine's GPUs, as the kernel driver reports them."""
-    archs = set()
-    for properties in root.glob("sys/class/kfd/kfd/topology/nodes/*/properties"):
+class HostGpu(NamedTuple):
+    """One GPU of this machine, as the kernel driver reports it."""
+
+    #: Its number in the driver's topology, which counts the processors too.
+    node: int
+    arch: str
+    #: The N of /dev/dri/renderDN.
+    render_minor: int
+    unique_id: int
+
+
+def arch_of_version(major: int, minor: int, stepping: int) -> str:
+    """Return the arch that the driver and the runtime number like this: 9, 0, 10 is gfx90a."""
+    return f"gfx{major}{minor:x}{stepping:x}"
+
+
+def host_gpus(root: Path = Path("/")) -> list[HostGpu]:
+    """Return this machine's GPUs in the driver's order, without those that a cgroup withholds."""
+    gpus = []
+    for file in root.glob("sys/class/kfd/kfd/topology/nodes/[0-9]*/properties"):
         with suppress(OSError):
-            if found := re.search(r"^gfx_target_version ([1-9]\d*)", properties.read_text(), re.M):
-                # Two decimal digits each for minor and stepping: 90010 is gfx90a.
-                number = int(found[1])
-                archs.add(f"gfx{number // 10000}{number // 100 % 100:x}{number % 100:x}")
-    return sorted(archs, key=arch_order)
+            facts = {k: int(v) for k, v in re.findall(r"^(\w+) (\d+)", file.read_text(), re.M)}
+            if number := facts.get("gfx_target_version"):
+                arch = arch_of_version(number // 10000, number // 100 % 100, number % 100)
+                minor, unique_id = facts.get("drm_render_minor", 0), facts.get("unique_id", 0)
+                gpus.append(HostGpu(int(file.parent.name), arch, minor, unique_id))
+    return sorted(gpus)
+
+
+def host_archs(root: Path = Path("/")) -> list[str]:
+    """Return the archs of this machine's GPUs."""
+    return sorted({gpu.arch for gpu in host_gpus(root)}, key=arch_order)
 
 
 def host_rocm(root: Path = Path("/")) -> str | None:

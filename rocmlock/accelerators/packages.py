@@ -75,6 +75,15 @@ def is_jax_plugin(name: str) -> bool:
     return _JAX_PLUGIN.fullmatch(name) is not None
 
 
+def framework_module(name: str) -> str | None:
+    """Return the module to import, if a package is torch, CuPy or the compiled part of JAX."""
+    if is_jax_build(name):
+        return "jax"
+    if name.startswith("cupy-rocm") or name == "amd-cupy":
+        return "cupy"
+    return TORCH if name == TORCH else None
+
+
 @cache
 def is_often_rocm(name: str) -> bool:
     """Whether ROCm indexes are known to build a package that the general index has too."""

@@ -19,6 +19,7 @@ from rocmlock.logins import without_secrets
 _GROUPS = (
     ("Lock a project", "locking", ("init", "lock", "add", "remove", "why")),
     ("Work in its environment", "environments", ("sync", "run")),
+    ("Check a machine", "doctor", ("doctor",)),
     ("Build an image", "images", ("dockerfile", "fetch")),
     (
         "Follow the nightlies",

@@ -45,6 +45,7 @@ TARGET_KEYS = (
     "exclude-newer",
     "provided",
     "allow-missing-arch",
+    "allow-missing-libraries",
     "all-devices",
     "no-build",
     "ignore",
@@ -203,6 +204,9 @@ class Matrix:
             env=templates.read_env(self._table("env")),
             key_prefix="tool.rocmlock." if self._top.path.name == PYPROJECT else "",
             exclude=self._names("exclude"),
+            allow_missing_libraries=frozenset(
+                text.strip() for text, _ in self._texts("allow-missing-libraries")
+            ),
             allow_missing_arch=self._names("allow-missing-arch"),
         )
 

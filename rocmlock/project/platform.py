@@ -101,7 +101,7 @@ class Platform(NamedTuple):
 
     def older_system_here(self) -> str | None:
         """Return what this machine has, if that is older than this platform."""
-        found = os.confstr("CS_GNU_LIBC_VERSION") or ""
+        found = system_here() or ""
         minor = re.search(r" 2\.(\d+)", found)
         return found if minor and int(minor[1]) < self.glibc else None
 
@@ -115,6 +115,19 @@ class Platform(NamedTuple):
 
 
 DEFAULT_PLATFORM = Platform(28, "x86_64")
+
+
+def kind_here() -> str:
+    """Return this machine's counterpart of `Platform.kind`."""
+    return f"{os.uname().machine} {os.uname().sysname}"
+
+
+def system_here() -> str | None:
+    """Return this machine's counterpart of `Platform.system`, or None if it has no glibc."""
+    try:
+        return os.confstr("CS_GNU_LIBC_VERSION")
+    except (ValueError, OSError):
+        return None
 
 
 class TagTable:

@@ -102,6 +102,7 @@ class Target:
     possible_sources: frozenset[str] = frozenset()
     provided: Mapping[str, Version | None] = field(default_factory=dict)
     allow_missing_arch: frozenset[str] = frozenset()
+    allow_missing_libraries: frozenset[str] = frozenset()
     builds: Mapping[str, BuildEntry] = field(default_factory=dict)
     patches: tuple[Patch, ...] = ()
     #: pip's options in the project's files, and what they add up to.

@@ -130,6 +130,17 @@ def loaded_under(file: Artifact, libraries: Sequence[Library], rocm: str) -> lis
     return [library for library in libraries if _named_version(library) in loaded]
 
 
+def is_for_other_version(file: Artifact, path: str, among: Iterable[str], rocm: str) -> bool:
+    """Return whether a library is named for a HIP version, and is not known to be loaded.
+
+    `among` holds the paths of all the wheel's libraries.
+    """
+    if not _VERSIONED.search(path):
+        return False
+    named = [Library(path=other) for other in among if _VERSIONED.search(other)]
+    return Library(path=path) not in (loaded_under(file, named, rocm) or ())
+
+
 def verdict_under(file: Artifact, libraries: Sequence[Library], rocm: str, arch: str) -> Verdict:
     """Return the verdict on the libraries that would be loaded under a ROCm version."""
     if (loaded := loaded_under(file, libraries, rocm)) is not None:
