@@ -11,9 +11,12 @@ from email.parser import HeaderParser
 from typing import Any
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from rocmlock import urls
 from rocmlock.index.source import PYPI
 from rocmlock.lockfile import formats
+from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import ANY, FolderPackage, Lock, Package, Patched
 from rocmlock.project.lines import fragment, split_git_url
 from rocmlock.wheel.artifact import Artifact
@@ -33,7 +36,7 @@ def document(lock: Lock, groups: Sequence[str], headers: Mapping[str, str]) -> J
     locked = {component["name"] for component in components}
     provided = {name: v for name, v in lock.inputs.provided.items() if name not in locked}
     components += [_provided(name, version) for name, version in provided.items()]
-    root = _target(lock, groups)
+    root, assets = _target(lock, groups), _assets(lock)
     return {
         "bomFormat": "CycloneDX",
         "specVersion": "1.6",
@@ -42,8 +45,10 @@ def document(lock: Lock, groups: Sequence[str], headers: Mapping[str, str]) -> J
             "tools": {"components": [{"type": "application", "name": "rocmlock"}]},
             "component": root,
         },
-        "components": sorted(components, key=lambda component: component["name"]),
-        "dependencies": _dependencies(root["bom-ref"], selected, {*locked, *provided}),
+        "components": sorted(components + assets, key=lambda component: component["name"]),
+        "dependencies": _dependencies(
+            root["bom-ref"], selected, {*locked, *provided, *(one["bom-ref"] for one in assets)}
+        ),
     }
 
 
@@ -62,6 +67,26 @@ def _target(lock: Lock, groups: Sequence[str]) -> Json:
         "name": lock.target,
         "version": formats.id_of(lock),
         "properties": _properties(facts),
+    }
+
+
+def _assets(lock: Lock) -> list[Json]:
+    """Return what the packages run on. No package can have a `bom-ref` like these."""
+    python = LockedPython.of(lock)
+    return [_python(python)] if python else []
+
+
+def _python(python: LockedPython) -> Json:
+    """Return the locked Python, with the CPE that vulnerability lists know it by."""
+    file = replace(python.file, name="cpython")
+    where = {"download_url": urls.public(file.url)} if file.url else {}
+    component = _file(file, _purl("generic", file, checksum=f"sha256:{file.sha256}", **where))
+    facts = [("platform", python.platform), ("free-threaded", python.is_free_threaded and "true")]
+    component["properties"] += _properties(facts)
+    return component | {
+        "bom-ref": "asset:interpreter",
+        "type": "platform",
+        "cpe": f"cpe:2.3:a:python:python:{python.version.base_version}:*:*:*:*:*:*:*",
     }
 
 

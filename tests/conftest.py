@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import builds, engines, hip_extension, registries, releases, tools
+from tests.support import builds, engines, hip_extension, pythons, registries, releases, tools
 from tests.support.s3_front import S3Front
 from tests.support.upstream import Upstream
 from tests.support.user import User
@@ -38,7 +38,7 @@ def pytest_collection_modifyitems(items):
     """Send a test to the second tier if its fixtures, or the word s3 in its name, say what it needs."""
     for item in items:
         is_on_s3 = "s3" in re.split(r"[][_-]", item.name)
-        if is_on_s3 or not {"minio", "root", "clang", "real_registry"}.isdisjoint(
+        if is_on_s3 or not {"minio", "root", "clang", "real_registry", "real_python"}.isdisjoint(
             item.fixturenames
         ):
             item.add_marker("tools")
@@ -118,6 +118,12 @@ def repository(new_user, upstream, nightly, clang):
 def minio(tmp_path_factory):
     with tools.running_minio(tmp_path_factory.mktemp("minio")) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def real_python(tmp_path_factory):
+    """An archive of a Python 3.12 that runs wherever it is unpacked."""
+    return pythons.real_archive(tmp_path_factory.mktemp("python"))
 
 
 @pytest.fixture

@@ -3,14 +3,13 @@
 import re
 import shlex
 import shutil
-import sys
 
 import click
 import pytest
 
 from rocmlock.cli import group
 from rocmlock.project.matrix import TARGET_KEYS
-from tests.support import builds, projects, tools
+from tests.support import builds, projects, pythons, tools
 from tests.support.dockerfiles import BROKEN
 from tests.support.hip_extension import configure
 from tests.support.tools import DOCS, blocks
@@ -81,7 +80,7 @@ def test_air_gaps(locked):
 
 
 @pytest.mark.pypi
-def test_bringing_rocmlock_inside(user, new_user, root):
+def test_bringing_rocmlock_inside(user, new_user, root, real_python):
     *_, keys, _, outside_steps, inside_steps = blocks("air-gaps.md")
     clone = new_user()
     for name in ("pyproject.toml", "README.md"):
@@ -90,18 +89,29 @@ def test_bringing_rocmlock_inside(user, new_user, root):
         tools.ROOT / "rocmlock", clone.root / "rocmlock", ignore=lambda *_: ["__pycache__"]
     )
     clone.commit()
+    pythons.list_as_standalone(user, real_python)
     user.env |= tools.real_index() | {"GIT_URL": clone.root.as_uri()}
     follow(user, [keys.partition("$ rocmlock")[0], outside_steps])
 
     inside = new_user()
     for name in ("rocmlock.tar", "rocmlock.tar.sig", "allowed_signers"):
         shutil.copy(user.home / name, inside.root)
-    inside.prefix, inside.env["PATH"] = ["unshare", "-n"], f"{sys.base_prefix}/bin:/usr/bin:/bin"
-    use = "$ mkdir new && cd new && ~/rocmlock/bin/rocmlock bundle import ../rocmlock.tar\n"
-    follow(
-        inside,
-        [inside_steps, use, "$ ~/rocmlock/bin/rocmlock run --offline -- rocmlock --version\n"],
-    )
+    inside.prefix, inside.env["PATH"] = ["unshare", "-n"], "/usr/bin:/bin"
+    follow(inside, [inside_steps])
+    inside.program = inside.home / ".local/bin/rocmlock"
+    (inside.root / "allowed_signers").rename(inside.home / "allowed_signers")
+    (inside.root / "rocmlock.tar.sig").unlink()
+    inside("bundle", "import", "rocmlock.tar")
+    inside("lock", "--check")
+
+
+def test_python(reader, upstream, real_python):
+    upstream.pypi.add(wheel("six", "1.17"))
+    pythons.list_as_standalone(reader, real_python).settings(["six"], python="3.12", index="none")
+    [table] = blocks("python.md", "toml")
+    reader.write("rocmlock.toml", reader.read("rocmlock.toml") + table.partition("\n")[2])
+    follow(reader, blocks("python.md"))
+    assert len(pythons.unpacked(reader)) == 1
 
 
 def test_audit(locked):

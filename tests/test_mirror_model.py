@@ -31,6 +31,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from tests.support.builds import days, fat
 from tests.support.in_process import InProcessUser
+from tests.support.pythons import tiny
 from tests.support.storage import Bucket, Folder, without_checksums
 
 STEPS = int(os.environ.get("ROCMLOCK_TESTS_STEPS", 0))
@@ -39,6 +40,7 @@ KEEP_DAYS = 30
 GC = "mirror", "gc", "--keep-days", str(KEEP_DAYS)
 DAY = 86400
 NIGHTS = days("2024-11-11", 4)
+PYTHONS = ["3.11.7", "3.11.8", "3.11.9"]
 
 projects = st.sampled_from(["ours", "ours", "theirs"])
 damages = st.tuples(
@@ -75,9 +77,13 @@ class Locked:
 
 
 def files_of(pylock):
-    packages = tomllib.loads(pylock.decode())["packages"]
-    wheels = [package["wheels"][0] for package in packages]
-    return {f"files/{wheel['hashes']['sha256']}/{wheel['name']}" for wheel in wheels}
+    lock = tomllib.loads(pylock.decode())
+    wheels = [package["wheels"][0] for package in lock["packages"]]
+    assets = [
+        file for asset in lock["tool"]["rocmlock"].get("assets", []) for file in asset["files"]
+    ]
+    keys = {f"files/{wheel['hashes']['sha256']}/{wheel['name']}" for wheel in wheels}
+    return keys | {f"files/{file['sha256']}/{file['filename']}" for file in assets}
 
 
 def intact(objects):
@@ -104,8 +110,8 @@ class MirrorModel(RuleBasedStateMachine):
             self.keys[name] = {"project": name, "rocm": "6.2"}
             self.prepare(user).commit()
         # A past to start from, so that even a short run has something old to lose.
-        self.bump("ours", NIGHTS[3])
-        self.bump("ours", NIGHTS[2])
+        self.change_the_python("ours", NIGHTS[3], PYTHONS[0])
+        self.change_the_python("ours", NIGHTS[2], PYTHONS[1])
         self.bump("theirs", NIGHTS[1])
         self.lock_in_a_second_worktree(NIGHTS[0], "6.3", waits=False)
         self.gc("ours")
@@ -172,7 +178,8 @@ class MirrorModel(RuleBasedStateMachine):
     def fetch_as(self, user, locked, *flags):
         if not self.run(user, "fetch", *flags):
             return False
-        wheels = (user.root / ".rocmlock" / locked.folder / "wheels").glob("*.whl")
+        folder = user.root / ".rocmlock" / locked.folder / "wheels"
+        wheels = [*folder.glob("*.whl"), *folder.glob(".layers/python/*")]
         fetched = {f"files/{sha256(path.read_bytes())}/{path.name}" for path in wheels}
         # A wheel folder that was whole is not hashed again, and shares a mirror's unnoticed rot.
         assert locked.files - fetched <= self.excused
@@ -194,6 +201,13 @@ class MirrorModel(RuleBasedStateMachine):
     @rule(project=projects, night=st.sampled_from(NIGHTS), name=st.sampled_from(["one", "two"]))
     def rename_the_target(self, project, night, name):
         self.relock(project, night, name=name)
+
+    @rule(
+        project=projects, night=st.sampled_from(NIGHTS), version=st.sampled_from([*PYTHONS, None])
+    )
+    def change_the_python(self, project, night, version):
+        address = f"{self.upstream.url}/pythons.test/{version}.tar.gz"
+        self.relock(project, night, interpreter=address if version else "system")
 
     @rule(project=projects)
     def fetch(self, project):
@@ -305,7 +319,9 @@ class MirrorModel(RuleBasedStateMachine):
     def gc(self, project):
         before = intact(self.storage.objects())
         self.run(self.users[project], *GC, "--delete")
-        self.taken["objects collected"] += len(before - intact(self.storage.objects()))
+        collected = before - intact(self.storage.objects())
+        self.taken["objects collected"] += len(collected)
+        self.taken["Pythons collected"] += sum(key.endswith(".tar.gz") for key in collected)
 
     @rule(count=st.sampled_from([1, KEEP_DAYS - 1, KEEP_DAYS + 1, 200]))
     def days_pass(self, count):
@@ -357,6 +373,8 @@ def test_no_order_of_commands_loses_a_wanted_file(
 ):
     for rocm in ("6.2", "6.3"):
         fat(upstream, NIGHTS, rocm)
+    for version in PYTHONS:
+        upstream.put(f"/pythons.test/{version}.tar.gz", tiny(version).data)
     minio = request.getfixturevalue("minio") if backend == "s3" else None
     taken, steps = Counter(), STEPS or quick_steps
 
@@ -376,4 +394,4 @@ def test_no_order_of_commands_loses_a_wanted_file(
         run_state_machine_as_test(machine, settings=settings(limits, max_examples=20))
     print(dict(taken))
     assert taken["steps"] >= steps / 2
-    assert backend == "s3" or taken["rotten records"]
+    assert backend == "s3" or (taken["rotten records"] and taken["Pythons collected"])

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from packaging.version import Version
 from pyproject_hooks import (
     BackendUnavailable,
     BuildBackendHookCaller,
@@ -26,6 +27,7 @@ from rocmlock import urls
 from rocmlock.build import compilers, exposure, repack
 from rocmlock.build.host import BuildHost
 from rocmlock.build.sandbox import SWITCH, Access, Sandbox, is_switched_off
+from rocmlock.build.tools import OLDEST_HOST_PYTHON
 from rocmlock.errors import Blocker
 from rocmlock.index.candidate import Candidate
 from rocmlock.lockfile.lock import BuildInputs
@@ -105,10 +107,20 @@ class BuildEnvironment:
     `folder` is its scratch folder. The code may write in some of its subfolders and not in `folder`
     itself, so it cannot put a link where rocmlock reads or writes afterwards.
 
+    `locked_python` is the program of the lock's own Python. Without it, the machine's is found.
+
     Call `install` first. The other methods run the source's code, and raise BuildFailed.
     """
 
-    def __init__(self, host: BuildHost, target: Target, source: SourceTree, folder: Path) -> None:
+    def __init__(
+        self,
+        host: BuildHost,
+        target: Target,
+        source: SourceTree,
+        folder: Path,
+        locked_python: Path | None = None,
+    ) -> None:
+        self._locked_python = locked_python
         self._host, self._target, self._source, self._folder = host, target, source, folder
         self._name, self._entry = source.name, target.builds.get(source.name)
         self._home, self._output = folder / "home", folder / "built"
@@ -179,7 +191,12 @@ class BuildEnvironment:
         entry, wanted = self._entry, self._target.python
         if self._source.python:
             return self._source.python
-        if not entry and self._target.accelerator.is_always_built(self._name):
+        is_for_host = not entry and self._target.accelerator.is_always_built(self._name)
+        # The tools of such a package are chosen for a Python that can run rocmlock.
+        is_too_old = is_for_host and self._target.python_version < Version(OLDEST_HOST_PYTHON)
+        if self._locked_python and not is_too_old:
+            return str(self._locked_python)
+        if is_for_host:
             return sys.executable
         if python := self._host.find_python(wanted):
             return python

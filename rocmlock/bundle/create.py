@@ -11,6 +11,7 @@ from rocmlock.bundle.format import SETTINGS, UNSIGNED, Manifest, Writer, writing
 from rocmlock.bundle.portable_settings import PortableSettings
 from rocmlock.bundle.signing import SigningKey
 from rocmlock.lockfile import folder, formats
+from rocmlock.lockfile.interpreter import LAYER, LockedPython
 from rocmlock.lockfile.lock import Lock
 from rocmlock.mirror import layout, records
 from rocmlock.mirror.records import FileId, Record
@@ -90,6 +91,7 @@ def _add_wheel_folder(writer: Writer, lock: Lock, carried: Collection[FileId]) -
     flat = f"{WORK}/{lock.target}/wheels"
     link(flat, lock.wheels)
     tools = {TOOLS: lock.folder_tools} if lock.folders else {}
-    for name, wheels in (formats.layers(lock) | tools).items():
+    python = {LAYER: [locked.file]} if (locked := LockedPython.of(lock)) else {}
+    for name, wheels in (formats.layers(lock) | tools | python).items():
         writer.add_folder(f"{flat}/{LAYERS}/{name}")
         link(f"{flat}/{LAYERS}/{name}", wheels)

@@ -60,6 +60,9 @@ def dockerfile_(
         if each.env != chosen.env:
             cause = f"{each.name} and {chosen.name} differ in `env`, and cannot share these lines"
             raise UsageError(cause, hint="give them the same `env`, or leave out --matrix")
+        if bool(each.interpreter) != bool(chosen.interpreter):
+            cause = f"only one of {each.name} and {chosen.name} has `interpreter`"
+            raise UsageError(cause, hint="give it to both, or leave out --matrix")
     style = Style(
         installer=installer,
         mirror_url=mirror_url,
@@ -67,6 +70,7 @@ def dockerfile_(
         constraints=not no_constraints,
         matrix=matrix,
         groups=groups,
+        has_python=bool(chosen.interpreter),
         env=chosen.env,
         folders=folder_arguments(chosen, groups),
     )

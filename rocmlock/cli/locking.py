@@ -192,7 +192,8 @@ def _lock(
             environ=app.environ,
             reporter=app.reporter,
         )
-        test.syncer.installer.require_python(test.target.python)
+        if not test.target.interpreter:
+            test.syncer.installer.require_python(test.target.python)
         upgrades = test.up_to_testable_night(upgrades, targets, updater.locker)
     mirror = app.endpoints.mirror
     if mirror.is_default and app.environ.get("CI"):

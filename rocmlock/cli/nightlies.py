@@ -60,6 +60,8 @@ def status_(
         header = ["target", "night", "age", "lock", "mirrored", "listed"]
         print_table([header, *map(_status_row, found)], right=[2])
         for one in found:
+            if one.lock and one.lock.assets:
+                print_wrapped(f"{one.target.name}: {', '.join(map(str, one.lock.assets))}")
             for problem in _problems(one):
                 print_wrapped(f"{one.target.name}: {problem.cause}; {problem.remark}")
             for yank in one.yanked:
@@ -107,7 +109,9 @@ def _problems(found: Status) -> Iterator[_Problem]:
                 f"; the index no longer lists {', '.join(gone)}, so if that fails,\n"
                 "use `rocmlock mirror copy` from another mirror, or `rocmlock lock --upgrade`"
             )
-        cause = f"the mirror lacks {plural(len(missing), 'package')}"
+        assets = [a.name for a in found.lock.assets if a.name in missing] if found.lock else []
+        packages = [plural(count, "package")] if (count := len(missing) - len(assets)) else []
+        cause = f"the mirror lacks {' and '.join([*packages, *(f'the {name}' for name in assets)])}"
         yield _Problem(cause, f"{_RUN_LOCK} soon", hint)
     for yank in found.yanked:
         if not yank.pinned:
@@ -153,6 +157,7 @@ def _status_as_json(found: Status) -> dict[str, object]:
         "rocm": target.accelerator.rocm,
         "archs": target.accelerator.archs,
         "python": target.python,
+        "assets": {asset.name: asset.label for asset in found.lock.assets} if found.lock else {},
         "healthy": found.is_healthy,
         "locked": found.lock is not None,
         "current": found.stale is None,

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,12 +10,13 @@ import msgspec
 from packaging.specifiers import SpecifierSet
 
 from rocmlock.accelerators.packages import TRITONS
-from rocmlock.environment import activation, sharing
+from rocmlock.environment import activation, pythons, sharing
 from rocmlock.environment.installer import Installer
 from rocmlock.environment.plan import SyncOptions, SyncPlan, VerifiedWheels, batches, install_order
 from rocmlock.environment.venv import Venv
 from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.errors import Error, abridged
+from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import FolderPackage, Lock
 from rocmlock.project.pyproject import BUILD_FILES
 from rocmlock.project.target import Target
@@ -49,7 +51,7 @@ class Environment:
         _require_platform(selected)
         self._require_provided(lock)
         order = install_order(lock, options.groups)
-        interpreter = self._new_interpreter(lock.inputs.python)
+        interpreter = self._new_interpreter(lock)
         present, unfinished = venv.installed(), venv.unfinished
         prune = False if options.prune is None and not target.prune else options.prune
         remove = self._unlocked(present, selected, True if interpreter else prune, options)
@@ -211,9 +213,21 @@ class Environment:
                     hint="install that version, or correct `provided` and run `rocmlock lock`",
                 )
 
-    def _new_interpreter(self, wanted: str) -> str | None:
-        """Return the Python that the environment needs, unless it has that one already."""
-        if self._venv.needs_creating(wanted):
+    def _new_interpreter(self, lock: Lock) -> str | None:
+        """Return the Python that the environment needs, unless it has that one already.
+
+        A locked one may still have to be unpacked there.
+        """
+        wanted, archive = lock.inputs.python, pythons.archive_of(self.path / "bin/python")
+        is_unfit = self._venv.needs_creating(wanted)
+        if locked := LockedPython.of(lock):
+            if not is_unfit and archive == locked.file.sha256:
+                return None
+            if not (is_unfit or self._venv.is_ours):
+                cause = f"{self.path} has another Python than the locked {locked}"
+                raise Error(cause, hint="give --venv or the `venv` key a new folder")
+            return str(pythons.program_of(locked))
+        if is_unfit or (archive and self._venv.is_ours and not _runs_rocmlock(archive)):
             return self._installer.require_python(wanted)
         if self._venv.python != wanted and self._venv.is_ours and self.is_writable:
             return self._installer.find_exact_python(wanted)
@@ -287,6 +301,11 @@ class Environment:
 
     def _fingerprint(self, target: Target, folder: FolderPackage) -> str:
         return _fingerprint(folder, self._root, target.config_settings(folder.name))
+
+
+def _runs_rocmlock(archive: str) -> bool:
+    """Whether a Python that was once locked is by now this machine's own, as in an image."""
+    return pythons.archive_of(Path(sys.executable)) == archive
 
 
 def _fingerprint(package: FolderPackage, root: Path, config_settings: Sequence[str]) -> str:

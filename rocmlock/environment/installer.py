@@ -90,8 +90,21 @@ class Installer:
             return python
         raise Error(
             f"the target needs Python {wanted}, and this machine has none",
-            hint=f"install it, for example with `uv python install {wanted}`, or put it on PATH",
+            hint=f"install it, for example with `uv python install {wanted}`, or put it on PATH,\n"
+            'or set interpreter = "standalone" and run `rocmlock lock`, which locks a Python too',
         )
+
+    def install_python(self, version: str, downloads: Path, folder: Path) -> None:
+        """Unpack a Python into a folder, from the local file that a list of downloads gives."""
+        options = "--no-config", "--no-cache", "--offline", "--no-bin", "--install-dir", folder
+        listing = "--python-downloads-json-url", downloads
+        done = self._run(self._uv_program, "python", "install", *options, *listing, version)
+        if done.returncode:
+            hint = "check that `interpreter` names an archive of python-build-standalone's layout"
+            if _DISK_FULL.search(done.stderr):
+                hint = f"free some space in {folder.parent}, or set XDG_DATA_HOME"
+            cause = f"unpacking Python {version} failed"
+            raise Error(cause, *done.stderr.strip().splitlines()[-10:], hint=hint)
 
     def create_venv(self, python: str, venv: Path, *, relocatable: bool = False) -> None:
         options = ["--no-cache", "--no-project", "--allow-existing", "--python", python]

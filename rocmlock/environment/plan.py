@@ -8,6 +8,7 @@ import msgspec
 from rocmlock.environment.file_notes import FileNotes
 from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.lockfile import formats
+from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import FolderPackage, Lock
 from rocmlock.project.target import Target
 from rocmlock.wheel.artifact import Artifact
@@ -73,6 +74,8 @@ class SyncPlan(msgspec.Struct, frozen=True, kw_only=True):
     def differences(self) -> list[str]:
         """How the environment differs from the lock, in words."""
         if self.interpreter:
+            if locked := LockedPython.of(self.lock):
+                return [f"it does not have the locked Python {locked}"]
             return [f"it has no Python {self.lock.inputs.python} yet"]
         wanted = [*map(str, self.install), *(folder.name for folder in self.install_folders)]
         lines = [f"{package} is not installed as it is locked" for package in wanted]

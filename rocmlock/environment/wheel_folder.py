@@ -12,6 +12,8 @@ import msgspec
 
 from rocmlock import disk
 from rocmlock.environment.site_packages import remove_path
+from rocmlock.lockfile.interpreter import LAYER
+from rocmlock.project.interpreter import INTERPRETER
 from rocmlock.project.project import LAYERS, TOOLS
 from rocmlock.wheel.artifact import Artifact
 
@@ -27,9 +29,17 @@ class WheelFolder:
     @property
     def tools(self) -> "WheelFolder":
         """The subfolder for the build tools of the project's folders. An image can mount it."""
-        tools = WheelFolder(self.path.parent, rehash=self._rehash)
-        tools.path, tools._state = self.path / LAYERS / TOOLS, self._state.with_stem(TOOLS)
-        return tools
+        return self._subfolder(TOOLS)
+
+    @property
+    def python(self) -> "WheelFolder":
+        """The subfolder for the archive of a locked Python. An image can mount it."""
+        return self._subfolder(LAYER)
+
+    def _subfolder(self, name: str) -> "WheelFolder":
+        folder = WheelFolder(self.path.parent, rehash=self._rehash)
+        folder.path, folder._state = self.path / LAYERS / name, self._state.with_stem(name)
+        return folder
 
     def lacks(self, wheels: Sequence[Artifact]) -> list[Artifact]:
         """Return those of the wheels that are missing or have other bytes."""
@@ -38,7 +48,8 @@ class WheelFolder:
 
     def find(self, wheel: Artifact) -> Path | None:
         """Return a wheel's file, if it is here with the right bytes."""
-        return None if self.lacks([wheel]) else self.path / wheel.filename
+        folder = self.python if wheel.is_asset and wheel.name == INTERPRETER else self
+        return None if folder.lacks([wheel]) else folder.path / wheel.filename
 
     def put(self, wheel: Artifact, checked_copy: Path) -> None:
         """Add a copy of a wheel."""
@@ -74,7 +85,7 @@ class WheelFolder:
         if not layers:
             shutil.rmtree(parent, ignore_errors=True)
             return
-        _empty_but_for(parent, {*layers, TOOLS})
+        _empty_but_for(parent, {*layers, TOOLS, LAYER})
         _set_mode(parent, 0o755)
         present = {entry.name for entry in os.scandir(self.path) if entry.is_file()}
         for name, wheels in layers.items():

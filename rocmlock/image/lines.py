@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from rocmlock import urls
 from rocmlock.errors import UsageError
+from rocmlock.lockfile.interpreter import LAYER, MARK
 from rocmlock.logins import without_logins
 from rocmlock.project.project import LAYERS, TOOLS
 from rocmlock.project.target import Target
@@ -21,6 +22,8 @@ LOCK = "/opt/rocmlock"
 _WHEELS = f"/{CONTEXT}"
 _PREFIX_LINK, _SITE_LINK = f"{LOCK}/prefix", f"{LOCK}/site-packages"
 _LINKS = "/tmp/rocmlock.html"
+#: A locked Python, the environment that is made with it, and its archive on the way there.
+_PYTHON, _VENV, _ARCHIVE = f"{LOCK}/python", f"{LOCK}/venv", "/tmp/rocmlock-python.tar.gz"
 _HASH_OF_LOCK = "$(tr -d '\\r' < pylock.toml | sha256sum | cut -c-64)"
 _FIRST_COMMANDS = (
     f"cd {LOCK}",
@@ -53,6 +56,8 @@ class Style:
     folders: tuple[str, ...] = ()
     #: The lock's folder has a list of their build tools, as it does from format 3 on.
     lock_lists_tools: bool = True
+    #: The lock has a Python of its own, so the image needs none.
+    has_python: bool = False
     #: The `env` setting.
     env: Mapping[str, str] = field(default_factory=dict)
 
@@ -97,10 +102,47 @@ def in_layers(folder: str, style: Style) -> list[str]:
     # Modes would follow the checkout's umask. A new parent folder gets this one too, hence the x.
     # The --mirror-url lines do without, because they are for builders that lack BuildKit.
     copy = "COPY" if style.mirror_url else "COPY --chmod=755"
-    lines = [f"{copy} {folder}/preflight.py {LOCK}/"]
+    lines = []
+    if style.has_python:
+        lines += [f"{copy} {folder}/layer-{LAYER}.txt {LOCK}/", *_install_python(style)]
+    lines.append(f"{copy} {folder}/preflight.py {LOCK}/")
     for layer in ("sdk", "torch", "rest", *(f"group-{group}" for group in style.groups)):
         lines += [f"{copy} {folder}/layer-{layer}.txt {LOCK}/", *_install_layer(layer, style)]
     return [*lines, f"{copy} {folder}/ {LOCK}/"]
+
+
+def _install_python(style: Style) -> list[str]:
+    """Return the lines that unpack the locked Python, and put a venv of it first on PATH."""
+    # $1 is then the archive's hash, $2 its name, and $3 its path in a mirror.
+    mounts, commands = [], [f"set -- $(grep -v '^#' {LOCK}/layer-{LAYER}.txt | tr -d '\\r')"]
+    if style.mirror_url:
+        archive, address = _ARCHIVE, '"${ROCMLOCK_MIRROR_URL%/}/$3"'
+        curl, apt = "curl -fsSL --retry 3", "/usr/lib/apt/apt-helper download-file"
+        if style.netrc:
+            mounts.append(_SECRET)
+            curl += " --netrc-file /run/secrets/netrc"
+            apt += " -o Dir::Etc::netrc=/run/secrets/netrc"
+        # An image of Debian or Ubuntu that has no Python seldom has curl.
+        commands.append(
+            f"if command -v curl >/dev/null; \\\n"
+            f"      then {curl} -o {archive} {address}; \\\n"
+            f"      else {apt} {address} {archive}; fi"
+        )
+    else:
+        archive = f"{_WHEELS}/$2"
+        mounts.append(f"--mount=type=bind,from={CONTEXT},source={LAYERS}/{LAYER},target={_WHEELS}")
+        hint = "error: the wheel folder lacks $2; run rocmlock fetch"
+        commands.append(f'{{ [ -f "{archive}" ] || ! echo "{hint}"; }}')
+    commands += [
+        f'echo "$1  {archive}" | sha256sum -c',
+        f"rm -rf {_PYTHON} {_VENV} && umask 022",
+        f'tar -xzf "{archive}" -C {LOCK} --no-same-owner --no-same-permissions',
+        f'echo "$1" > {_PYTHON}/{MARK}',
+        _REPRODUCIBLE,
+        f"{_PYTHON}/bin/python3 -m venv {_VENV}",
+        *([f"rm {archive}"] if style.mirror_url else []),
+    ]
+    return [*_run(mounts, commands), f"ENV VIRTUAL_ENV={_VENV} PATH={_VENV}/bin:$PATH"]
 
 
 def _install_layer(layer: str, style: Style) -> list[str]:

@@ -24,6 +24,7 @@ from rocmlock.errors import Blocker
 from rocmlock.index.candidate import Candidate
 from rocmlock.locker.provider import IndexProvider, Resources
 from rocmlock.locker.sources import SourceFetcher, direct_source
+from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import BuildInputs, Lock, Package, normalised_entry
 from rocmlock.mirror.records import BuildCacheEntry, Record
 from rocmlock.project.target import Target
@@ -31,6 +32,7 @@ from rocmlock.resolver.explain.conflict import Unsatisfiable
 from rocmlock.resolver.resolve import resolve
 from rocmlock.resolver.upgrades import UpgradePolicy
 from rocmlock.store.files import FileStore
+from rocmlock.store.pythons import python_for_builds
 from rocmlock.threads import Once, gather
 from rocmlock.wheel.archive import source_file, unpack_source
 from rocmlock.wheel.artifact import Artifact
@@ -60,6 +62,8 @@ class WheelBuilder:
 
     target: Target
     previous: Lock | None
+    #: The Python that the new lock will have.
+    python: LockedPython | None = None
     upgrades: UpgradePolicy
     resources: Resources
     #: The packages that are waiting for this builder's wheels as their build tools.
@@ -71,6 +75,12 @@ class WheelBuilder:
     @property
     def store(self) -> FileStore:
         return self.resources.files
+
+    def environment(self, tree: SourceTree, folder: Path) -> BuildEnvironment:
+        """Return the environment for one build, with the locked Python if there is one."""
+        host = self.resources.host
+        python = python_for_builds(self.python, self.store, host)
+        return BuildEnvironment(host, self.target, tree, folder, python)
 
     def for_target(self, target: Target) -> "WheelBuilder":
         """Return a builder for this target after its direct sources have changed it."""
@@ -362,7 +372,7 @@ class _Job:
             tree = SourceTree.of(inputs, root, self._source.subdirectory)
             beside = f", with the locked {', '.join(inputs.borrows)}" if inputs.borrows else ""
             self._host.reporter.say(f"building {inputs}{beside}")
-            environment = BuildEnvironment(self._host, self._target, tree, folder)
+            environment = self._builder.environment(tree, folder)
             try:
                 tools = self._builder.equip(environment, request, inputs.tools)
                 wheel = environment.build_wheel()

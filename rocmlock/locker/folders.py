@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from rocmlock import urls
-from rocmlock.build.environment import BuildEnvironment, BuildFailed, SourceTree
+from rocmlock.build.environment import BuildFailed, SourceTree
 from rocmlock.build.tools import ToolsRequest, build_requirements
 from rocmlock.errors import Blocker
 from rocmlock.index.source import Source
@@ -79,7 +79,7 @@ class Folder:
         try:
             declared_tools = builder.resolve_tools(request)
             with host.scratch.folder() as scratch:
-                environment = BuildEnvironment(host, self._target, tree, scratch)
+                environment = builder.environment(tree, scratch)
                 tools = builder.equip(environment, request, declared_tools)
                 headers = None if self._project.is_static else environment.metadata()
         except BuildFailed as failure:

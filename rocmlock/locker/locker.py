@@ -23,11 +23,14 @@ from rocmlock.locker.checks import wheel_warnings
 from rocmlock.locker.compose import MirroredWheel, compose
 from rocmlock.locker.direct import read_direct_sources
 from rocmlock.locker.draft import Draft
+from rocmlock.locker.interpreter import PythonChooser
 from rocmlock.locker.patching import Patcher, require_wheels
 from rocmlock.locker.provider import IndexProvider, Resources
 from rocmlock.lockfile.folder import readable_lock
+from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import Lock, LockInputs
 from rocmlock.lockfile.staleness import relabelling
+from rocmlock.project.interpreter import INTERPRETER
 from rocmlock.project.other_tools import earlier_pins
 from rocmlock.project.remote_files import with_remote_files
 from rocmlock.project.target import Target
@@ -105,8 +108,11 @@ class Locker:
         if originals:
             _require_locked_bytes(target, originals, upgrades, self.provider(target))
 
+        python, assets = self._python(target, base, twin, upgrades), []
+        if python:
+            assets.append(python.as_asset(inputs.assets[INTERPRETER]))
         builder = WheelBuilder(
-            target=target, previous=originals, upgrades=upgrades, resources=resources
+            target=target, previous=originals, python=python, upgrades=upgrades, resources=resources
         )
         direct = read_direct_sources(builder)
         target, builder = direct.target, builder.for_target(direct.target)
@@ -126,6 +132,7 @@ class Locker:
             builder=builder,
             provider=provider,
             request=replace(request, held=held),
+            assets=tuple(sorted(assets, key=lambda asset: asset.name)),
         )
         draft.resolution = draft.resolve(draft.request)
         require_wheels(draft)
@@ -180,6 +187,14 @@ class Locker:
         lock = structs.replace(lock, packages=tuple(packages))
         self._report(draft, lock, warnings)
         return lock
+
+    def _python(
+        self, target: Target, base: Lock | None, twin: Twin | None, upgrades: UpgradePolicy
+    ) -> LockedPython | None:
+        if not target.interpreter:
+            return None
+        chooser = PythonChooser(target, target.interpreter, upgrades, self._resources)
+        return chooser.choose(base, twin.sibling if twin else None)
 
     def _with_remote_files(self, target: Target) -> Target:
         root = self._resources.project.root

@@ -9,6 +9,7 @@ import msgspec
 from rocmlock import urls
 from rocmlock.accelerators.gpu_code.evidence import Verdict
 from rocmlock.logins import without_logins
+from rocmlock.project.interpreter import INTERPRETER
 from rocmlock.project.options import ALL
 from rocmlock.project.patches import Patch
 from rocmlock.project.platform import Platform
@@ -103,6 +104,7 @@ class LockInputs(_Value, frozen=True, kw_only=True):
             exclude_newer=target.exclude_newer.recorded if target.exclude_newer else None,
             options=_options_of(target),
             patches=tuple(map(PatchInputs.of, sorted(target.patches, key=lambda p: p.name))),
+            assets={INTERPRETER: target.interpreter.label} if target.interpreter else {},
         )
 
     def differences(self, other: "LockInputs") -> list[str]:

@@ -7,6 +7,7 @@ from rocmlock import urls
 from rocmlock.errors import Error
 from rocmlock.index.source import PYPI, Source
 from rocmlock.lockfile import folder
+from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import Lock, LockInputs, Package
 from rocmlock.project.project import LOCKS, Project
 from rocmlock.project.target import Target
@@ -47,6 +48,8 @@ def is_worth_resolving(target: Target, lock: Lock, *, offline: bool) -> bool:
     That is so if an input lies beyond the local files, or if the lock's format never recorded one.
     """
     if predates_editables(target, lock) or _refused_settings(target, lock):
+        return True
+    if _has_other_python(target, lock, reading=True):
         return True
     if lock.format < 3 and relabelling(target):
         return True
@@ -89,6 +92,8 @@ def _broken_rules(target: Target, lock: Lock) -> list[str]:
         broken.append("platform")
     asked = {asset.name: asset.asked for asset in lock.assets}
     broken += sorted({name for name, _ in asked.items() ^ lock.inputs.assets.items()})
+    if _has_other_python(target, lock, reading=False):
+        broken.append("the archive of interpreter")
     built = [package.name for package in lock.packages if package.build]
     built += [package.name for package in lock.folders]
     if not all(map(target.may_build, built)):
@@ -106,6 +111,20 @@ def _broken_rules(target: Target, lock: Lock) -> list[str]:
             if option := _option_against(target, package):
                 broken.append(f"{option} for {package.name}")
     return broken
+
+
+def _has_other_python(target: Target, lock: Lock, *, reading: bool) -> bool:
+    """Whether `interpreter` names other bytes than the locked ones, by a hash or a local file.
+
+    Every `run` asks this, so without `reading` only the size of a local archive counts.
+    """
+    source, python = target.interpreter, LockedPython.of(lock)
+    if not (source and python):
+        return False
+    if reading or source.sha256:
+        return source.wanted_sha256 not in (None, python.file.sha256)
+    path = urls.local_path(source.url or "")
+    return bool(path and path.is_file() and path.stat().st_size != python.file.size)
 
 
 def _built_from(lock: Lock, source: Source) -> Package | None:
@@ -130,6 +149,8 @@ def _unfit_to_keep(target: Target, lock: Lock) -> str | None:
     """Say why `lock` would not leave a lock as it is, although it can still be installed."""
     if refused := _refused_settings(target, lock):
         return f"does not honour {', '.join(sorted({one.key for one in refused}))}"
+    if _has_other_python(target, lock, reading=True):
+        return "was locked with another archive of interpreter"
     if lock.format >= 3:
         return None
     if relabelling(target):

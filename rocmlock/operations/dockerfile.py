@@ -24,8 +24,8 @@ def install_lines(project: Project, target: str, style: Style) -> list[str]:
     names = [each.name for each in project.targets] if style.matrix else [target]
     locks = [lock for name in names if (lock := folder.read_lock(project.locks / name))]
     style = replace(style, lock_lists_tools=all(lock.format >= 3 for lock in locks))
-    # A lock without layers has no groups either, so it is about to be replaced.
-    if style.groups or all(map(formats.layers, locks)):
+    # A lock without layers has no groups or Python either, so it is about to be replaced.
+    if style.groups or style.has_python or all(map(formats.layers, locks)):
         return layered_lines(target, style)
     return one_step_lines(target, style)
 

@@ -18,12 +18,14 @@ from rocmlock.environment.plan import SyncOptions, SyncPlan, VerifiedWheels
 from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.errors import Error, abridged
 from rocmlock.lockfile import formats
+from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import FolderPackage, Lock
 from rocmlock.lockfile.staleness import predates_editables
 from rocmlock.progress import Reporter, plural
 from rocmlock.project.target import Target
 from rocmlock.project.templates import venv_path
 from rocmlock.store.locks import LockStore
+from rocmlock.store.pythons import unpacked
 from rocmlock.wheel.artifact import Artifact
 
 #: In an environment, the folder that stands in for that of a read-only project.
@@ -50,8 +52,16 @@ class Syncer:
         return self.environment(Path(os.path.normpath(path)))
 
     def fetch(self, lock: Lock, work: Path) -> WheelFolder:
-        """Make the wheel folder in `work` hold a lock's wheels and tools, and no others."""
-        return self._fill(lock, lock, WheelFolder(work), lock.folder_tools)
+        """Make the wheel folder in `work` hold a lock's wheels, tools and Python, and no others."""
+        folder = self._fill(lock, lock, WheelFolder(work), lock.folder_tools)
+        with taking_turns(work / "fetching", self.reporter):
+            if python := LockedPython.of(lock):
+                self.store.fill(folder.python, lock, [python.file])
+                folder.python.keep_only([python.file], needed=[python.file])
+                folder.python.open_to_all()
+            else:
+                shutil.rmtree(folder.python.path, ignore_errors=True)
+        return folder
 
     def check(self, target: Target, lock: Lock, env: Environment, options: SyncOptions) -> None:
         """Raise Error if an environment differs from a lock. This changes nothing."""
@@ -87,6 +97,8 @@ class Syncer:
             plan = environment.plan(target, lock, options)
             environment.require_possible(plan)
             folder = WheelFolder(work, rehash=options.reinstall)
+            if plan.interpreter and (python := LockedPython.of(lock)):
+                unpacked(python, self.store.files, self.host, folder)
             if is_read_only:
                 spare = environment.path / _SPARE_WORK
                 turns.callback(shutil.rmtree, spare, ignore_errors=True)

@@ -16,6 +16,7 @@ from rocmlock.index.source import PYPI, Source
 from rocmlock.project import templates, values
 from rocmlock.project.document import PYPROJECT, Table
 from rocmlock.project.folders import Expansion
+from rocmlock.project.interpreter import INTERPRETER, interpreter_source
 from rocmlock.project.lines import checked_revision, checked_subdirectory, parse_line
 from rocmlock.project.options import Option
 from rocmlock.project.other_tools import projects_read, with_their_lines, with_their_settings
@@ -31,6 +32,7 @@ TARGET_KEYS = (
     "requirements",
     "groups",
     *_AXES,
+    INTERPRETER,
     "platform",
     "name",
     "index",
@@ -114,6 +116,12 @@ class Matrix:
                 lists = replace(lists, provided=())  # a twin does not run in that image
             target, notices = with_roots(target, lists)
             self.notices += notices
+            if target.interpreter and target.provided:
+                cause = (
+                    f"{target.name} has `interpreter`, whose Python lacks the `provided` packages"
+                )
+                hint = 'lock those packages too, or give that [[target]] interpreter = "system"'
+                raise invalid(self._table(INTERPRETER).place(INTERPRETER), cause, hint)
             yield with_their_settings(target, lists.requirements)
 
     @cached_property
@@ -189,6 +197,7 @@ class Matrix:
             name=name,
             accelerator=accelerator,
             python=python,
+            interpreter=self._interpreter,
             platform=values.platform(*platform) if platform else DEFAULT_PLATFORM,
             platform_is_set=platform is not None,
             index=self._index(accelerator),
@@ -241,6 +250,11 @@ class Matrix:
     ) -> Source | None:
         rocm, archs = accelerator.rocm, accelerator.archs
         return values.rocm_index(text, flat, rocm, archs, place, self._root, self._environ)
+
+    @cached_property
+    def _interpreter(self) -> Source | None:
+        given = self._one(INTERPRETER)
+        return interpreter_source(*given, self._root, self._environ) if given else None
 
     @cached_property
     def _pypi(self) -> Source:

@@ -60,6 +60,12 @@ class Platform(NamedTuple):
             return None
         return min(filter(None, map(cls.of_tag, named)), default=None)
 
+    @classmethod
+    def for_symbols(cls, machine: str, symbol_versions: Iterable[str]) -> "Platform":
+        """Return the oldest platform that has symbol versions like `GLIBC_2.28`."""
+        found = (re.match(r"GLIBC_2\.(\d+)", name) for name in symbol_versions)
+        return cls(max((int(match[1]) for match in found if match), default=0), machine)
+
     def __str__(self) -> str:
         return f"manylinux_2_{self.glibc}_{self.machine}"
 
@@ -109,8 +115,7 @@ class Platform(NamedTuple):
         """Say what binaries need that this platform may lack, given what they are linked to."""
         if others := sorted(name for name in libraries if not _C_RUNTIME.fullmatch(name)):
             return f"links to this machine's {others[0]}"
-        found = (re.match(r"GLIBC_2\.(\d+)", name) for name in symbol_versions)
-        needed = self._replace(glibc=max((int(match[1]) for match in found if match), default=0))
+        needed = self.for_symbols(self.machine, symbol_versions)
         return f"needs {needed.system}" if needed > self else None
 
 

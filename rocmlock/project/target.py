@@ -86,6 +86,8 @@ class Target:
     name: str
     accelerator: Accelerator
     python: str
+    #: Where the Python that is to be locked comes from. Without it, the machine's is used.
+    interpreter: Source | None = None
     platform: Platform = DEFAULT_PLATFORM
     #: If not, a wheel may raise the lock's platform to a newer one.
     platform_is_set: bool = False
@@ -227,7 +229,7 @@ class Target:
     @property
     def all_sources(self) -> list[Source]:
         sources = (self.pypi, self.index, *self.sources.values(), *self.selection.declared)
-        return list(filter(None, sources))
+        return list(filter(None, (*sources, self.interpreter)))
 
     def source_labelled(self, label: str) -> Source | None:
         """Return the source that a lock calls this. One of an older format has a former label."""

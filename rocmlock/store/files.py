@@ -78,6 +78,13 @@ class FileStore:
         self._staged[file] = kept, (record := examine(kept, file))
         return record
 
+    def restage(self, staged: Artifact, file: Artifact) -> Artifact:
+        """Let a staged file enter the mirror under a better description, and return that."""
+        if staged in self._staged:
+            path, record = self._staged[staged]
+            self._staged[file] = path, replace(record, file=file)
+        return file
+
     def commit(self, files: Iterable[Artifact]) -> None:
         """Put into the mirror those of these files that are only staged."""
         for file in files:

@@ -16,6 +16,7 @@ from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.errors import Blocker, Error
 from rocmlock.index.source import Source
 from rocmlock.lockfile import formats
+from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import PATCHED, BuildInputs, Lock, Patched, PatchInputs
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.mirror.records import FileId, Record
@@ -25,6 +26,7 @@ from rocmlock.project.target import Target
 from rocmlock.store.derive import derive
 from rocmlock.store.examine import examine
 from rocmlock.store.files import FileStore
+from rocmlock.store.pythons import python_for_builds
 from rocmlock.threads import gather
 from rocmlock.wheel.archive import unpack_source
 from rocmlock.wheel.artifact import BUILT, Artifact
@@ -167,7 +169,8 @@ class LockStore:
             if file == package.original and not (entry and entry.is_native):
                 tree = self._source_tree(lock, build, source, folder / "source")
                 self.reporter.say(f"building {build}")
-                environment = BuildEnvironment(self._host, target, tree, folder)
+                python = python_for_builds(LockedPython.of(lock), self.files, self._host)
+                environment = BuildEnvironment(self._host, target, tree, folder, python)
                 tools = {file.name: file for file in (*lock.closure(build.borrows), *build.tools)}
                 environment.install({t: self.verified_copy(lock, t) for t in tools.values()})
                 environment.requirements()  # as in the first build, where it may have left files

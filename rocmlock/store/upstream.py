@@ -180,6 +180,10 @@ class Upstream:
         else:
             cause = f"{candidate.filename} cannot be downloaded from its address"
             hint = "the index may be in the middle of an upload; try again later"
+            if candidate.is_asset:
+                hint = (
+                    f"check `{candidate.name}` in the settings, and ROCMLOCK_URL_MAP if it is set"
+                )
         if other_hash:
             return Error(
                 f"{candidate.filename} does not have the expected bytes upstream",

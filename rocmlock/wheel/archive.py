@@ -126,18 +126,18 @@ def _project_files(path: Path, filename: str, wanted: tuple[str, ...]) -> dict[s
                 check_member(zipped, member)
             members = (m for m in zipped.filelist if is_wanted(m.filename, m.file_size))
             return {Path(m.filename).name: zipped.read(m) for m in members}
-    with _open_tar(path, filename) as tar:
+    with open_tar(path, filename) as tar:
         files = {
             Path(member.name).name: content.read()
-            for member in _tar_members(tar, filename)
+            for member in tar_members(tar, filename)
             if member.isfile() and is_wanted(member.name, member.size)
             if (content := tar.extractfile(member))
         }
-        _read_to_the_end(tar, filename)
+        read_to_the_end(tar, filename)
         return files
 
 
-def _read_to_the_end(tar: tarfile.TarFile, filename: str) -> None:
+def read_to_the_end(tar: tarfile.TarFile, filename: str) -> None:
     """Reach the checksum of the compressed stream, which lies beyond where tarfile stops."""
     try:
         while tar.fileobj.read(limits.MIB):
@@ -179,8 +179,8 @@ def unpack_source(path: Path, filename: str, folder: Path) -> Path:
                 if member.external_attr >> 16 & 0o100:  # zipfile drops the mode
                     unpacked.chmod(0o755)
     else:
-        with _open_tar(path, filename) as tar:
-            tar.extractall(folder, _tar_members(tar, filename), filter="data")
+        with open_tar(path, filename) as tar:
+            tar.extractall(folder, tar_members(tar, filename), filter="data")
     tops = list(folder.iterdir())
     if len(tops) != 1 or not tops[0].is_dir():
         raise DamagedArchive(filename, "it does not hold exactly one folder")
@@ -188,12 +188,14 @@ def unpack_source(path: Path, filename: str, folder: Path) -> Path:
 
 
 @contextmanager
-def _open_tar(path: Path, filename: str) -> Iterator[tarfile.TarFile]:
+def open_tar(path: Path, filename: str) -> Iterator[tarfile.TarFile]:
+    """Open a tar of any compression. Damage that shows while it is open becomes an Error."""
     with _reporting_damage(filename), tarfile.open(path) as tar:
         yield tar
 
 
-def _tar_members(tar: tarfile.TarFile, filename: str) -> Iterator[tarfile.TarInfo]:
+def tar_members(tar: tarfile.TarFile, filename: str) -> Iterator[tarfile.TarInfo]:
+    """Yield a tar's members, within the limits."""
     size = 0
     for count, member in enumerate(tar, 1):
         size += member.size

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 MAGIC = b"\x7fELF"
 _LARGEST_TABLE = 64 * MIB
 _TEXT_TAGS = {"DT_SONAME": "soname", "DT_RPATH": "rpath", "DT_RUNPATH": "runpath"}
+_MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_PPC64": "ppc64le"}
 
 
 class DamagedElf(Exception):
@@ -76,6 +77,14 @@ def find_sections(file: IO[bytes], names: Collection[str]) -> dict[str, Section]
             for name in names
             if spelled.startswith(f"{name}\0".encode(), header["sh_name"])
         }
+
+
+def read_machine(file: IO[bytes]) -> str:
+    """Return the processor that a binary is for, as in a wheel's tag. Raises DamagedElf."""
+    with _opened(file) as elf:
+        code = str(elf["e_machine"])
+        known = _MACHINES.get(code) if elf.elfclass == 64 and elf.little_endian else None
+        return known or code.removeprefix("EM_").lower()
 
 
 def read_needs(file: IO[bytes]) -> Needs:

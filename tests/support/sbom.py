@@ -23,7 +23,9 @@ class Sbom:
         self.components = {component["name"]: component for component in document["components"]}
         self.graph = {entry["ref"]: entry["dependsOn"] for entry in document["dependencies"]}
         self.roots = self.graph.pop(document["metadata"]["component"]["bom-ref"])
-        assert set(self.roots).union(*self.graph.values()) == set(self.components)
+        assert set(self.roots).union(*self.graph.values()) == {
+            component["bom-ref"] for component in document["components"]
+        }
 
     def purl(self, name):
         text = self.components[name]["purl"]

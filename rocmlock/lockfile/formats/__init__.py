@@ -14,6 +14,7 @@ import msgspec
 
 from rocmlock.errors import Error
 from rocmlock.lockfile.formats import format_1, format_2, format_3
+from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import Lock, Package
 from rocmlock.wheel.artifact import Artifact, parse_filename
 
@@ -87,6 +88,7 @@ def parse(text: str, shown: str) -> Lock:
             cause = f"{shown} has lock format {number}; this rocmlock reads up to {NEWEST}"
             raise Error(cause, hint="upgrade rocmlock")
         lock = _FORMATS[number].read(document)
+        LockedPython.of(lock)
     except KeyError as key:
         raise Error(f"{shown} is not a whole rocmlock lock: it lacks {key}", hint=hint) from None
     except (ValueError, TypeError, AttributeError, msgspec.ValidationError) as failure:

@@ -7,12 +7,14 @@ them.
 import re
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 from msgspec.structs import replace
 
 from rocmlock.lockfile.formats import format_1, format_2
 from rocmlock.lockfile.formats.toml_text import non_empty, table
 from rocmlock.lockfile.lock import Asset, Lock, Package, Patched, PatchInputs
+from rocmlock.wheel.artifact import Artifact
 
 _SDK = re.compile(r"rocm|rocm-sdk-.+|rocm-profiler")
 
@@ -77,15 +79,25 @@ def exports(lock: Lock, lock_id: str) -> dict[str, str]:
     """Return the files for pip, by name.
 
     Where the SDK is installed, preflight.py removes the rest of the image's. So those files say
-    which of its packages the image provides, with or without a version.
+    which of its packages the image provides, with or without a version. They also name the locked
+    Python, so that preflight.py stops lines which would use the image's.
     """
     files = format_2.exports(lock, lock_id)
     kept = "".join(f"# keep: {name}\n" for name in lock.inputs.provided if _SDK.fullmatch(name))
+    if python := lock.asset("interpreter"):
+        kept += f"# interpreter: {python.file.sha256}\n"
+        files["layer-python.txt"] = _python_file(python.file)
     for name in ("requirements.txt", "layer-sdk.txt"):
         files[name] += kept
     if lock.folders:
         files["layer-tools.txt"] = _tools_file(lock)
     return files
+
+
+def _python_file(archive: Artifact) -> str:
+    """Return three words for a shell: the archive's hash, its name, and its path in a mirror."""
+    path = f"files/{archive.sha256}/{quote(archive.filename)}"
+    return format_1.export([f"{archive.sha256} {archive.filename} {path}"])
 
 
 def _tools_file(lock: Lock) -> str:

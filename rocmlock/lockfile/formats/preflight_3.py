@@ -50,6 +50,15 @@ def check_python(wanted: str) -> None:
         )
 
 
+def check_interpreter(sha256: str) -> None:
+    mark = Path(sys.base_prefix, "rocmlock-sha256")
+    if not mark.is_file() or mark.read_text().strip() != sha256:
+        fail(
+            f"this lock has a Python of its own, but these lines run {sys.executable}",
+            "write them again with `rocmlock dockerfile --update Dockerfile`",
+        )
+
+
 def check_glibc(wanted: str, package: str) -> None:
     try:
         found = (os.confstr("CS_GNU_LIBC_VERSION") or "").partition(" ")[2]
@@ -130,6 +139,8 @@ def prepare(requirements: str, rivals: "list[str]", wheels: str, is_last: bool) 
 
     `is_last` says that no later step of the lines replaces anything else that the image has.
     """
+    for sha256 in noted("interpreter", requirements):
+        check_interpreter(sha256)
     check_python(noted("python", requirements)[0])
     for need in noted("glibc", requirements):
         check_glibc(*need.split(" for "))
