@@ -12,6 +12,12 @@ class Reporter(Protocol):
 
     def say(self, text: str) -> None: ...
 
+    def say_last(self, text: str) -> None:
+        """Say what to do next, after the command's result and its warnings."""
+
+    def relay(self, line: str, *, is_detail: bool) -> None:
+        """Pass on a line of a log as it is. A detail is shown only with -v."""
+
     def note(self, text: str) -> None:
         """Say something once, however many targets it is true of."""
 

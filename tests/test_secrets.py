@@ -128,7 +128,7 @@ def try_to_leak(folder, form, place, secret):
         if "login" in form:
             projects.require_login(upstream, f"me:{secret}")
         typed = plant(user, form, place, secret) | plant(colleague, form, place, secret)
-        done = [user("lock", "--build")]
+        done = [user("lock", "--build", "-v")]
         done += [user("sbom"), user("bundle", "create", "b.tar"), user("status")]
         colleague.checks_out(user)
         # Their mirror is empty, so the files come from upstream. A native wheel cannot.
@@ -172,6 +172,6 @@ def test_a_login_in_an_entry_or_a_projects_name_is_not_stored(user, upstream):
     address = "https://me:hunter2@files.test/x"
     entry = {"name": "corp", "env": {"SITE": address}, "toolchain": address}
     user.settings(["corp"], build=[entry], project=address)
-    done = [user("lock"), user("bundle", "create", "b.tar"), user("sbom"), user("history")]
+    done = [user("lock", "-v"), user("bundle", "create", "b.tar"), user("sbom"), user("history")]
     outputs = [one.stdout + one.stderr for one in done]
     assert leaks([user.home], {user.root / "rocmlock.toml"}, outputs, "hunter2") == []

@@ -41,6 +41,8 @@ _GPUS: dict[str, tuple[str, tuple[str, ...]]] = {
     "gfx1250-strict": ("gfx1250", ()),
 }
 
+_INTEGRATED = r"gfx90[29c]|gfx1013|gfx103[3567]|gfx1103|gfx11[57]\d"
+
 # Code for one of LLVM's generic processors runs on each of these (AMDGPUUsage, "Generic
 # Processors").
 _GENERIC = {
@@ -164,6 +166,11 @@ def host_gpus(root: Path = Path("/")) -> list[HostGpu]:
 def host_archs(root: Path = Path("/")) -> list[str]:
     """Return the archs of this machine's GPUs."""
     return sorted({gpu.arch for gpu in host_gpus(root)}, key=arch_order)
+
+
+def for_computing(archs: list[str]) -> list[str]:
+    """Return a machine's archs without that of an integrated GPU, unless it has no other."""
+    return [arch for arch in archs if not re.fullmatch(_INTEGRATED, arch)] or archs
 
 
 def host_rocm(root: Path = Path("/")) -> str | None:

@@ -366,8 +366,7 @@ class BuildEnvironment:
         ):
             for line in process.stdout or ():
                 self._log.append(self._without_values(line.rstrip()))
-                if is_shown:
-                    host.reporter.say(self._log[-1])
+                host.reporter.relay(self._log[-1], is_detail=not is_shown)
         if process.returncode or os.path.lexists(self._mark):
             raise subprocess.CalledProcessError(process.returncode, cmd)
 

@@ -10,14 +10,15 @@ from typing import NoReturn
 
 import click
 
+from rocmlock.cli import verbosity
 from rocmlock.cli.terminal import explain_os_error, show_error
-from rocmlock.errors import Error, suggest
+from rocmlock.errors import Error, UsageError, suggest
 from rocmlock.logins import without_secrets
 
 #: Each group of `--help`: its heading, its module, and its commands. There, the command `lock` is
 #: the function `lock_`. A module is imported only when one of its commands is run.
 _GROUPS = (
-    ("Lock a project", "locking", ("init", "lock", "add", "remove", "why")),
+    ("Lock a project", "locking", ("init", "lock", "add", "remove", "list", "why")),
     ("Work in its environment", "environments", ("sync", "run")),
     ("Check a machine", "doctor", ("doctor",)),
     ("Build an image", "images", ("dockerfile", "fetch")),
@@ -32,6 +33,22 @@ _GROUPS = (
 )
 _MODULES = {name: module for _, module, names in _GROUPS for name in names}
 _COMMANDS = list(_MODULES)
+#: What does the job here, by the words that other tools have for it.
+_INSTEAD = {
+    "install": "`rocmlock sync` installs the lock, and `rocmlock add NAME` adds to it",
+    "update upgrade bump": "use `rocmlock lock --upgrade`, or `rocmlock lock --night latest`",
+    "tree show freeze ls": "`rocmlock list` shows the lock, and `rocmlock why NAME` the paths",
+    "uninstall rm": "use `rocmlock remove NAME`",
+    "compile resolve": "use `rocmlock lock`",
+    "shell activate exec": "use `rocmlock run -- bash`",
+    "venv env": "`rocmlock sync` makes the environment, and prints its folder",
+    "export": "`rocmlock lock` writes locks/TARGET/requirements.txt and pylock.toml",
+    "download": "use `rocmlock fetch`",
+    "build push": "use `rocmlock image`, or `rocmlock dockerfile` with your own builder",
+    "check": "use `rocmlock lock --check`, `rocmlock sync --check` or `rocmlock doctor`",
+    "clean prune gc": "use `rocmlock mirror gc`",
+    "help": "see `rocmlock --help`",
+}
 
 
 class _LazyGroup(click.Group):
@@ -43,7 +60,9 @@ class _LazyGroup(click.Group):
             return _command(cmd_name)
         if ctx.resilient_parsing:
             return None
-        raise click.UsageError(f"no command `{cmd_name}`; {suggest(cmd_name, _COMMANDS)}", ctx)
+        known = (hint for words, hint in _INSTEAD.items() if cmd_name.lower() in words.split())
+        hint = next(known, None) or suggest(cmd_name, _COMMANDS, "see `rocmlock --help`")
+        raise UsageError(f"no command `{cmd_name}`", hint=hint)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, _COMMANDS))
@@ -58,9 +77,10 @@ class _LazyGroup(click.Group):
 def _command(name: str) -> click.Command:
     module = importlib.import_module(f"{__name__}.{_MODULES[name]}")
     command: click.Command = getattr(module, f"{name}_")
-    return command
+    return verbosity.add_flags(command)
 
 
+@verbosity.add_flags
 @click.group("rocmlock", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="rocmlock")
 def group() -> None:

@@ -112,14 +112,22 @@ class App:
 
     @cached_property
     def endpoints(self) -> "Endpoints":
-        from rocmlock.store.endpoints import Endpoints
-
         try:
             project = self.project_if_any()
         except UsageError:
             if not self._named_mirror:
                 raise
             project = None  # a command that needs the settings has read them by now
+        return self._endpoints(project)
+
+    @cached_property
+    def endpoints_without_project(self) -> "Endpoints":
+        """For `init`, whose settings may not be whole yet."""
+        return self._endpoints(None)
+
+    def _endpoints(self, project: Project | None) -> "Endpoints":
+        from rocmlock.store.endpoints import Endpoints
+
         endpoints = Endpoints(
             project=project,
             named_mirror=self._named_mirror,

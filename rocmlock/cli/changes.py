@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import click
 
-from rocmlock.cli.output import WIDTH, print_json, print_table
+from rocmlock.cli.output import print_json, print_table
+from rocmlock.cli.terminal import WIDTH
 from rocmlock.lockfile.diff import Change, Diff
 from rocmlock.lockfile.lock import Asset, Lock, Patched
 from rocmlock.progress import format_size, plural
@@ -28,6 +29,10 @@ def _headline(diff: Diff) -> str:
         parts += ["new", plural(len(new.packages), "package"), size]
     elif diff.changes:
         parts.append(plural(len(diff.changes), "change"))
+        had = {file.sha256 for file in old.files}
+        files = [*new.wheels, *(file for asset in new.assets for file in asset.files)]
+        if fresh := sum(file.size for file in files if file.sha256 not in had):
+            parts.append(f"{format_size(fresh)} to download")
     elif old.folders != new.folders or _groups(old) != _groups(new):
         parts.append("same wheels, other folders or groups")
     else:
@@ -65,7 +70,8 @@ class _SharedChange:
     """A change that reads the same in one or more targets, though its files may differ."""
 
     change: Change
-    growth: str
+    #: What the new file costs to download, or what the old one frees.
+    size: str
     #: The label of those targets. It is empty if they are all of them.
     targets: str
 
@@ -78,16 +84,17 @@ def _shared_changes(diffs: Sequence[Diff]) -> list[_SharedChange]:
             alike.setdefault(words, {})[diff.target] = change
     shared, locks = [], _new_locks(diffs)
     for key in sorted(alike, key=lambda key: key[0]):
-        changes = sorted(alike[key].values(), key=lambda change: -abs(change.growth))
-        growth = _growth(changes[0])
-        if any(_growth(change) != growth for change in changes):
-            growth = f"up to {growth}"
-        shared.append(_SharedChange(changes[0], growth, label(alike[key].keys(), locks)))
+        changes = sorted(alike[key].values(), key=lambda change: -abs(_bytes(change)))
+        size = format_size(_bytes(changes[0]))
+        if any(format_size(_bytes(change)) != size for change in changes):
+            size = f"up to {size}"
+        shared.append(_SharedChange(changes[0], size, label(alike[key].keys(), locks)))
     return shared
 
 
-def _growth(change: Change) -> str:
-    return ("+" if change.growth > 0 else "") + format_size(change.growth)
+def _bytes(change: Change) -> int:
+    new = change.new_asset or change.new
+    return new.size if new else change.growth
 
 
 def _new_locks(diffs: Sequence[Diff]) -> dict[str, Lock]:
@@ -143,7 +150,7 @@ def _print_patches(shared: Sequence[_SharedChange]) -> None:
 
 
 def _rows(shared: _SharedChange) -> Iterator[list[str]]:
-    change, last_cells = shared.change, [shared.growth, shared.targets]
+    change, last_cells = shared.change, [shared.size, shared.targets]
     old, new = change.shown
     if change.kind in ("hash", "source", "patch"):
         yield [f"~ {new}", *last_cells]
@@ -157,8 +164,8 @@ def _rows(shared: _SharedChange) -> Iterator[list[str]]:
         yield [f"- {old}", *last_cells]
 
 
-def print_markdown(diffs: Sequence[Diff]) -> None:
-    """Print the headlines, and one Markdown table of the changes in all targets."""
+def print_markdown(diffs: Sequence[Diff], commits: Sequence[tuple[str, str]]) -> None:
+    """Print the headlines, one table of the changes, and a link for each range of commits."""
 
     def code(text: str) -> str:
         return "`" + re.sub(r"[`|\s]", " ", text) + "`"
@@ -180,8 +187,11 @@ def print_markdown(diffs: Sequence[Diff]) -> None:
         patches = (f"patch {note}" for note in _patch_notes(change))
         also = ", ".join(map(code, [*_details(change), *patches]))
         targets = code(one.targets) if one.targets else "all"
-        print_row(change.name, old, new, one.growth, also, targets)
+        print_row(change.name, old, new, one.size, also, targets)
     click.echo()
+    for first, last in commits:
+        address = f"https://github.com/pytorch/pytorch/compare/{first}...{last}"
+        click.echo(f"PyTorch commits: [{first[:10]}..{last[:10]}]({address})\n")
 
 
 def _print_json(diffs: Sequence[Diff]) -> None:

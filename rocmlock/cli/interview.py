@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 
 from rocmlock.accelerators import gpus, packages, presets
+from rocmlock.cli.app import App
 from rocmlock.cli.output import print_wrapped, shown
 from rocmlock.cli.terminal import show_error
 from rocmlock.errors import UsageError
@@ -45,12 +46,12 @@ def write_settings(
     flags: Mapping[str, Sequence[str | None]],
     source: Adopted | None,
     settings_name: str | None,
-    reporter: Reporter,
+    app: App,
 ) -> None:
     """Complete the values of the flags, write them to the settings, and print the targets."""
-    folder = Path.cwd()
+    folder, reporter = app.cwd, app.reporter
     path, existing = settings_file(folder, settings_name), existing_keys(folder)
-    values = _complete(flags, source, folder, reporter)
+    values = _complete(flags, source, app)
     values = {k: [storable(text, reporter) for text in v] for k, v in values.items()}
     settings = {k: v if k in _LISTS or len(v) > 1 else v[0] for k, v in values.items()}
     project = init(path, settings, os.environ)
@@ -73,9 +74,9 @@ def write_settings(
 def _complete(
     flags: Mapping[str, Sequence[str | None]],
     source: Adopted | None,
-    folder: Path,
-    reporter: Reporter,
+    app: App,
 ) -> dict[str, list[str]]:
+    folder, reporter = app.cwd, app.reporter
     given = {key: [_tidy(key, text) for text in texts if text] for key, texts in flags.items()}
     values = {key: texts for key, texts in given.items() if texts}
     needed, examples = ["rocm", "arch", "python"], dict(_EXAMPLES)
@@ -103,6 +104,12 @@ def _complete(
     if "requirements" not in known:
         values = _from_project(folder, reporter) | values
     missing = [key for key in needed if key not in known]
+    if "rocm" in missing and {"index", "find-links"}.isdisjoint({*known, *missing}):
+        from rocmlock.operations.nightly_versions import versions_with_nightlies  # slow to import
+
+        if versions := versions_with_nightlies(app.endpoints_without_project.index):
+            reporter.say(f"PyTorch has nightlies for ROCm {', '.join(versions)}")
+            examples["rocm"] = versions[-1]
     values |= _ask({key: examples[key] for key in missing}, reporter, use_host=is_for_this_folder)
     return values
 
@@ -176,7 +183,7 @@ def _ask(keys: dict[str, str], reporter: Reporter, *, use_host: bool) -> dict[st
     """Find a value for each key, from the user or this machine. `keys` holds an example of each."""
     offers = {
         "rocm": gpus.host_rocm(),
-        "arch": "+".join(gpus.host_archs()),
+        "arch": "+".join(gpus.for_computing(gpus.host_archs())),
         "python": f"{sys.version_info.major}.{sys.version_info.minor}",
     }
     offers = {key: offer for key, offer in offers.items() if offer and use_host}

@@ -1,4 +1,4 @@
-"""Lock a project: `init`, `lock`, `add`, `remove` and `why`.
+"""Lock a project: `init`, `lock`, `add`, `remove`, `list` and `why`.
 
 `lock --check` must be quick, so each command imports its own operation.
 """
@@ -81,7 +81,7 @@ def init_(
         {**flags, "index": [index], "mirror": [mirror]},
         Adopted(source, build_arg, stage) if source else None,
         settings_name,
-        options.open_app().reporter,
+        options.open_app(),
     )
 
 
@@ -321,6 +321,17 @@ def _saved(app: App, editor: "Editor", reader: "EntryReader") -> Iterator[None]:
         raise
     for line in editor.log:
         app.reporter.say(line)
+
+
+@click.command("list")
+@options.target
+@options.as_json
+def list_(target: str | None, as_json: bool) -> None:
+    """List a lock's packages, with source, size and GPU verdict."""
+    from rocmlock.cli.listing import print_lock
+
+    app = options.open_app()
+    print_lock(app.lock_of(app.image_target(target)), as_json=as_json)
 
 
 @click.command("why")

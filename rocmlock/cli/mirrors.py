@@ -212,8 +212,8 @@ def gc_(
         files = plural(len(plan.files), "file")
         what = f"{plural(len(unneeded), 'lock')} and {files} ({format_size(size)})"
     else:
-        what = plural(len(plan.keys), "leftover")
-    if not plan.keys:
+        what = plural(plan.leftovers, "leftover")
+    if not (unneeded or plan.files or plan.leftovers):
         click.echo("nothing to delete")
     elif delete:
         click.echo(f"deleted {what}")

@@ -17,7 +17,7 @@ from rocmlock.lockfile.folder import read_lock
 from rocmlock.lockfile.staleness import current_lock
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.operations.bisect import NightTester, bisect, without_native_builds
-from rocmlock.operations.history import PastLock, diff, history
+from rocmlock.operations.history import PastLock, commit_ranges, diff, history
 from rocmlock.operations.nights import Night, nights
 from rocmlock.operations.rollback import needs_index, rollback
 from rocmlock.operations.status import Status, Yank, status
@@ -44,10 +44,14 @@ def status_(
     """Show how each lock stands with the settings, mirror and index."""
     app = options.open_app(mirror, offline)
     project, locker = app.project, app.locker()
-    found = [
-        status(project, target, app.endpoints.mirror, None if offline else locker.provider(target))
-        for target in project.select(targets)
-    ]
+    found, unreachable = [], None
+    for target in project.select(targets):
+        provider = None if offline or unreachable else locker.provider(target)
+        try:
+            found.append(status(project, target, app.endpoints.mirror, provider))
+        except Error as failure:  # what needs no index is still worth showing
+            found.append(status(project, target, app.endpoints.mirror, None))
+            unreachable = failure
     differences = drift(one.lock for one in found if one.lock)
     if as_json:
         print_json(
@@ -69,6 +73,9 @@ def status_(
                     print_wrapped(f"{one.target.name}: {_yanked(yank)}; the settings pin it")
         for difference in differences:
             print_wrapped(str(difference))
+    if unreachable:
+        hint = f"{unreachable.hint};\nwith --offline, no index is asked"
+        raise Error(unreachable.cause, *unreachable.facts, hint=hint)
     if check and not all(one.is_healthy for one in found):
         raise _failed_check(found, app.endpoints.mirror)
 
@@ -214,17 +221,19 @@ def _night_row(night: Night) -> list[str]:
 @click.command("diff")
 @click.argument("ref", metavar="[GIT-REF]", default="HEAD")
 @click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request.")
+@options.mirror
 @options.as_json
-def diff_(ref: str, markdown: bool, as_json: bool) -> None:
+def diff_(ref: str, markdown: bool, mirror: str | None, as_json: bool) -> None:
     """Show how the locks differ from those at a git ref (HEAD).
 
     A..B and A...B compare two commits, as `git diff` does.
     """
     if markdown and as_json:
         raise click.UsageError("choose --markdown or --json")
-    diffs = diff(options.open_app().project, ref)
+    app = options.open_app(mirror)
+    diffs = diff(app.project, ref)
     if markdown:
-        print_markdown(diffs)
+        print_markdown(diffs, commit_ranges(diffs, app.endpoints))
     else:
         print_changes(diffs, as_json=as_json)
 

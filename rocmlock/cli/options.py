@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from rocmlock.accelerators.stamps import parse_night
+from rocmlock.cli import verbosity
 from rocmlock.cli.app import App
 from rocmlock.cli.terminal import Terminal
 from rocmlock.errors import Error, UsageError, suggest
@@ -26,7 +27,10 @@ def open_app(
     is_frozen: bool = False,
 ) -> App:
     """Return an App that closes when the command ends, however that happens."""
-    terminal, context = Terminal(), click.get_current_context()
+    context = click.get_current_context()
+    terminal = Terminal(verbosity.level(context))
+    if verbosity.level(context) > 0:
+        verbosity.show_requests(terminal)
     app = App(terminal, mirror, offline, is_dry_run=is_dry_run, is_frozen=is_frozen)
     context.call_on_close(terminal.close)
     context.call_on_close(app.close)

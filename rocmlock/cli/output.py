@@ -9,10 +9,9 @@ from pathlib import Path
 
 import click
 
-from rocmlock.cli.terminal import printable
+from rocmlock.cli.terminal import WIDTH, printable
 from rocmlock.logins import without_logins
 
-WIDTH = 80
 _JSON_STRING = r'"(?:[^"\\]|\\.)*"'
 
 

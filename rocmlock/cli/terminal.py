@@ -20,6 +20,10 @@ from rocmlock.progress import Advance, format_size, plural
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+WIDTH = 80
+_HINT_INDENT = len("hint: ")
+_SETTING = re.compile(r" +[\w.-]+ = ")
+_UNBROKEN = re.compile(r"(?:`[^`]*`|\S)+")
 _LOG_EVERY = 10
 _SILENCE_SECONDS = 3
 #: A log names a smaller file only if it is slow.
@@ -31,11 +35,33 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]", "?", without_secrets(text))
 
 
+def fitted(text: str) -> str:
+    """Return one printable message, wrapped to WIDTH with a hanging indent.
+
+    What may be pasted stays on one line: a word, a `command`, and a line of the settings.
+    """
+    text = printable(text)
+    if len(text) <= WIDTH or _SETTING.match(text):
+        return text
+    start = re.match(r"(error|warning|hint|next): | *", text)
+    assert start
+    indent = " " * (start.end() if start[1] or start.end() >= _HINT_INDENT else start.end() + 2)
+    first, *words = _UNBROKEN.findall(text, start.end()) or [""]
+    lines = [start[0] + first]
+    for word in words:
+        if len(lines[-1]) + 1 + len(word) > WIDTH:
+            lines.append(indent + word)
+        else:
+            lines[-1] += f" {word}"
+    return "\n".join(lines)
+
+
 def show_error(error: Error, status: int) -> int:
     """Print an error, and return the exit status."""
-    hint = "\n      ".join(map(printable, error.hint.split("\n")))
-    facts = [f"  {printable(fact)}" for fact in error.facts]
-    print(f"error: {printable(error.cause)}", *facts, f"hint: {hint}", sep="\n", file=sys.stderr)
+    first, *more = error.hint.split("\n")
+    lines = [f"error: {error.cause}", *(f"  {fact}" for fact in error.facts), f"hint: {first}"]
+    lines += [f"      {line}" for line in more]
+    print(*map(fitted, lines), sep="\n", file=sys.stderr)
     return status
 
 
@@ -72,9 +98,10 @@ def _full_disk_in_tree_copy(failure: OSError) -> OSError | None:
 
 
 class Terminal:
-    """The `Reporter` of the command line."""
+    """The `Reporter` of the command line. `verbosity` is -1 for -q, and 1 for -v."""
 
-    def __init__(self) -> None:
+    def __init__(self, verbosity: int = 0) -> None:
+        self._verbosity = verbosity
         self._lock = threading.RLock()
         self._warned: set[str] = set()
         self._noted: set[str] = set()
@@ -82,6 +109,7 @@ class Terminal:
         self._held: list[str] | None = None
         #: The sizes of the finished transfers that no summary has counted yet, by verb.
         self._transferred: dict[str, list[int]] = {}
+        self._last_words: list[str] = []
         self._bars: Progress | None = None
         self._closed = False
         self._last_said = time.monotonic()
@@ -90,7 +118,14 @@ class Terminal:
         with self._lock:
             if self._held is None:
                 self._sum_up()
-            self._write(text)
+            self._tell(text)
+
+    def say_last(self, text: str) -> None:
+        self._last_words.append(text)
+
+    def relay(self, line: str, *, is_detail: bool) -> None:
+        if self._verbosity >= is_detail:
+            self._print(printable(line))
 
     def note(self, text: str) -> None:
         with self._lock:
@@ -104,7 +139,8 @@ class Terminal:
                 return
             self._warned.add(text)
             if self._held is None:
-                self.say(f"warning: {text}")
+                self._sum_up()
+                self._print(fitted(f"warning: {text}"))
             else:
                 self._held.append(text)
 
@@ -114,11 +150,14 @@ class Terminal:
 
     def working(self, text: str) -> None:
         with self._lock:
-            if time.monotonic() - self._last_said > _SILENCE_SECONDS:
-                self._write(text)
+            is_due = time.monotonic() - self._last_said > _SILENCE_SECONDS
+            if is_due or (self._verbosity > 0 and text not in self._noted):
+                self._noted.add(text)
+                self._tell(text)
 
     def transfer(self, verb: str, name: str, size: int | None) -> AbstractContextManager[Advance]:
-        return self._bar(verb, name, size) if sys.stderr.isatty() else self._lines(verb, name, size)
+        has_bars = sys.stderr.isatty() and self._verbosity == 0
+        return self._bar(verb, name, size) if has_bars else self._lines(verb, name, size)
 
     def close(self) -> None:
         """Show what was kept for the end, and then nothing more."""
@@ -126,16 +165,22 @@ class Terminal:
             self._stop_bars()
             self._sum_up()
             for text in self._held or ():
-                self._write(f"warning: {text}")
+                self._print(fitted(f"warning: {text}"))
+            for text in self._last_words:
+                self._tell(text)
             self._closed = True
 
-    def _write(self, text: str) -> None:
+    def _tell(self, text: str) -> None:
+        if self._verbosity >= 0:
+            self._print(fitted(text))
+
+    def _print(self, text: str) -> None:
         with self._lock:
             self._last_said = time.monotonic()
             if self._bars:
-                self._bars.console.out(printable(text), highlight=False)
+                self._bars.console.out(text, highlight=False)
             elif not self._closed:
-                print(printable(text), file=sys.stderr, flush=True)
+                print(text, file=sys.stderr, flush=True)
 
     def _summary(self) -> str:
         return ", ".join(
@@ -145,15 +190,15 @@ class Terminal:
 
     def _sum_up(self) -> None:
         if self._transferred:
-            self._write(self._summary())
+            self._tell(self._summary())
             self._transferred.clear()
 
     @contextmanager
     def _lines(self, verb: str, name: str, size: int | None) -> Iterator[Advance]:
         total = format_size(size) if size else "unknown size"
         is_news = verb != "checking"
-        if is_news and (size or 0) >= _LARGE_FILE:
-            self._write(f"{verb} {name} ({total})")
+        if self._verbosity > 0 or (is_news and (size or 0) >= _LARGE_FILE):
+            self._tell(f"{verb} {name} ({total})")
         done, started = 0, time.monotonic()
         last = started
 
@@ -163,14 +208,14 @@ class Terminal:
                 done += count
                 if (now := time.monotonic()) - last > _LOG_EVERY:
                     last, rate = now, format_size(done / (now - started))
-                    self._write(f"{verb} {name}: {format_size(done)} of {total}, {rate}/s")
+                    self._tell(f"{verb} {name}: {format_size(done)} of {total}, {rate}/s")
 
         yield advance
         if is_news:
             with self._lock:
                 self._transferred.setdefault(verb, []).append(size or done)
                 if time.monotonic() - self._last_said > _LOG_EVERY:
-                    self._write(f"{self._summary()} so far")
+                    self._tell(f"{self._summary()} so far")
 
     @contextmanager
     def _bar(self, verb: str, name: str, size: int | None) -> Iterator[Advance]:

@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -163,6 +164,7 @@ class Installer:
         return self._run(sys.executable, "-P", "-m", "pip", *options, *arguments)
 
     def _run(self, *command: str | Path) -> subprocess.CompletedProcess[str]:
+        self._reporter.relay(f"$ {shlex.join(map(str, command))}", is_detail=True)
         return subprocess.run(
             command,
             env=self._environ,

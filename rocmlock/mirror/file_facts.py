@@ -30,6 +30,15 @@ def read_in_ranges(backend: Backend, wheel: Artifact) -> Facts:
     return _wheel_facts(_in_ranges(backend, wheel), wheel.filename)
 
 
+def read_member(backend: Backend, wheel: Artifact, name: str) -> bytes:
+    """Return the start of one of a wheel's files. Raises KeyError too, if it has no such file."""
+    with (
+        archive.open_zip(_in_ranges(backend, wheel), wheel.filename) as zip,
+        zip.open(name) as file,
+    ):
+        return file.read(_WINDOW)
+
+
 def read_local(path: Path, filename: str) -> Facts:
     """Return the facts of a file on this machine. Raises DamagedArchive."""
     if filename.endswith(".whl"):

@@ -52,6 +52,11 @@ class Plan:
     #: Claims to rewrite, by key: their lock became current, or stopped being so, unnoticed.
     corrected_claims: dict[str, Claim]
 
+    @property
+    def leftovers(self) -> int:
+        """How many keys go, less the empty lock files that even a sound download leaves."""
+        return sum(not key.endswith(".lock") for key in self.keys)
+
 
 @contextmanager
 def excluding_writers(mirror: Mirror, wait: float) -> Iterator[Lease]:

@@ -199,6 +199,14 @@ class Mirror:
         facts = self._facts_in(file)
         return facts.metadata if facts else None
 
+    def member_of(self, wheel: Artifact, name: str) -> bytes:
+        """Return a wheel's small file, unchecked, or nothing if no range of it can be had."""
+        from rocmlock.mirror import file_facts  # seldom needed
+
+        with suppress(Missing, NoRanges, KeyError):
+            return file_facts.read_member(self.backend, wheel, name)
+        return b""
+
     def remember(self, record: Record) -> None:
         """Keep a record that was just written, so that it need not be read back."""
         self._records[layout.record_key_of(record.file)] = record

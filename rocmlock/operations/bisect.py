@@ -1,6 +1,5 @@
 """`bisect`: the first night on which a command fails."""
 
-import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import Literal
 import msgspec
 
 from rocmlock import disk
+from rocmlock.accelerators import commits
 from rocmlock.accelerators.stamps import spell_night
 from rocmlock.environment.environment import Environment
 from rocmlock.environment.plan import SyncOptions
@@ -186,8 +186,5 @@ class _Trials:
 
 
 def _torch_commit(venv: Path) -> str | None:
-    pattern = re.compile(rb"""git_version\b.*?=\s*['"]([0-9a-f]{7,40})['"]""")
-    for file in venv.glob("lib/python*/site-packages/torch/version.py"):
-        if found := pattern.search(file.read_bytes()):
-            return found[1].decode()
-    return None
+    file = next(venv.glob(f"lib/python*/site-packages/{commits.VERSION_FILE}"), None)
+    return commits.commit_in(file.read_bytes()) if file else None

@@ -1,9 +1,13 @@
 """`diff` and `history`: how the locks have changed."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from rocmlock.accelerators import commits, packages
+from rocmlock.errors import Error
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.diff import Diff, pair
 from rocmlock.lockfile.folder import read_locks, readable_lock
@@ -13,6 +17,7 @@ from rocmlock.mirror.inventory import predecessor_id
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.operations.trail import Trails
 from rocmlock.project.project import Project
+from rocmlock.store.endpoints import Endpoints
 
 
 def diff(project: Project, ref: str) -> list[Diff]:
@@ -31,6 +36,21 @@ def diff(project: Project, ref: str) -> list[Diff]:
     if new.keys() & targets - old.keys():
         new = {name: lock for name, lock in new.items() if name in targets}
     return pair(old, new)
+
+
+def commit_ranges(diffs: Sequence[Diff], endpoints: Endpoints) -> list[tuple[str, str]]:
+    """Return each pair of PyTorch commits that a lock moves between, as far as the mirror tells."""
+    ranges = []
+    for change in (change for diff in diffs for change in diff.changes):
+        if change.name == packages.TORCH and change.old and change.new:
+            with suppress(Error):
+                read = (
+                    endpoints.mirror.member_of(w, commits.VERSION_FILE)
+                    for w in (change.old, change.new)
+                )
+                first, last = map(commits.commit_in, read)
+                ranges += [(first, last)] if first and last and first != last else []
+    return list(dict.fromkeys(ranges))
 
 
 @dataclass(frozen=True, kw_only=True)

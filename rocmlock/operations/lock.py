@@ -194,7 +194,7 @@ def _tell_of_merges(
         choices = (line for name in conflicts for line in conflicts[name].choices(new[name]))
         for line in dict.fromkeys(choices):
             reporter.say(f"  {line}")
-        reporter.say(f"next: git add {LOCKS}")
+        reporter.say_last(f"next: git add {LOCKS}")
 
 
 def _check_upgraded_names(

@@ -189,7 +189,10 @@ def _files_named(pattern: str, base: Path, place: str) -> list[Path]:
     if (base / pattern).is_file() or not re.search(r"[*?\[]", pattern):
         return [base / pattern]
     matches = [base / match for match in sorted(glob.glob(pattern, root_dir=base, recursive=True))]
-    if not (files := [match for match in matches if match.is_file()]):
+    files = [match for match in matches if match.is_file()]
+    # A folder of plugins may be empty for now. Any other glob without a match is a slip.
+    plugins = re.fullmatch(r"([^*?\[]+)/\*+/[^*?\[/]+", pattern)
+    if not files and not (plugins and (base / plugins[1]).is_dir()):
         hint = "paths start at the naming file; leave a glob out until something matches it"
         raise invalid(place, f"no file matches {pattern}", hint)
     return files

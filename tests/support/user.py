@@ -108,6 +108,7 @@ class User:
         else:
             done = self.sh(*command, status=status, env=env, input=input, **options)
         assert "Traceback" not in done.stderr, done.stderr
+        done.wrapped, done.stderr = done.stderr, unwrapped(done.stderr)
         return done
 
     def start(self, *arguments, env=None):
@@ -239,6 +240,26 @@ class User:
     def wheels_context(self):
         """Fetch, and return the builder's flags for the wheel folder."""
         return ["--build-context", f"rocmlock-wheels={self('fetch').stdout.strip()}"]
+
+
+def unwrapped(text):
+    """Join again the lines of each message that was wrapped to 80 columns."""
+    lines, last = [], ""
+    for line in text.splitlines(keepends=True):
+        start = re.match(r"(error|warning|hint|next): | *", lines[-1] if lines else "")
+        indent = start.end() if start[1] or start.end() >= 6 else start.end() + 2
+        word = re.match(rf" {{{indent}}}((?:`[^`]*`|\S)+)", line)
+        if (
+            lines
+            and word
+            and len(last) + len(word[1]) > 80
+            and not re.match(r" +[\w.-]+ = |  \[\[", line)
+        ):
+            lines[-1] = f"{lines[-1][:-1]} {line[indent:]}"
+        else:
+            lines.append(line)
+        last = line
+    return "".join(lines)
 
 
 def _with_status(done, status):
