@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import threading
 import time
 
 import pytest
@@ -60,6 +61,19 @@ def test_a_full_disk(user, upstream, root):
         user.sh("umount", user.mirror)
 
 
+def test_a_lock_goes_on_when_another_creates_the_mirror_meanwhile(user, new_user, upstream):
+    fat(upstream, days("2024-11-11", 2))
+    other, is_first = new_user().settings(), threading.Lock()
+
+    def let_the_other_lock(request):
+        if is_first.acquire(blocking=False):
+            other("lock", "--night", "20241111", "--mirror", user.mirror)
+
+    upstream.hook = let_the_other_lock
+    user.settings()("lock", "--night", "20241111")
+    assert user.lock_bytes() == other.lock_bytes()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["folder", "s3"])
 def test_eight_writers(new_user, upstream, minio, kind):
@@ -71,7 +85,8 @@ def test_eight_writers(new_user, upstream, minio, kind):
     processes = [
         user.start("lock", "--night", f"2024111{1 + n % 3}") for n, user in enumerate(users)
     ]
-    assert list(map(finish, processes)) == [0] * 8
+    logs = [process.communicate()[1] for process in processes]
+    assert [process.returncode for process in processes] == [0] * 8, "".join(logs)
     for number, user in enumerate(users):
         assert user.lock_bytes() == users[number % 3].lock_bytes()
     for user in users[:3]:

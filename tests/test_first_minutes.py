@@ -66,6 +66,7 @@ def test_status_without_a_network_shows_what_it_can_and_then_fails(user, upstrea
 
 def test_gc_finds_no_leftover_in_a_healthy_mirror(user, nightly):
     user.settings()("lock")
+    user.commit()
     assert days_ago(user, -100)("mirror", "gc", "--keep-days", "1").stdout.endswith(
         "nothing to delete\n"
     )

@@ -47,9 +47,8 @@ def test_the_comment_for_an_editable_project_can_be_followed(user, upstream, eng
     user.write_all(projects.project("app", ["einops"]))
     user.settings(["-e ."], index="none")("lock")
     shutil.copy(find_uv_bin(), user.root / "uv")
-    user.write(f"links/{projects.backend().filename}", projects.backend().data)
     lines = user("dockerfile", "--installer", installer).stdout
     [step] = re.findall(r"^# +(RUN .*)", lines, re.M)
-    after = f"WORKDIR /src\nCOPY . .\n{step} --no-index --find-links links"
+    after = f"WORKDIR /src\nCOPY . .\n{step}"
     after += "\nRUN cd / && python3 -c 'import app, einops; print(app.__file__)'"
     assert "/src/src/app.py" in user.build("COPY uv /usr/local/bin/", after, lines)

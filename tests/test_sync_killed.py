@@ -52,6 +52,8 @@ def tree(folder):
             content = None
         elif path.name == "rocmlock-installed.json":
             content = {name: r["source"] for name, r in json.loads(path.read_bytes()).items()}
+        elif path.name == "rocmlock-files.json":
+            content = {name: sorted(files) for name, files in json.loads(path.read_bytes()).items()}
         elif path.name == "RECORD":
             content = sorted(line.partition(",")[0] for line in path.read_text().splitlines())
         else:

@@ -78,7 +78,8 @@ class Bubblewrap:
         line += ["--share-net"] if access.network else []
         line += ["--dev", "/dev", "--proc", "/proc"]
         for path in _outermost(access.readable):
-            line += ["--ro-bind", path, path]
+            if not os.path.realpath(path).startswith("/proc/"):  # as /etc/mtab does
+                line += ["--ro-bind", path, path]
         for path in _outermost(access.writable):
             line += ["--dev-bind", path, path]
         return [*line, "--remount-ro", "/", "--", *command]

@@ -10,8 +10,8 @@ import click
 
 from rocmlock.cli import options
 from rocmlock.cli.app import App
-from rocmlock.cli.output import WIDTH, print_json, print_wrapped
-from rocmlock.cli.terminal import printable
+from rocmlock.cli.output import print_json, print_wrapped
+from rocmlock.cli.terminal import WIDTH, printable
 from rocmlock.doctor.finding import Finding
 from rocmlock.doctor.machine import Machine
 from rocmlock.logins import SECRET_PARAMETER

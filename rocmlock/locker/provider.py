@@ -65,7 +65,8 @@ class Resources:
     @shared_property
     def locked_before(self) -> set[str]:
         """The hash of every file that the mirror knows this project to have locked."""
-        generations = history(self.files.mirror, self.project.name)
+        mirror = self.files.mirror  # another command may have created it since this one looked
+        generations = history(mirror, self.project.name) if mirror.exists else []
         return {file.sha256 for generation in generations for file in generation.lock.files}
 
 
