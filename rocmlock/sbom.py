@@ -16,8 +16,11 @@ from msgspec.structs import replace
 from rocmlock import urls
 from rocmlock.index.source import PYPI
 from rocmlock.lockfile import formats
+from rocmlock.lockfile.base_image import LockedBase
 from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import ANY, FolderPackage, Lock, Package, Patched
+from rocmlock.project.base_image import BASE_IMAGE, parse_image_name
+from rocmlock.project.image_reference import Reference
 from rocmlock.project.lines import fragment, split_git_url
 from rocmlock.wheel.artifact import Artifact
 
@@ -72,8 +75,27 @@ def _target(lock: Lock, groups: Sequence[str]) -> Json:
 
 def _assets(lock: Lock) -> list[Json]:
     """Return what the packages run on. No package can have a `bom-ref` like these."""
-    python = LockedPython.of(lock)
-    return [_python(python)] if python else []
+    python, base = LockedPython.of(lock), LockedBase.of(lock)
+    return ([_python(python)] if python else []) + ([_base(base)] if base else [])
+
+
+def _base(base: LockedBase) -> Json:
+    """Return the base image, by its manifest's digest. What is installed in it is not listed."""
+    asked = parse_image_name(base.asset.asked, f"the {BASE_IMAGE} of a lock")
+    facts = [("origin", asked), ("platform", base.platform)]
+    component: Json = {
+        "bom-ref": f"asset:{BASE_IMAGE}",
+        "type": "container",
+        "name": asked.name,
+        "version": base.digest,
+        "hashes": [{"alg": "SHA-256", "content": base.manifest.sha256}],
+        "properties": _properties([*facts, *(("layer", digest) for digest in base.layers)]),
+    }
+    if isinstance(asked, Reference):
+        where = f"?repository_url={quote(asked.name, safe=':')}"
+        where += f"&tag={asked.tag}" if asked.tag else ""
+        component["purl"] = f"pkg:oci/{asked.name.rpartition('/')[2]}@{base.digest}{where}"
+    return component
 
 
 def _python(python: LockedPython) -> Json:

@@ -9,7 +9,7 @@ import pytest
 
 from rocmlock.cli import group
 from rocmlock.project.matrix import TARGET_KEYS
-from tests.support import builds, projects, pythons, tools
+from tests.support import builds, images, projects, pythons, tools
 from tests.support.dockerfiles import BROKEN
 from tests.support.hip_extension import configure
 from tests.support.tools import DOCS, blocks
@@ -112,6 +112,20 @@ def test_python(reader, upstream, real_python):
     reader.write("rocmlock.toml", reader.read("rocmlock.toml") + table.partition("\n")[2])
     follow(reader, blocks("python.md"))
     assert len(pythons.unpacked(reader)) == 1
+
+
+@pytest.mark.slow
+def test_base_images(locked, registry):
+    """Here `docker` only says what it was given. test_whole_closure.py builds with these flags."""
+    registry.put("library/python:3.11-slim", made := images.image())
+    locked.env["ROCMLOCK_URL_MAP"] += f" https://registry-1.docker.io={registry.url}"
+    [table] = blocks("base-images.md", "toml")
+    locked.write("rocmlock.toml", locked.read("rocmlock.toml") + table.partition("\n")[2])
+    locked.write("Dockerfile", *blocks("base-images.md", "dockerfile"))
+    commands = re.findall(r"^\$ (.*)", "".join(blocks("base-images.md")), re.M)
+    done = locked.sh("bash", "-ec", "\n".join(['docker() { echo "$@"; }', *commands]))
+    assert f"ROCMLOCK_BASE=localhost/rocmlock-base:{made.digest[7:39]} " in done.stdout
+    assert (locked.root / re.search("^load -i (.*)", done.stdout, re.M)[1]).is_file()
 
 
 def test_audit(locked):

@@ -17,6 +17,7 @@ import hashlib
 import json
 import os
 import shutil
+import tarfile
 import tempfile
 import time
 import tomllib
@@ -30,6 +31,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from tests.support.builds import days, fat
+from tests.support.images import image, system
 from tests.support.in_process import InProcessUser
 from tests.support.pythons import tiny
 from tests.support.storage import Bucket, Folder, without_checksums
@@ -41,6 +43,8 @@ GC = "mirror", "gc", "--keep-days", str(KEEP_DAYS)
 DAY = 86400
 NIGHTS = days("2024-11-11", 4)
 PYTHONS = ["3.11.7", "3.11.8", "3.11.9"]
+#: The tags of the base images, which share their first layer.
+BASES = ["1", "2", "3"]
 
 projects = st.sampled_from(["ours", "ours", "theirs"])
 damages = st.tuples(
@@ -72,8 +76,8 @@ class Locked:
 
     @property
     def downloaded_files(self):
-        """All but the Triton alias, which rocmlock can generate again from the lock alone."""
-        return {key for key in self.files if "/triton-" not in key}
+        """All but the Triton alias and the list of a base's contents, which can be made again."""
+        return {key for key in self.files if "/triton-" not in key and "/contents-" not in key}
 
 
 def files_of(pylock):
@@ -92,8 +96,9 @@ def intact(objects):
 
 
 class MirrorModel(RuleBasedStateMachine):
-    def __init__(self, parent, upstream, new_storage, taken):
+    def __init__(self, parent, upstream, registry, new_storage, taken):
         super().__init__()
+        self.registry = registry
         self.home, self.upstream, self.taken = Path(tempfile.mkdtemp(dir=parent)), upstream, taken
         self.new_storage = lambda: new_storage(Path(tempfile.mkdtemp(dir=self.home)) / "mirror")
         self.storage, self.now = self.new_storage(), time.time()
@@ -110,7 +115,9 @@ class MirrorModel(RuleBasedStateMachine):
             self.keys[name] = {"project": name, "rocm": "6.2"}
             self.prepare(user).commit()
         # A past to start from, so that even a short run has something old to lose.
+        self.keys["ours"]["base_image"] = f"{registry.host}/base:{BASES[0]}"
         self.change_the_python("ours", NIGHTS[3], PYTHONS[0])
+        self.keys["ours"]["base_image"] = f"{registry.host}/base:{BASES[1]}"
         self.change_the_python("ours", NIGHTS[2], PYTHONS[1])
         self.bump("theirs", NIGHTS[1])
         self.lock_in_a_second_worktree(NIGHTS[0], "6.3", waits=False)
@@ -181,6 +188,11 @@ class MirrorModel(RuleBasedStateMachine):
         folder = user.root / ".rocmlock" / locked.folder / "wheels"
         wheels = [*folder.glob("*.whl"), *folder.glob(".layers/python/*")]
         fetched = {f"files/{sha256(path.read_bytes())}/{path.name}" for path in wheels}
+        if (base := folder.with_name("base.tar")).exists():
+            with tarfile.open(base) as tar:
+                blobs = {sha256(tar.extractfile(m).read()) for m in tar if m.isfile()}
+            fetched |= {key for key in locked.files if key.split("/")[1] in blobs}
+        fetched |= {key for key in locked.files if "/contents-" in key}  # only `image` reads it
         # A wheel folder that was whole is not hashed again, and shares a mirror's unnoticed rot.
         assert locked.files - fetched <= self.excused
         return True
@@ -208,6 +220,10 @@ class MirrorModel(RuleBasedStateMachine):
     def change_the_python(self, project, night, version):
         address = f"{self.upstream.url}/pythons.test/{version}.tar.gz"
         self.relock(project, night, interpreter=address if version else "system")
+
+    @rule(project=projects, night=st.sampled_from(NIGHTS), tag=st.sampled_from(BASES))
+    def change_the_base(self, project, night, tag):
+        self.relock(project, night, base_image=f"{self.registry.host}/base:{tag}")
 
     @rule(project=projects)
     def fetch(self, project):
@@ -321,7 +337,10 @@ class MirrorModel(RuleBasedStateMachine):
         self.run(self.users[project], *GC, "--delete")
         collected = before - intact(self.storage.objects())
         self.taken["objects collected"] += len(collected)
-        self.taken["Pythons collected"] += sum(key.endswith(".tar.gz") for key in collected)
+        self.taken["Pythons collected"] += sum(
+            key.endswith(".tar.gz") and "/layer-" not in key for key in collected
+        )
+        self.taken["layers collected"] += sum("/layer-" in key for key in collected)
 
     @rule(count=st.sampled_from([1, KEEP_DAYS - 1, KEEP_DAYS + 1, 200]))
     def days_pass(self, count):
@@ -369,18 +388,24 @@ class MirrorModel(RuleBasedStateMachine):
 @pytest.mark.timeout(0 if STEPS else 300)
 @pytest.mark.parametrize(("backend", "quick_steps"), [("folder", 150), ("s3", 25)])
 def test_no_order_of_commands_loses_a_wanted_file(
-    backend, quick_steps, request, tmp_path, upstream
+    backend, quick_steps, request, tmp_path, upstream, registry
 ):
     for rocm in ("6.2", "6.3"):
         fat(upstream, NIGHTS, rocm)
     for version in PYTHONS:
         upstream.put(f"/pythons.test/{version}.tar.gz", tiny(version).data)
+    for tag in BASES:
+        registry.put(f"base:{tag}", image(system(), {"tag": tag.encode()}))
     minio = request.getfixturevalue("minio") if backend == "s3" else None
     taken, steps = Counter(), STEPS or quick_steps
 
     def machine():
         return MirrorModel(
-            tmp_path, upstream, lambda path: Bucket(minio) if minio else Folder(path), taken
+            tmp_path,
+            upstream,
+            registry,
+            lambda path: Bucket(minio) if minio else Folder(path),
+            taken,
         )
 
     limits = settings(
@@ -394,4 +419,6 @@ def test_no_order_of_commands_loses_a_wanted_file(
         run_state_machine_as_test(machine, settings=settings(limits, max_examples=20))
     print(dict(taken))
     assert taken["steps"] >= steps / 2
-    assert backend == "s3" or (taken["rotten records"] and taken["Pythons collected"])
+    assert backend == "s3" or all(
+        taken[what] for what in ("rotten records", "Pythons collected", "layers collected")
+    )

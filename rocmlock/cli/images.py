@@ -7,9 +7,10 @@ import click
 from rocmlock.cli import options
 from rocmlock.cli.output import shown
 from rocmlock.errors import UsageError
-from rocmlock.image.files import ignores_work_folder
-from rocmlock.image.lines import Style, folder_arguments
+from rocmlock.image.files import ignores_work_folder, is_from_locked_base
+from rocmlock.image.lines import BASE_ARGUMENT, Style, folder_arguments
 from rocmlock.operations import dockerfile
+from rocmlock.operations.base_archive import fetch_base
 from rocmlock.project.project import WORK
 
 
@@ -73,6 +74,7 @@ def dockerfile_(
         has_python=bool(chosen.interpreter),
         env=chosen.env,
         folders=folder_arguments(chosen, groups),
+        has_base=chosen.base_image is not None,
     )
     lines = dockerfile.install_lines(project, chosen.name, style)
     if not file:
@@ -83,6 +85,11 @@ def dockerfile_(
     else:
         changed = dockerfile.update(file, app.cwd, lines)
         app.reporter.say(f"updated {file}" if changed else f"{file} is up to date")
+    if file and style.has_base and not is_from_locked_base(file.read_bytes()):
+        app.reporter.warn(
+            f"{file} does not use the locked base image; start it with "
+            f"`ARG {BASE_ARGUMENT}` and `FROM ${BASE_ARGUMENT}`"
+        )
     if not ignores_work_folder(project.root):
         app.reporter.warn(
             f"`COPY . .` would put every wheel in the image; add the line {WORK} to .dockerignore"
@@ -97,12 +104,15 @@ def dockerfile_(
 def fetch_(targets: tuple[str, ...], frozen: bool, offline: bool, mirror: str | None) -> None:
     """Fill the wheel folders for a Docker build.
 
-    Prints each folder. Wheels come from the mirror, else from upstream.
+    Prints each folder. Wheels come from the mirror, else from upstream. With `base-image`, it
+    also writes that image to base.tar, beside the folder.
     """
     app = options.open_app(mirror, offline, is_frozen=frozen)
     project, syncer = app.project, app.syncer()
     for target in project.select(targets):
         lock = app.lock_of(target)
         wheels = syncer.fetch(lock, project.work_folder(target))
+        if written := fetch_base(lock, project.work_folder(target), app.store):
+            app.reporter.say(f"wrote {shown(written)}, for `docker load`")
         app.store.renew_claim(lock, project.name, wheels)
         click.echo(shown(wheels.path))

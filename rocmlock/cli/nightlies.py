@@ -20,7 +20,7 @@ from rocmlock.operations.bisect import NightTester, bisect, without_native_build
 from rocmlock.operations.history import PastLock, commit_ranges, diff, history
 from rocmlock.operations.nights import Night, nights
 from rocmlock.operations.rollback import needs_index, rollback
-from rocmlock.operations.status import Status, Yank, status
+from rocmlock.operations.status import BaseState, Status, Yank, status
 from rocmlock.progress import plural
 
 _RUN_LOCK = "run `rocmlock lock`"
@@ -48,9 +48,9 @@ def status_(
     for target in project.select(targets):
         provider = None if offline or unreachable else locker.provider(target)
         try:
-            found.append(status(project, target, app.endpoints.mirror, provider))
+            found.append(status(project, target, app.endpoints, provider))
         except Error as failure:  # what needs no index is still worth showing
-            found.append(status(project, target, app.endpoints.mirror, None))
+            found.append(status(project, target, app.endpoints, None))
             unreachable = failure
     differences = drift(one.lock for one in found if one.lock)
     if as_json:
@@ -71,6 +71,9 @@ def status_(
             for yank in one.yanked:
                 if yank.pinned:
                     print_wrapped(f"{one.target.name}: {_yanked(yank)}; the settings pin it")
+        for base in dict.fromkeys(one.base for one in found):
+            if base and base.current != base.locked:
+                print_wrapped(_what_became_of(base))
         for difference in differences:
             print_wrapped(str(difference))
     if unreachable:
@@ -139,6 +142,12 @@ def _problems(found: Status) -> Iterator[_Problem]:
         yield _Problem(f"the index has {since}", remark, hint)
 
 
+def _what_became_of(base: BaseState) -> str:
+    if not base.current:
+        return f"cannot tell whether {base.name} has moved: {base.failure}"
+    return f"{base.name} has moved to {base.current[:19]}; `rocmlock lock -P base-image` follows it"
+
+
 def _yanked(yank: Yank) -> str:
     return f"{yank.filename} is yanked ({yank.reason or 'no reason is given'})"
 
@@ -178,6 +187,7 @@ def _status_as_json(found: Status) -> dict[str, object]:
         "frozen": index.frozen if index else None,
         "newest_night": index.newest_night if index else None,
         "successors": index.successors if index else [],
+        "base_image": asdict(found.base) if found.base else None,
     }
 
 

@@ -4,7 +4,6 @@ import hashlib
 import posixpath
 import tarfile
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -27,6 +26,7 @@ from rocmlock.image.manifest import (
 )
 from rocmlock.limits import MIB
 from rocmlock.progress import Advance
+from rocmlock.threads import shared_property
 
 #: The file that lists the images, in each kind of archive.
 _LISTS = {"oci-archive": "index.json", "docker-archive": "manifest.json"}
@@ -62,6 +62,9 @@ class ImageArchive:
         entries = tuple(Descriptor.of(OCI_MANIFEST, manifest) for manifest in made.values())
         return msgspec.json.encode(Manifest(2, OCI_INDEX, manifests=entries))
 
+    def root_digest(self) -> str:
+        return digest_of(self.root())
+
     def document(self, descriptor: Descriptor) -> bytes:
         made = self._docker_images[0] if self._kind == "docker-archive" else {}
         data = made.get(descriptor.digest) or self._read(self._span_of(descriptor))
@@ -83,7 +86,7 @@ class ImageArchive:
             path.unlink()
             raise
 
-    @cached_property
+    @shared_property
     def _path(self) -> Path:
         """The archive, or a copy without its compression."""
         if not self._given.is_file():
@@ -102,7 +105,7 @@ class ImageArchive:
                 limits.IMAGE_UNPACKED.check(copy.tell(), f"{self._subject}, unpacked,")
         return plain
 
-    @cached_property
+    @shared_property
     def _members(self) -> dict[str, _Span | str]:
         """Where each file's bytes are, and where each link leads."""
         found: dict[str, _Span | str] = {}
@@ -130,7 +133,7 @@ class ImageArchive:
             raise Error(f"{self._subject} has no {_LISTS[self._kind]}", hint=hint)
         return self._find(_LISTS[self._kind])
 
-    @cached_property
+    @shared_property
     def _docker_images(self) -> tuple[dict[str, bytes], dict[str, _Span]]:
         """The manifests made for a Docker archive, and where its blobs are, both by digest."""
         manifests, spans = {}, {}

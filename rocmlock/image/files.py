@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rocmlock.errors import Error
-from rocmlock.image.lines import BEGIN, END
+from rocmlock.image.lines import BASE_ARGUMENT, BEGIN, END
 from rocmlock.project.project import WORK
 
 
@@ -31,6 +31,11 @@ def replace_block(dockerfile: bytes, lines: Sequence[str], shown: str) -> bytes 
     newline = begins[0][1]
     block = b"".join(line.encode() + newline for line in lines[1:-1])
     return dockerfile[: begins[0].end()] + block + dockerfile[ends[0].start() :]
+
+
+def is_from_locked_base(dockerfile: bytes) -> bool:
+    """Whether any stage starts from the build argument that holds the locked base's tag."""
+    return bool(re.search(rb"(?im)^\s*FROM\s.*\$\{?%b\b" % BASE_ARGUMENT.encode(), dockerfile))
 
 
 def ignores_work_folder(root: Path) -> bool:

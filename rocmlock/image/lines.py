@@ -10,13 +10,16 @@ from dataclasses import dataclass, field
 
 from rocmlock import urls
 from rocmlock.errors import UsageError
+from rocmlock.lockfile.base_image import LOADED_NAME
 from rocmlock.lockfile.interpreter import LAYER, MARK
 from rocmlock.logins import without_logins
-from rocmlock.project.project import LAYERS, TOOLS
+from rocmlock.project.project import BASE_ARCHIVE, LAYERS, TOOLS
 from rocmlock.project.target import Target
 from rocmlock.project.templates import env_values
 
 CONTEXT = "rocmlock-wheels"
+#: The build argument that the user's FROM takes the locked base image from.
+BASE_ARGUMENT = "ROCMLOCK_BASE"
 #: Where the lock's files go in the image.
 LOCK = "/opt/rocmlock"
 _WHEELS = f"/{CONTEXT}"
@@ -60,6 +63,8 @@ class Style:
     has_python: bool = False
     #: The `env` setting.
     env: Mapping[str, str] = field(default_factory=dict)
+    #: The target has a `base-image`.
+    has_base: bool = False
 
     def __post_init__(self) -> None:
         refuse_logins(self.env)
@@ -287,6 +292,15 @@ def _how_to_build(target: str, style: Style) -> list[str]:
         options.append("--secret id=netrc,src=$HOME/.netrc")
     if not style.mirror_url:
         options.append(f"--build-context {CONTEXT}=.rocmlock/{target}/wheels")
-    fetch = [] if style.mirror_url else [f"#   rocmlock fetch {target}"]
-    build = " ".join(["#   docker build", *options, "."])
-    return ["# Written by `rocmlock dockerfile`. Build with:", *fetch, build]
+    first = [f"rocmlock fetch {target}"] if style.has_base or not style.mirror_url else []
+    last = []
+    if style.has_base:
+        # The tag comes from the committed lock, so that an old base.tar cannot be taken for it.
+        first.append(f"docker load -i .rocmlock/{target}/{BASE_ARCHIVE}")
+        first.append(f"base=$(grep -o '{LOADED_NAME}:[0-9a-f]*' locks/{target}/pylock.toml)")
+        options.append(f"--build-arg {BASE_ARGUMENT}=$base")
+        last.append(f"# This file must start with `ARG {BASE_ARGUMENT}`, and this stage with")
+        last.append(f"# `FROM ${BASE_ARGUMENT}`.")
+    commands = [*first, " ".join(["docker build", *options, "."])]
+    header = "# Written by `rocmlock dockerfile`. Build with:"
+    return [header, *(f"#   {command}" for command in commands), *last]

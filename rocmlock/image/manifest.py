@@ -95,6 +95,7 @@ class _Execution(msgspec.Struct, rename="pascal"):
 class _Config(ImagePlatform, frozen=True, kw_only=True):
     rootfs: _RootFs
     config: _Execution | None = None
+    created: str | None = None
 
 
 class BadImage(Error):
@@ -118,6 +119,8 @@ class Image:
     diff_ids: tuple[str, ...]
     platform: ImagePlatform
     environ: dict[str, str]
+    #: When its builder says that it was made, in the form of RFC 3339.
+    created: str | None
 
     @classmethod
     def parse(cls, manifest: bytes, config: bytes, subject: str) -> "Image":
@@ -138,6 +141,7 @@ class Image:
             diff_ids=diff_ids,
             platform=ImagePlatform(parsed.os, parsed.architecture, parsed.variant),
             environ={name: value for name, _, value in pairs},
+            created=parsed.created,
         )
 
     @classmethod
@@ -157,6 +161,9 @@ class ImageSource(Protocol):
 
     def root(self) -> bytes:
         """Return the index or manifest that the image's name stands for now."""
+
+    def root_digest(self) -> str:
+        """Return the digest of `root`, as cheaply as that can be had."""
 
     def document(self, descriptor: Descriptor) -> bytes:
         """Return a manifest, an index or a config."""
@@ -192,6 +199,7 @@ def find_image(source: ImageSource, root: bytes, machine: str, subject: str) -> 
         hint = "use an image for that processor, or correct `platform`"
         raise Error(f"{subject} has no image for {wanted}", f"it has {offered}", hint=hint)
     [image] = found.values()
+    limits.IMAGE_UNPACKED.check(sum(layer.size for layer in image.layers), subject)
     for layer in image.layers:
         if layer.oci_type not in _LAYER_TYPES:
             raise BadImage(subject, f"it has a layer of the type {layer.media_type}")

@@ -33,7 +33,10 @@ class Repository:
 
     def __init__(self, session: RegistrySession) -> None:
         self._session, self._reference = session, session.reference
-        self._subject = str(session.reference)
+
+    @property
+    def _subject(self) -> str:
+        return self._reference.name
 
     def root(self) -> bytes:
         """Return the index or manifest that the reference stands for now."""

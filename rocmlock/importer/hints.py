@@ -14,8 +14,11 @@ from packaging.version import Version
 from rocmlock import urls
 from rocmlock.accelerators import gpus, packages, presets
 from rocmlock.accelerators.stamps import stamp_of
+from rocmlock.errors import UsageError
 from rocmlock.importer.result import Confidence, Fact, ImportResult, Install
 from rocmlock.index.candidate import Candidate
+from rocmlock.project.base_image import BASE_IMAGE
+from rocmlock.project.image_reference import Reference
 from rocmlock.project.lines import Line
 from rocmlock.project.options import Option
 from rocmlock.wheel.metadata import exact_pin
@@ -44,6 +47,9 @@ _WELL_KNOWN_HOST = re.compile(
 
 def read_image(result: ImportResult, image: str, place: str) -> None:
     """Record the ROCm version, Python and packages that a base image's name implies."""
+    with suppress(UsageError):
+        if image != "scratch" and Reference.parse(image, place):
+            result.add_fact(BASE_IMAGE, image, place)
     if rocm := re.search(rf"rocm[-_]?{_ROCM}|^(?:.*/)?rocm/dev[^:]*:{_ROCM}", image, re.I):
         result.add_fact("rocm", rocm[1] or rocm[2], place, Confidence.HINTED)
     if python := re.search(rf"(?:python:|py(?:thon)?_?){_PYTHON}", image):

@@ -21,6 +21,7 @@ from rocmlock.importer.requirement_lines import LineReader, RequirementsFile
 from rocmlock.importer.result import Fact, ImportOptions, ImportResult, Install, Step
 from rocmlock.importer.shell_words import PIP_INSTALL, Script, positional_variables
 from rocmlock.project import uv
+from rocmlock.project.base_image import BASE_IMAGE
 from rocmlock.project.document import PYPROJECT
 
 _SECRET = re.compile(r"TOKEN|SECRET|PASSW|(^|_)(KEY|PAT)$", re.I)
@@ -143,6 +144,8 @@ def _settings_from(result: ImportResult, kind: FileKind, rocm: str | None) -> Im
     notes = list(_advice_about_runs(result)) if kind is FileKind.DOCKERFILE else []
     if kind is not FileKind.PROJECT:
         notes += _advice_about_torch(result, found["provided"])
+    if base := result.best(BASE_IMAGE):
+        notes.append(f'to lock and mirror the base image too, add {BASE_IMAGE} = "{base.value}"')
     return ImportedSettings(
         is_project=kind is FileKind.PROJECT,
         found={key: facts for key, facts in found.items() if facts},

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
+from functools import partial
 
 from msgspec import structs
 
@@ -18,6 +19,7 @@ from rocmlock.locker.acquire import (
     preview_lock,
 )
 from rocmlock.locker.align import align
+from rocmlock.locker.base_image import BaseImageLocker, held_to
 from rocmlock.locker.builder import WheelBuilder
 from rocmlock.locker.checks import wheel_warnings
 from rocmlock.locker.compose import MirroredWheel, compose
@@ -49,6 +51,7 @@ class Locker:
     def __init__(self, resources: Resources) -> None:
         self._resources, self._reporter = resources, resources.reporter
         self._patcher = Patcher(resources.files, resources.reporter)
+        self._base_images = BaseImageLocker(resources)
 
     @property
     def offline(self) -> bool:
@@ -79,11 +82,12 @@ class Locker:
         finish = self.preview if preview else self.finish
 
         # All of these are resolved before anything large is downloaded, so that they can agree.
-        drafts = [self.resolve(t, base, upgrades) for t, base in bases if not t.twin_of]
+        resolve = partial(self.resolve, preview=preview)
+        drafts = [resolve(t, base, upgrades) for t, base in bases if not t.twin_of]
         align(drafts)
         locks = {draft.target.name: finish(draft) for draft in drafts}
 
-        twins = [self.resolve(t, base, upgrades, locks) for t, base in bases if t.twin_of]
+        twins = [resolve(t, base, upgrades, locks) for t, base in bases if t.twin_of]
         locks |= {draft.target.name: finish(draft) for draft in twins}
         return [locks[name] for name in names]
 
@@ -93,12 +97,16 @@ class Locker:
         base: Lock | None,
         upgrades: UpgradePolicy,
         new_locks: Mapping[str, Lock] | None = None,
+        *,
+        preview: bool = False,
     ) -> Draft:
         """Read a target's remote files and direct sources, and choose a file for each package.
 
         A twin follows its sibling's lock, which is in `new_locks` if it has just been made.
         """
         resources, inputs = self._resources, LockInputs.of(target)
+        image = self._base_images.choose(target, base, upgrades, preview=preview)
+        target = held_to(target, image)
         base = base and base.with_labels(relabelling(target))
         if twin := self._as_twin(target, base, upgrades, new_locks or {}):
             base = twin.base
@@ -108,7 +116,8 @@ class Locker:
         if originals:
             _require_locked_bytes(target, originals, upgrades, self.provider(target))
 
-        python, assets = self._python(target, base, twin, upgrades), []
+        python = self._python(target, base, twin, upgrades)
+        assets = [image.asset] if image else []
         if python:
             assets.append(python.as_asset(inputs.assets[INTERPRETER]))
         builder = WheelBuilder(

@@ -9,6 +9,7 @@ import msgspec
 from rocmlock import urls
 from rocmlock.accelerators.gpu_code.evidence import Verdict
 from rocmlock.logins import without_logins
+from rocmlock.project.base_image import BASE_IMAGE
 from rocmlock.project.interpreter import INTERPRETER
 from rocmlock.project.options import ALL
 from rocmlock.project.patches import Patch
@@ -104,7 +105,7 @@ class LockInputs(_Value, frozen=True, kw_only=True):
             exclude_newer=target.exclude_newer.recorded if target.exclude_newer else None,
             options=_options_of(target),
             patches=tuple(map(PatchInputs.of, sorted(target.patches, key=lambda p: p.name))),
-            assets={INTERPRETER: target.interpreter.label} if target.interpreter else {},
+            assets=_assets_of(target),
         )
 
     def differences(self, other: "LockInputs") -> list[str]:
@@ -126,6 +127,11 @@ def _normalised(roots: Iterable[RootRequirement]) -> tuple[str, ...]:
         return f"{root.name}{f'[{extras}]' if extras else ''}{root.requirement.specifier}"
 
     return tuple(sorted(set(map(spell, roots))))
+
+
+def _assets_of(target: Target) -> dict[str, str]:
+    assets = {BASE_IMAGE: str(target.base_image)} if target.base_image else {}
+    return assets | ({INTERPRETER: target.interpreter.label} if target.interpreter else {})
 
 
 def _options_of(target: Target) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from rocmlock.index.source import PYPI, Source
 from rocmlock.lockfile import folder
 from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import Lock, LockInputs, Package
+from rocmlock.project.base_image import ArchivePath
 from rocmlock.project.project import LOCKS, Project
 from rocmlock.project.target import Target
 from rocmlock.project.unhonoured import Unhonoured
@@ -49,7 +50,7 @@ def is_worth_resolving(target: Target, lock: Lock, *, offline: bool) -> bool:
     """
     if predates_editables(target, lock) or _refused_settings(target, lock):
         return True
-    if _has_other_python(target, lock, reading=True):
+    if _has_other_python(target, lock, reading=True) or isinstance(target.base_image, ArchivePath):
         return True
     if lock.format < 3 and relabelling(target):
         return True

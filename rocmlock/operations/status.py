@@ -8,15 +8,17 @@ from packaging.version import Version
 
 from rocmlock.accelerators import packages, presets
 from rocmlock.accelerators.stamps import release, stamp_of
+from rocmlock.errors import Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import Source
 from rocmlock.lockfile import folder
+from rocmlock.lockfile.base_image import LockedBase
 from rocmlock.lockfile.lock import Lock
 from rocmlock.lockfile.staleness import staleness
-from rocmlock.mirror.mirror import Mirror
 from rocmlock.project.project import Project
 from rocmlock.project.target import Target
 from rocmlock.resolver.request import Provider
+from rocmlock.store.endpoints import Endpoints
 from rocmlock.threads import gather
 from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.metadata import exact_pin
@@ -48,6 +50,17 @@ class Yank:
 
 
 @dataclass(frozen=True, kw_only=True)
+class BaseState:
+    """What the name of the locked base image stands for today."""
+
+    name: str
+    locked: str
+    #: None if that cannot be found out. `failure` then says why.
+    current: str | None
+    failure: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Status:
     """The state of one target."""
 
@@ -61,6 +74,8 @@ class Status:
     unlisted: tuple[str, ...] | None = None
     yanked: tuple[Yank, ...] = ()
     index: IndexState | None = None
+    #: A base that has moved or gone is no fault either.
+    base: BaseState | None = None
 
     @property
     def is_healthy(self) -> bool:
@@ -70,8 +85,10 @@ class Status:
         return all(yank.pinned for yank in self.yanked)
 
 
-def status(project: Project, target: Target, mirror: Mirror, provider: Provider | None) -> Status:
-    """Return a target's state. Without a provider, no index is asked."""
+def status(
+    project: Project, target: Target, endpoints: Endpoints, provider: Provider | None
+) -> Status:
+    """Return a target's state. Without a provider, no index or registry is asked."""
     lock = folder.read_lock(project.locks / target.name)
     stale = staleness(project, target, lock)
     if lock is None:
@@ -90,11 +107,23 @@ def status(project: Project, target: Target, mirror: Mirror, provider: Provider 
         stale=stale,
         lock=lock,
         age_days=(today - lock.night).days if lock.night else None,
-        unmirrored=tuple(sorted({file.name for file in mirror.lacks(lock.files)})),
+        unmirrored=tuple(sorted({file.name for file in endpoints.mirror.lacks(lock.files)})),
         unlisted=unlisted,
         yanked=yanked,
         index=index,
+        base=_base_state(target, lock, endpoints) if provider else None,
     )
+
+
+def _base_state(target: Target, lock: Lock, endpoints: Endpoints) -> BaseState | None:
+    base, name = LockedBase.of(lock), target.base_image
+    if not (base and name and base.asset.asked == str(name)):
+        return None
+    try:
+        current = endpoints.images.current_digest(name, base, target.platform.machine)
+    except Error as failure:
+        return BaseState(name=str(name), locked=base.digest, current=None, failure=failure.cause)
+    return BaseState(name=str(name), locked=base.digest, current=current)
 
 
 def _links(provider: Provider, target: Target, lock: Lock) -> dict[str, Candidate | None]:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from rocmlock.errors import UsageError
 
 DOCKER_HUB = "docker.io"
-ARCHIVE_KINDS = ("oci-archive", "docker-archive")
 _HUB_ALIASES = ("index.docker.io", "registry-1.docker.io")
 _PART = r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*"
 _REGISTRY = re.compile(r"(?:[a-z0-9][a-z0-9.-]*|\[[0-9a-f:]+\])(?::[0-9]{1,5})?")

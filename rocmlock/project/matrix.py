@@ -14,6 +14,7 @@ from rocmlock.accelerators.accelerator import TWIN_INDEX_KEYS, Accelerator, acce
 from rocmlock.errors import UsageError
 from rocmlock.index.source import PYPI, Source
 from rocmlock.project import templates, values
+from rocmlock.project.base_image import BASE_IMAGE, ImageName, parse_image_name
 from rocmlock.project.document import PYPROJECT, Table
 from rocmlock.project.folders import Expansion
 from rocmlock.project.interpreter import INTERPRETER, interpreter_source
@@ -34,6 +35,7 @@ TARGET_KEYS = (
     *_AXES,
     INTERPRETER,
     "platform",
+    BASE_IMAGE,
     "name",
     "index",
     "find-links",
@@ -200,6 +202,7 @@ class Matrix:
             interpreter=self._interpreter,
             platform=values.platform(*platform) if platform else DEFAULT_PLATFORM,
             platform_is_set=platform is not None,
+            base_image=self._base_image(accelerator, python),
             index=self._index(accelerator),
             pypi=self._pypi,
             requirements=(),
@@ -218,6 +221,14 @@ class Matrix:
             ),
             allow_missing_arch=self._names("allow-missing-arch"),
         )
+
+    def _base_image(self, accelerator: Accelerator, python: str) -> ImageName | None:
+        """Return a target's base. A twin does not run in its sibling's, and inherits none."""
+        if not (given := self._one(BASE_IMAGE)) or self._is_inherited_by(accelerator, BASE_IMAGE):
+            return None
+        text, place = given
+        text = text.replace("{rocm}", accelerator.rocm).replace("{python}", python)
+        return parse_image_name(text, place)
 
     def _index(self, accelerator: Accelerator) -> Source | None:
         table = self._own if {"index", "find-links"} & self._own.data.keys() else self._top

@@ -28,6 +28,8 @@ LOCKS_GUARD = f"{WORK}/locking"
 LAYERS = ".layers"
 #: Among those, the one with the build tools of the project's folders.
 TOOLS = "tools"
+#: In a target's work folder, the locked base image.
+BASE_ARCHIVE = "base.tar"
 
 
 @dataclass(frozen=True, kw_only=True)

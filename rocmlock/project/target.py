@@ -16,6 +16,7 @@ from rocmlock.accelerators.accelerator import Accelerator
 from rocmlock.accelerators.stack import Stack
 from rocmlock.index.source import Source
 from rocmlock.logins import without_logins
+from rocmlock.project.base_image import ImageName
 from rocmlock.project.options import ALL, Option, Selection
 from rocmlock.project.patches import Patch
 from rocmlock.project.platform import DEFAULT_PLATFORM, Platform, TagTable, tag_table
@@ -91,6 +92,9 @@ class Target:
     platform: Platform = DEFAULT_PLATFORM
     #: If not, a wheel may raise the lock's platform to a newer one.
     platform_is_set: bool = False
+    base_image: ImageName | None = None
+    #: The base image's own platform, once it has been read. No wheel may need a newer one.
+    base_platform: Platform | None = None
     index: Source | None
     pypi: Source
     #: Those of the groups too.
@@ -156,6 +160,12 @@ class Target:
             "python_version": f"{python.major}.{python.minor}",
             **self.platform.markers,
         }
+
+    def may_rise_to(self, platform: Platform | None) -> bool:
+        """Whether a wheel may raise the lock's platform to this one."""
+        if self.platform_is_set or platform is None:
+            return False
+        return self.base_platform is None or platform <= self.base_platform
 
     def applies(self, requirement: Requirement, extra: str = "") -> bool:
         """Whether a requirement's marker holds on this target."""

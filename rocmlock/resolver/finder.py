@@ -268,7 +268,7 @@ class CandidateFinder:
         if (needed := self.platform_of(wheel)) is None:
             return False
         is_kept = wheel.origin == "lock" and wheel.name in self.request.preferred
-        return needed <= self.request.platform or (is_kept and not self.target.platform_is_set)
+        return needed <= self.request.platform or (is_kept and self.target.may_rise_to(needed))
 
     def _wheels_for_newer_platform(
         self, files: list[Candidate], version: Version
@@ -276,7 +276,8 @@ class CandidateFinder:
         return [
             file
             for file in files
-            if file.version == version and not file.yanked and self.platform_of(file)
+            if file.version == version and not file.yanked
+            if self.target.may_rise_to(self.platform_of(file))
             if self.rejection(file) == OTHER_TAGS
         ]
 
@@ -382,7 +383,7 @@ class CandidateFinder:
         if usable[0].origin == "lock" or len(files) == 1:
             return usable[0]
         wheels = [file for file in usable if file.is_wheel]
-        if not wheels and not self.target.platform_is_set:
+        if not wheels:
             # Raising the platform beats compiling, and beats giving up the version.
             wheels = self._wheels_for_newer_platform(files, usable[0].version)
         if len(wheels) == 1:

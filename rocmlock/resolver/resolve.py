@@ -96,7 +96,8 @@ def _next_platform(conflict: Conflict) -> Platform | None:
         for file in finder.files(dependency.name)
         if finder.rejection(file) == OTHER_TAGS and dependency.admits(file, finder.stack)
     ]
-    return min((need for need in needs if need and need > finder.request.platform), default=None)
+    newer = (need for need in needs if need and need > finder.request.platform)
+    return min(filter(finder.target.may_rise_to, newer), default=None)
 
 
 def resolve_once(request: Request, provider: Provider) -> Resolution:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from rocmlock.index.pip_config import PipConfig
     from rocmlock.net.client import Client
     from rocmlock.net.settings import NetworkSettings
+    from rocmlock.store.image_sources import ImageSources
     from rocmlock.store.upstream import Upstream
 
 _DEFAULT_CACHE_SIZE = "50GB"
@@ -101,7 +102,19 @@ class Endpoints:
         from rocmlock.store.upstream import Upstream
 
         targets = self.project.targets if self.project else ()
-        return Upstream(self.index, self.mirror, targets, self.reporter, offline=self.offline)
+        return Upstream(
+            self.index, self.images, self.mirror, targets, self.reporter, offline=self.offline
+        )
+
+    @shared_property
+    def images(self) -> "ImageSources":
+        from rocmlock.image.credentials import Credentials
+        from rocmlock.store.image_sources import ImageSources
+
+        root, logins = self.project.root if self.project else self.cwd, Credentials(self.environ)
+        return ImageSources(
+            self.client, logins, root, self.scratch, self.reporter, offline=self.offline
+        )
 
     @shared_property
     def client(self) -> "Client":

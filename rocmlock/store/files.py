@@ -33,6 +33,8 @@ class FileStore:
         self._acquired: Once[Record] = Once()
         self._staging: Once[Record] = Once()
         self._staged: dict[Artifact, tuple[Path, Record]] = {}
+        #: The files that `staging` has left beside the mirror.
+        self._waiting: set[Artifact] = set()
         self._turns: dict[str, threading.Lock] = {}
 
     @property
@@ -85,10 +87,40 @@ class FileStore:
             self._staged[file] = path, replace(record, file=file)
         return file
 
+    def stage_bytes(self, file: Artifact, data: bytes) -> None:
+        """Take a small file of an asset, as `stage` does a download."""
+        path = self._scratch.lasting_folder() / "file"
+        path.write_bytes(data)
+        self._staged[file] = path, examine(path, file)
+
+    @contextmanager
+    def staging(self, file: Artifact) -> Iterator[Path]:
+        """Yield a checked copy of a large file whose hash is known, to be looked at.
+
+        A download waits beside the mirror, so that it resumes in a later run and `commit` need not
+        copy it. It is deleted if the block finds fault with it.
+        """
+        incoming = self.mirror.transaction().incoming  # from now on, gc takes nothing
+        if path := self.mirrored_copy(file):
+            yield path
+            return
+        candidate = replace(Candidate.locked(file), origin="index")
+        with self._partial_download(incoming, candidate) as path:
+            self._endpoints.upstream.download_to_keep(candidate, path)
+            try:
+                yield path
+            except Error:
+                path.unlink()
+                raise
+            self._waiting.add(file)
+
     def commit(self, files: Iterable[Artifact]) -> None:
         """Put into the mirror those of these files that are only staged."""
         for file in files:
-            if file in self._staged and self.mirror.lacks([file]):
+            if file in self._waiting:
+                self._waiting.remove(file)
+                self.local_copy(file)
+            elif file in self._staged and self.mirror.lacks([file]):
                 path, record = self._staged[file]
                 with disk.draft_in(self.mirror.transaction().incoming) as draft:
                     shutil.copyfile(path, draft)

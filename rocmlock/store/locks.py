@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
@@ -16,6 +17,7 @@ from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.errors import Blocker, Error
 from rocmlock.index.source import Source
 from rocmlock.lockfile import formats
+from rocmlock.lockfile.base_image import LockedBase
 from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import PATCHED, BuildInputs, Lock, Patched, PatchInputs
 from rocmlock.mirror.mirror import Mirror
@@ -30,6 +32,10 @@ from rocmlock.store.pythons import python_for_builds
 from rocmlock.threads import gather
 from rocmlock.wheel.archive import unpack_source
 from rocmlock.wheel.artifact import BUILT, Artifact
+
+if TYPE_CHECKING:
+    from rocmlock.image.contents import BaseContents
+    from rocmlock.store.base_images import BaseImages
 
 _HINT = "name the mirror that holds it with --mirror, or run `rocmlock lock --build`"
 _MADE_HERE = (BUILT, PATCHED)
@@ -50,6 +56,12 @@ class LockStore:
     def mirror(self) -> Mirror:
         return self.files.mirror
 
+    @property
+    def base_images(self) -> "BaseImages":
+        from rocmlock.store.base_images import BaseImages  # slow to import, and seldom needed
+
+        return BaseImages(self.files, self._host.scratch, self.reporter)
+
     def verified_copy(self, lock: Lock, file: Artifact) -> Path:
         """Return a copy with the locked hash: from the mirror, from upstream, or built again."""
         if file.source not in _MADE_HERE:
@@ -58,6 +70,13 @@ class LockStore:
             return path
         with self.files.loss_explained(file):
             return self._rebuild(lock, file)
+
+    def base_contents(self, lock: Lock, base: LockedBase) -> "BaseContents":
+        """Return what `lock` recorded of a base's files. No layer is read for that."""
+        from rocmlock.image.contents import BaseContents
+
+        data = self.verified_copy(lock, base.contents).read_bytes()
+        return BaseContents.decode(data, str(base.asset))
 
     def fill(self, folder: WheelFolder, lock: Lock, wheels: Sequence[Artifact]) -> None:
         """Put verified copies of these wheels into a folder. If it has them, nothing is opened."""
@@ -155,6 +174,9 @@ class LockStore:
 
     def _make(self, lock: Lock, file: Artifact, folder: Path) -> Path:
         """Make an alias, a git archive or a wheel. A native build waits for `lock --build`."""
+        if (base := LockedBase.of(lock)) and file == base.contents:
+            (folder / file.filename).write_bytes(self.base_images.read_again(base).encode())
+            return folder / file.filename
         holders = (p for p in lock.packages if file in (p.file, p.original, p.upstream_file))
         package = next(holders, None)
         if package and package.patched and file == package.file:

@@ -20,9 +20,11 @@ from rocmlock.mirror.records import Record
 from rocmlock.net.client import Absent
 from rocmlock.net.download import Download
 from rocmlock.progress import Reporter, say_reused
+from rocmlock.project.base_image import BASE_IMAGE
 from rocmlock.project.target import Target
 from rocmlock.random_access import RandomAccess
 from rocmlock.store.examine import examine
+from rocmlock.store.image_sources import ImageSources
 from rocmlock.wheel import archive
 from rocmlock.wheel.archive import DamagedArchive
 from rocmlock.wheel.artifact import Artifact
@@ -51,6 +53,7 @@ class Upstream:
     def __init__(
         self,
         index: Index,
+        images: ImageSources,
         mirror: Mirror,
         targets: Sequence[Target],
         reporter: Reporter,
@@ -58,7 +61,7 @@ class Upstream:
         offline: bool,
     ) -> None:
         self._index, self._targets, self._reporter = index, targets, reporter
-        self._mirror, self._offline = mirror, offline
+        self._images, self._mirror, self._offline = images, mirror, offline
 
     def validator(self, url: str) -> str | None:
         """Return the ETag or Last-Modified that a file has now."""
@@ -66,6 +69,8 @@ class Upstream:
 
     def download(self, candidate: Candidate, path: Path) -> Record:
         """Download a file to `path` and return its record. A file that is not sound is removed."""
+        if candidate.is_asset and candidate.name == BASE_IMAGE:
+            return self._download_of_image(candidate, path)
         other_hash, answers = None, []
         for url in self._addresses(candidate):
             try:
@@ -83,14 +88,34 @@ class Upstream:
         The record stays beside the file until the `with` block succeeds, so that a failed upload
         loses nothing. The caller must have `path` to itself.
         """
+        yield self.download_to_keep(candidate, path)
+        path.with_suffix(".record").unlink(missing_ok=True)
+
+    def download_to_keep(self, candidate: Candidate, path: Path) -> Record:
+        """Download a file unless it is at `path` already, for `kept_download` to find there."""
         saved = path.with_suffix(".record")
         record = _earlier_record(saved, path)
         if not (record and self._is_wanted(record, candidate)):
             with disk.writing_in(path.parent):
                 record = self.download(candidate, path)
                 saved.write_bytes(records.encode(record))
-        yield record
-        saved.unlink(missing_ok=True)
+        return record
+
+    def _download_of_image(self, candidate: Candidate, path: Path) -> Record:
+        file = candidate.artifact(candidate.sha256 or "", candidate.size or 0, None)
+        try:
+            self._images.download(file, path)
+        except Error as failure:
+            if candidate.origin != "lock":
+                raise
+            raise Error(
+                f"the base image's {file.filename} is not in the mirror {self._mirror.location}",
+                failure.cause,
+                *failure.facts,
+                hint=f"{failure.hint};\nor name the mirror that holds it with --mirror, or move on "
+                f"with `rocmlock lock --upgrade-package {BASE_IMAGE}`",
+            ) from None
+        return examine(path, file)
 
     def _is_wanted(self, record: Record, candidate: Candidate) -> bool:
         """Whether a record is of the candidate: by hash, or else by an unchanged validator."""

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import msgspec
 
 from rocmlock.errors import Error
+from rocmlock.lockfile.base_image import LockedBase
 from rocmlock.lockfile.formats import format_1, format_2, format_3
 from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import Lock, Package
@@ -89,6 +90,7 @@ def parse(text: str, shown: str) -> Lock:
             raise Error(cause, hint="upgrade rocmlock")
         lock = _FORMATS[number].read(document)
         LockedPython.of(lock)
+        LockedBase.of(lock)
     except KeyError as key:
         raise Error(f"{shown} is not a whole rocmlock lock: it lacks {key}", hint=hint) from None
     except (ValueError, TypeError, AttributeError, msgspec.ValidationError) as failure:

@@ -15,6 +15,9 @@ def no_wheel_error(finder: CandidateFinder, files: Sequence[Candidate], *facts: 
     if needed := min(filter(None, map(finder.platform_of, files)), default=None):
         has = f"{needed}, and the target is {target.platform}"
         hint = f'if the image\'s glibc is that new, set platform = "{needed}"'
+        if (base := target.base_platform) and needed > base:
+            has = f"{needed}, and the base image has only {base.system}"
+            hint = f"use a `base-image` with {needed.system} or later"
     else:
         tags = {
             tag for file in (*files, *finder.provider.files_like(files[0])) for tag in file.tags
