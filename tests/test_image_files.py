@@ -11,6 +11,8 @@ from contextlib import closing, suppress
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from rocmlock.doctor.libraries import package_manager
+from rocmlock.doctor.loader import Loader
 
 from rocmlock import disk, limits
 from rocmlock.errors import Error
@@ -222,6 +224,11 @@ def test_a_real_debian_is_read(tmp_path):
     base = reading.contents()
     assert base.platform("x86_64") == Platform(36, "x86_64")
     assert base.pythons(image.environ["PATH"]) == [("3.11", "/usr/bin/python3.11")]
+    loader = Loader(base, image.environ, "x86_64")
+    python = loader.open("/usr/bin/python3")
+    found = {name: loader.find(name, [python]) for name in (*python.linking.needed, "libnuma.so.1")}
+    assert [name for name in found if not found[name]] == ["libnuma.so.1"] and "libz.so.1" in found
+    assert package_manager(base) == "apt"
     assert "GLIBCXX_3.4.30" in base.linking("/lib/x86_64-linux-gnu/libstdc++.so.6").versions
     assert b"libz.so.1" in base.read("/etc/ld.so.cache") and b"bookworm" in base.read(
         "/etc/os-release"

@@ -234,7 +234,7 @@ def test_a_login_goes_only_to_its_registry(registry, connect, tmp_path):
         connect(f"{registry.host}/base").root()
 
 
-def test_a_short_rate_limit_is_waited_for_and_a_long_one_explained(registry, connect):
+def test_a_short_rate_limit_is_waited_for_and_a_long_one_explained(registry, connect, monkeypatch):
     made = images.image()
     repository = connect(registry.put("base:1", made))
     once(registry, "GET", "manifests", status=429, reply_headers={"Set-Cookie": "sid=1; Path=/"})
@@ -245,6 +245,10 @@ def test_a_short_rate_limit_is_waited_for_and_a_long_one_explained(registry, con
         with pytest.raises(Error, match="no more requests for now") as caught:
             repository.root()
         assert caught.value.facts == ("it said: as the test wished",)
+    monkeypatch.setattr("rocmlock.net.client._PAUSES", (0, 0))
+    registry.hook = lambda call: setattr(call, "status", 429)
+    with pytest.raises(Error, match="no more requests for now"):
+        repository.root()
 
 
 def test_a_blob_goes_on_after_a_cut_and_in_the_next_run(registry, connect, tmp_path):

@@ -10,7 +10,7 @@ import sys
 import threading
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from ipaddress import ip_address, ip_network
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
@@ -49,6 +49,9 @@ _ADDRESS = "rocmlock.address"
 #: Marks a request that gets no login or cookie of ours. httpx drops its own at another origin.
 _AS_WRITTEN = "rocmlock.as-written"
 
+Content = bytes | Iterable[bytes] | None
+_Opened = tuple[str, httpx.Response, Iterator[bytes]]
+
 
 class Session:
     """An httpx client that raises the exceptions of `failures`, never those of httpx."""
@@ -72,46 +75,33 @@ class Session:
         self._pools.close()
 
     @contextmanager
-    def open(
-        self, method: str, url: str, headers: Mapping[str, str]
-    ) -> Iterator[tuple[str, httpx.Response, Iterator[bytes]]]:
+    def open(self, method: str, url: str, headers: Mapping[str, str]) -> Iterator[_Opened]:
         """Send a request, and yield the address after redirects, the response and its body."""
-        url = self._routes.take_login(url)
-        request = self._http.build_request(
-            method,
-            _sendable(self._routes.actual(url)),
-            headers=httpx.Headers(headers, encoding="latin-1"),
-            extensions={_ADDRESS: url, "trace": _guard_socks_handshake},
-        )
-        with self._pools.in_use(), closing(self._follow(request, url)) as response:
-            url = response.request.extensions[_ADDRESS]
-            actual = _escaped(self._routes.actual(url))
-            _check_status(response, actual)
-            chunks = self._transport.body(response, actual)
+        with self._send(method, self._routes.take_login(url), headers, {}) as (url, response, body):
+            _check_status(response, _escaped(self._routes.actual(url)))
             # Decode only if compression was asked for. Some servers label a .tar.gz as
             # gzip-encoded, and its hash is that of the compressed bytes.
             encoding = response.headers.get("content-encoding", "").lower()
             if "Accept-Encoding" in headers and encoding in ("gzip", "x-gzip", "deflate"):
-                chunks = _inflated(chunks)
-            yield url, response, chunks
+                body = _inflated(body)
+            yield url, response, body
+
+    def exchange(
+        self, method: str, url: str, headers: Mapping[str, str], body: Content, timeout: float
+    ) -> AbstractContextManager[_Opened]:
+        """As `open`, for a request that brings its own login, and takes any status."""
+        return self._send(method, url, headers, {_AS_WRITTEN: True}, content=body, timeout=timeout)
 
     @contextmanager
-    def exchange(
-        self,
-        method: str,
-        url: str,
-        headers: Mapping[str, str],
-        body: bytes | Iterable[bytes] | None,
-        timeout: float,
-    ) -> Iterator[tuple[str, httpx.Response, Iterator[bytes]]]:
-        """As `open`, for a request that brings its own login, and takes any status."""
+    def _send(
+        self, method: str, url: str, headers: Mapping[str, str], marks: dict[str, bool], **more: Any
+    ) -> Iterator[_Opened]:
         request = self._http.build_request(
             method,
             _sendable(self._routes.actual(url)),
             headers=httpx.Headers(headers, encoding="latin-1"),
-            content=body,
-            timeout=timeout,
-            extensions={_ADDRESS: url, _AS_WRITTEN: True, "trace": _guard_socks_handshake},
+            extensions={_ADDRESS: url, "trace": _guard_socks_handshake, **marks},
+            **more,
         )
         with self._pools.in_use(), closing(self._follow(request, url)) as response:
             url = response.request.extensions[_ADDRESS]

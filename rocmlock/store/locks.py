@@ -34,7 +34,6 @@ from rocmlock.wheel.archive import unpack_source
 from rocmlock.wheel.artifact import BUILT, Artifact
 
 if TYPE_CHECKING:
-    from rocmlock.image.contents import BaseContents
     from rocmlock.store.base_images import BaseImages
 
 _HINT = "name the mirror that holds it with --mirror, or run `rocmlock lock --build`"
@@ -70,13 +69,6 @@ class LockStore:
             return path
         with self.files.loss_explained(file):
             return self._rebuild(lock, file)
-
-    def base_contents(self, lock: Lock, base: LockedBase) -> "BaseContents":
-        """Return what `lock` recorded of a base's files. No layer is read for that."""
-        from rocmlock.image.contents import BaseContents
-
-        data = self.verified_copy(lock, base.contents).read_bytes()
-        return BaseContents.decode(data, str(base.asset))
 
     def fill(self, folder: WheelFolder, lock: Lock, wheels: Sequence[Artifact]) -> None:
         """Put verified copies of these wheels into a folder. If it has them, nothing is opened."""
