@@ -11,10 +11,10 @@ from contextlib import closing, suppress
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from rocmlock.doctor.libraries import package_manager
-from rocmlock.doctor.loader import Loader
 
 from rocmlock import disk, limits
+from rocmlock.doctor.libraries import package_manager
+from rocmlock.doctor.loader import Loader
 from rocmlock.errors import Error
 from rocmlock.image.archive import ArchiveWriter, ImageArchive
 from rocmlock.image.base_reader import BaseReader
