@@ -205,6 +205,13 @@ def test_a_python_that_does_not_run_here_is_not_left_behind(user, small):
     assert not list(user.root.glob(".rocmlock/*/venv/bin"))
 
 
+def test_targets_share_dockerfile_lines_only_if_all_or_none_have_it(user, small):
+    small(interpreter="standalone", target=[{"python": "3.12", "interpreter": "system"}])
+    assert "has `interpreter`" in user.fails("dockerfile", "--matrix", status=2)
+    small(interpreter="standalone", target=[{"python": "3.12"}])
+    assert "${ROCMLOCK_TARGET}/layer-python.txt" in user("dockerfile", "--matrix").stdout
+
+
 def test_the_hint_for_a_missing_python_offers_the_setting(user, small):
     small(python="3.39")("lock")
     assert 'interpreter = "standalone"' in user.fails("sync")

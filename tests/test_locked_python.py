@@ -83,6 +83,13 @@ def test_two_commands_unpack_it_once_and_mend_what_a_killed_one_left(user, setti
     assert "".join(said).count("unpacking Python") == 1 and not left.exists()
 
 
+def test_it_must_not_need_a_newer_glibc_than_the_target(user, settings):
+    error = settings(platform="manylinux1_x86_64").fails_cleanly("lock")
+    [platform] = re.findall(r'hint: set platform = "(\w+)"', error)
+    settings(platform=platform)("lock")
+    assert pythons.locked(user)["facts"] == {"platform": platform}
+
+
 def test_builds_tests_and_bisections_use_it(user, upstream, settings):
     fat(upstream, days("2024-11-11", 3), pythons=["3.12"])
     projects.publish(upstream)
