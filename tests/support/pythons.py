@@ -81,7 +81,7 @@ def tiny(version="3.11.9", machine=X86_64, more=(), built="20260101"):
 
 def real_archive(folder):
     """conda-forge's CPython, less what no test needs."""
-    prefix = tools.TOOLS / "python"
+    prefix = tools.TOOLS / "python-3.12"
     tools.need((prefix / "bin/python3").exists(), "a Python from conda-forge")
     version = subprocess.check_output([prefix / "bin/python3", "-V"], text=True).split()[1]
 
