@@ -5,6 +5,8 @@ import random
 import re
 import shutil
 import tarfile
+import threading
+import time
 import tomllib
 
 import pytest
@@ -155,12 +157,26 @@ def test_a_bad_base_gets_one_error_and_changes_nothing(user, registry, keys):
 
 
 @pytest.mark.slow
-def test_what_a_failed_lock_downloaded_is_not_downloaded_again(user, registry, keys):
-    made = image(system() | {"big": random.Random(0).randbytes(3 * 10**6)})
-    reference = registry.put("base:big", made)
+def test_what_a_killed_or_failed_lock_downloaded_is_kept(user, registry, keys):
+    made = image(system() | {"big": random.Random(0).randbytes(5 * 10**6)})
+    reference, released = registry.put("base:big", made), threading.Event()
+
+    def hold_the_end(call):
+        if call.headers.get("Range", "").endswith(f"-{len(made.blobs[made.layers[0]]) - 1}"):
+            call.status = 503
+            released.wait()
+
+    registry.hook = hold_the_end
+    with user.settings(["six"], base_image=reference).start("lock") as killed:
+        while not list(user.mirror.glob("incoming/*.json")):
+            assert killed.poll() is None
+            time.sleep(0.02)
+        killed.kill_all()
+    released.set()
+    registry.hook, registry.log = lambda call: None, []
     user.settings(["absent"], base_image=reference).fails_cleanly("lock")
     user.settings(["six"], base_image=reference)("lock")
-    assert 3 * 10**6 < registry.moved() < 4 * 10**6
+    assert 0 < registry.moved() < 3 * 10**6 and fetched(user)[1] == made.layers
 
 
 @pytest.mark.parametrize(
