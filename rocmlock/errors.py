@@ -25,10 +25,12 @@ class Blocker(Error):
     """Something that stops a lock. If `package` is set, the rest may be lockable without it."""
 
     package: str | None = None
+    #: The packages without which it would not arise, as far as they are known.
+    droppable: Sequence[str] = ()
 
     def of(self, package: str | None) -> "Blocker":
         """Name the package at fault, and return this error."""
-        self.package = package
+        self.package, self.droppable = package, [package] if package else []
         return self
 
 

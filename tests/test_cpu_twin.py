@@ -2,7 +2,7 @@
 
 import pytest
 
-from rocmlock.accelerators.presets import cpu_index_for
+from rocmlock.accelerators.presets import index_beside
 from tests.support import builds, hip_extension
 from tests.support.builds import days, tag
 from tests.support.user import TARGET
@@ -105,7 +105,7 @@ def test_a_cpu_target_alone_and_an_index_of_ones_own(user, nightly, upstream, cp
     ],
 )
 def test_where_the_cpu_builds_are(index, expected):
-    assert cpu_index_for(index) == expected
+    assert index_beside(index, "cpu") == expected
 
 
 def with_gpu(user, version):

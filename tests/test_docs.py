@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import tomllib
 
 import click
 import pytest
@@ -126,6 +127,14 @@ def test_base_images(locked, registry):
     done = locked.sh("bash", "-ec", "\n".join(['docker() { echo "$@"; }', *commands]))
     assert f"ROCMLOCK_BASE=localhost/rocmlock-base:{made.digest[7:39]} " in done.stdout
     assert (locked.root / re.search("^load -i (.*)", done.stdout, re.M)[1]).is_file()
+
+
+@pytest.mark.slow
+def test_platforms(user, upstream, nightly):
+    for twin in (builds.cuda, builds.macos, builds.cpu):
+        twin(upstream, ["20241122"])
+    user.settings(**tomllib.loads(blocks("platforms.md", "toml")[0]))
+    follow(user, blocks("platforms.md"))
 
 
 def test_audit(locked):

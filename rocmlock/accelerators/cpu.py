@@ -1,45 +1,43 @@
 """The twin without a GPU, on PyTorch's CPU builds. `Accelerator` documents each member."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Collection
 from typing import ClassVar
 
-from packaging.requirements import Requirement
 from packaging.version import Version
 
 from rocmlock.accelerators import packages, presets, stamps
+from rocmlock.accelerators.twin import BUILT_FOR, Applies, TwinBase, always_required
 from rocmlock.index.candidate import Candidate
-from rocmlock.index.source import Source
-from rocmlock.wheel.metadata import Metadata
+from rocmlock.index.source import PYPI, Source
+from rocmlock.wheel.metadata import Metadata, name_of
 
 
-@dataclass(frozen=True)
-class Cpu:
-    """The processor. Its torch brings no Triton, no SDK and no device packages."""
+class Cpu(TwinBase):
+    """The processor, on Linux. Its torch brings no Triton."""
 
     name: ClassVar[str] = "CPU"
-    is_twin: ClassVar[bool] = True
+    gpu_maker: ClassVar[str | None] = None
     index_key: ClassVar[str] = "cpu-index"
+    default_platform: ClassVar[str] = "manylinux_2_28_x86_64"
     tritons: ClassVar[tuple[str, ...]] = ()
 
-    rocm: str
-    archs: tuple[str, ...]
-    all_devices: bool = False
-
     @staticmethod
-    def is_named_by(arch: str) -> bool:
-        """Whether a value of `arch`, in lower case, asks for this twin."""
-        return arch == "cpu"
+    def arch_named(word: str) -> str | None:
+        """Return the arch that a value of `arch`, in lower case, asks for, if it is this twin's."""
+        return word if word == "cpu" else None
 
     @property
-    def gpus(self) -> tuple[str, ...]:
-        return ()
+    def runtime(self) -> str:
+        return f"rocm{self.rocm}"  # as in the build keys of released locks
 
     def suits_machine(self, gpus: Collection[str]) -> bool:
         return not gpus
 
     def index_beside(self, rocm_index: str) -> str | None:
-        return presets.cpu_index_for(rocm_index)
+        return presets.index_beside(rocm_index, "cpu")
+
+    def is_own_label(self, label: str) -> bool:
+        return False
 
     def is_exclusive(self, name: str) -> bool:
         return name != packages.TRITON and packages.is_rocm_only(name)
@@ -47,13 +45,14 @@ class Cpu:
     def is_foreign(self, name: str) -> bool:
         return packages.is_cuda(name)
 
+    def is_needed(self, name: str) -> bool:
+        return False
+
     def is_own_build(self, version: Version) -> bool:
         return stamps.is_for_cpu(version)
 
     def is_other_build(self, version: Version) -> bool:
-        if self.is_own_build(version):
-            return False
-        return "rocm" in (version.local or "") or stamps.is_for_other_accelerator(version)
+        return stamps.is_labelled(version) and not self.is_own_build(version)
 
     def suits(self, candidate: Candidate, source: Source | None, *, in_stack: bool) -> bool:
         # On some platforms, PyTorch's CPU builds have no label at all.
@@ -65,22 +64,8 @@ class Cpu:
     def foreign_code(self, *, has_cuda: bool, has_amd: bool) -> str | None:
         return "is a CUDA build: it has code for NVIDIA GPUs" if has_cuda and not has_amd else None
 
-    def missing_device(
-        self, metadata: Metadata, applies: Callable[[Requirement, str], bool]
-    ) -> str | None:
-        return None
-
-    def extras_for(self, name: str, metadata: Metadata, extra: str) -> list[str]:
-        return [extra]
-
-    def is_always_built(self, name: str) -> bool:
-        return False
-
-    def build_settings(self, index: Source | None) -> tuple[dict[str, str], tuple[str, ...]]:
-        return {}, ()
-
-    def narrowed(self, metadata: str, archs: Collection[str]) -> str:
-        return metadata
-
-    def predicted(self, pkg_info: str, index: Source | None) -> str:
-        return pkg_info
+    def unfit(self, candidate: Candidate, metadata: Metadata, applies: Applies) -> str | None:
+        if candidate.name != packages.TORCH or candidate.source != PYPI:
+            return None
+        needs_cuda = any(map(packages.is_cuda, map(name_of, always_required(metadata, applies))))
+        return f"{BUILT_FOR} CUDA on this platform" if needs_cuda else None

@@ -76,7 +76,7 @@ class UnknownGpu(ValueError):
             self.hint = "that is a family; name its GPUs that you use: " + ", ".join(members)
         else:
             products = (name for _, names in _GPUS.values() for name in names)
-            self.hint = suggest(text, [*_GPUS, *products])
+            self.hint = suggest(text, [*_GPUS, *products, "cpu", "cuda13.0", "macos"])
 
 
 def parse_archs(text: str) -> tuple[str, ...]:

@@ -66,6 +66,13 @@ def is_named_for_rocm(name: str) -> bool:
     return _NAMED_FOR_ROCM.search(name) is not None
 
 
+def needs_rocm(name: str) -> bool:
+    """Whether a package's name says that it is of no use without ROCm."""
+    is_shared = name in (*FRAMEWORKS, TRITON)
+    is_amds = name in ("amd-aiter", "amd-cupy", "rocm-bootstrap")
+    return is_amds or is_named_for_rocm(name) or (is_rocm_only(name) and not is_shared)
+
+
 def is_jax_build(name: str) -> bool:
     """Whether a package is one of the parts of JAX that AMD compiles."""
     return _JAX_BUILD.fullmatch(name) is not None

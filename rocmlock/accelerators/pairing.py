@@ -12,7 +12,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from rocmlock.accelerators.packages import FRAMEWORKS, TORCH
-from rocmlock.accelerators.stamps import is_for_cpu, own_date, stamp_of
+from rocmlock.accelerators.stamps import is_labelled, own_date, stamp_of
 from rocmlock.index.candidate import Candidate
 
 #: A version's major and minor number.
@@ -93,9 +93,9 @@ class Pairing:
         """Whether the pair is locked already, or the companion is numbered as someone saw fit."""
         if self._name not in _LOCKSTEP_ENDS or self._companion.origin == torch.origin == "lock":
             return True
-        if not self._version.local:  # as PyTorch's CPU builds are, on some platforms
+        if not self._version.local:  # as PyPI's builds are, and PyTorch's on some platforms
             return self._name not in FRAMEWORKS or self._companion.origin == "direct"
-        return not (self._stamp.rocm or self._stamp.build or is_for_cpu(self._version))
+        return not (self._stamp.rocm or self._stamp.build or is_labelled(self._version))
 
     def _are_nightlies(self, torch: Candidate) -> bool:
         return bool(own_date(self._version) and own_date(torch.version))

@@ -35,7 +35,7 @@ PRESETS = {
     "radeon": Preset("https://repo.radeon.com/rocm/manylinux/rocm-rel-{rocm}/", flat=True),
 }
 
-_CPU_RELEASES = "https://download.pytorch.org/whl/cpu/"
+_RELEASES = "https://download.pytorch.org/whl/"
 #: AMD's index redirects each project to a part such as `core` or `pytorch`. None is whole alone.
 _PART_OF_AMDS = re.compile(r"(?<=\.repo\.amd\.com/rocm/)\w+/(?=whl-next/?$)")
 _VERSIONED_FOLDER = re.compile(r"/rocm(?:-rel-)?(\d+(?:\.\d+){1,2})(?=/|$)")
@@ -93,11 +93,11 @@ def successor_of(url: str) -> str | None:
     return None
 
 
-def cpu_index_for(index: str) -> str | None:
-    """Return the address of the CPU builds that go with a ROCm index, a preset or an address."""
+def index_beside(index: str, folder: str) -> str | None:
+    """Return where the builds like `cpu` or `cu130` are that go with a ROCm preset or address."""
     name = index.lower() if "/" not in index else preset_of(index)
     address = PRESETS[name].url if name in PRESETS else index
-    beside, count = re.subn(r"/rocm(\{rocm\}|\d+(\.\d+){1,2})(?=/|$)", "/cpu", address)
+    beside, count = re.subn(r"/rocm(\{rocm\}|\d+(\.\d+){1,2})(?=/|$)", f"/{folder}", address)
     if count:
         return beside
-    return _CPU_RELEASES if name in PRESETS else None
+    return f"{_RELEASES}{folder}/" if name in PRESETS else None

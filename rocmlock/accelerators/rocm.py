@@ -1,22 +1,21 @@
 """AMD's GPUs. `Accelerator` documents each member."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import ClassVar
 
-from packaging.requirements import Requirement
 from packaging.version import Version
 
 from rocmlock.accelerators import packages, sdk, stamps
 from rocmlock.accelerators.gpus import arch_order
 from rocmlock.accelerators.stamps import stamp_of
+from rocmlock.accelerators.twin import Applies
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import PYPI, Source
 from rocmlock.wheel.metadata import Metadata, name_of
 
 _ALL_DEVICES = "device-all"
-_Applies = Callable[[Requirement, str], bool]
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,9 @@ class Rocm:
 
     name: ClassVar[str] = "ROCm"
     is_twin: ClassVar[bool] = False
+    gpu_maker: ClassVar[str | None] = "AMD"
     index_key: ClassVar[str] = "index"
+    default_platform: ClassVar[str] = "manylinux_2_28_x86_64"
     tritons: ClassVar[tuple[str, ...]] = packages.TRITONS
 
     rocm: str
@@ -36,17 +37,27 @@ class Rocm:
     def gpus(self) -> tuple[str, ...]:
         return self.archs
 
+    @property
+    def runtime(self) -> str:
+        return f"rocm{self.rocm}"
+
     def suits_machine(self, gpus: Collection[str]) -> bool:
         return any(gpu in self.archs for gpu in gpus)
 
     def index_beside(self, rocm_index: str) -> str | None:
         return rocm_index
 
+    def is_own_label(self, label: str) -> bool:
+        return False
+
     def is_exclusive(self, name: str) -> bool:
         return packages.is_rocm_only(name)
 
     def is_foreign(self, name: str) -> bool:
         return packages.is_cuda(name)
+
+    def is_needed(self, name: str) -> bool:
+        return False
 
     def is_own_build(self, version: Version) -> bool:
         return stamps.is_for_rocm(version)
@@ -81,7 +92,7 @@ class Rocm:
             return "is a CUDA build: it has code for NVIDIA GPUs and none for AMD's"
         return None
 
-    def missing_device(self, metadata: Metadata, applies: _Applies) -> str | None:
+    def unfit(self, candidate: Candidate, metadata: Metadata, applies: Applies) -> str | None:
         declared = _device_archs(metadata)
         for arch in self.archs if declared else ():
             if arch not in declared or not _brings_device(metadata, arch, applies):
@@ -124,7 +135,7 @@ def _device_archs(metadata: Metadata) -> list[str]:
     return sorted((match[1] for match in found if match), key=arch_order)
 
 
-def _brings_device(metadata: Metadata, arch: str, applies: _Applies) -> bool:
+def _brings_device(metadata: Metadata, arch: str, applies: Applies) -> bool:
     """Whether a GPU's extra brings its device wheel, which a marker may keep to other platforms."""
     extra = f"device-{arch}"
     listed = [one for one in metadata.requires if f'"{extra}"' in str(one.marker)]

@@ -19,6 +19,7 @@ from rocmlock.accelerators.accelerator import Accelerator
 from rocmlock.accelerators.packages import TORCH, TRITON, TRITONS
 from rocmlock.accelerators.pairing import Pairing, are_prereleases_of_one_build, lines_match
 from rocmlock.accelerators.stamps import stamp_of
+from rocmlock.accelerators.twin import Applies
 from rocmlock.errors import Error
 from rocmlock.index.candidate import UNKNOWN_VERSION, Candidate
 from rocmlock.index.source import PYPI, Source
@@ -47,6 +48,7 @@ class Stack:
     accelerator: Accelerator
     #: The rest are the target's settings of the same names.
     index: Source | None
+    is_from_pypi: bool
     pypi: Source
     sources: Mapping[str, Source]
     built: Collection[str]
@@ -60,12 +62,13 @@ class Stack:
             return [self.sources[name]]
         index = [self.index] if self.index else []
         if self.is_exclusive(name):
-            return index
-        if name == TRITON:  # the accelerator has none of its own
+            return [self.pypi] if self.is_from_pypi and name in packages.FRAMEWORKS else index
+        if name == TRITON and not self.accelerator.tritons:
             return [self.pypi]
         if name in self.built:  # an entry builds the sdist, and a ROCm index has none but `rocm`
             return [self.pypi]
-        return index if index and name in packages.NAMESAKES else [*index, self.pypi]
+        has_builds = self.index or self.is_from_pypi
+        return index if has_builds and name in packages.NAMESAKES else [*index, self.pypi]
 
     def files_of(self, name: str, locked: Candidate | None, listed: Listing) -> list[Candidate]:
         """Return the files of those sources that count, leaving out the stack index's copies."""
@@ -102,6 +105,8 @@ class Stack:
         """Whether a package, taken from the source with this label, is part of the stack."""
         return (
             self.is_exclusive(name)
+            or name in self.accelerator.tritons
+            or (self.is_from_pypi and self.is_companion(name) and name not in self.built)
             or (self.index is not None and source == self.index.label)
             or (
                 packages.is_often_rocm(name)
@@ -113,16 +118,21 @@ class Stack:
 
     def may_include(self, name: str) -> bool:
         """Whether a package is known by its name to be part of the stack, if its index has it."""
-        return self.is_exclusive(name) or packages.is_often_rocm(name)
+        is_triton = name in self.accelerator.tritons
+        return self.is_exclusive(name) or is_triton or packages.is_often_rocm(name)
 
     def is_exclusive(self, name: str) -> bool:
-        """Whether the general index's package of this name must never be taken."""
+        """Whether a package of this name may come only from the stack's index."""
         return self.accelerator.is_exclusive(name)
 
     def is_foreign(self, name: str) -> bool:
         """Whether a package belongs to another accelerator, and the settings do not allow it."""
         is_allowed = name in self.sources or name in self.provided
         return self.accelerator.is_foreign(name) and not is_allowed
+
+    def whose(self, name: str) -> str:
+        """Say what a foreign package is, as in "nvidia-nccl is part of CUDA"."""
+        return "part of CUDA" if packages.is_cuda(name) else "for another accelerator"
 
     # Which builds suit the target.
 
@@ -137,13 +147,11 @@ class Stack:
         known = filter(None, (*reversed(list(self.sources.values())), self.index))
         return {source.label: source for source in known}
 
-    def missing_device(
-        self, candidate: Candidate, metadata: Metadata, applies: Callable[[Requirement, str], bool]
-    ) -> str | None:
-        """Say which of the target's GPUs a candidate offers no device package for."""
+    def unfit(self, candidate: Candidate, metadata: Metadata, applies: Applies) -> str | None:
+        """Say why a candidate is not for the target's GPUs, if its metadata shows that."""
         if not self.includes(candidate.name, candidate.source):
             return None
-        return self.accelerator.missing_device(metadata, applies)
+        return self.accelerator.unfit(candidate, metadata, applies)
 
     def extras_for(self, candidate: Candidate, metadata: Metadata, extra: str) -> list[str]:
         """Return the extras that this one stands for, with GPU code for the target's GPUs only."""
@@ -165,6 +173,8 @@ class Stack:
     def newest_first(self, files: Sequence[Candidate]) -> list[Candidate]:
         """Sort one package's files from the best build to the worst."""
         versions = stamps.newest_first(files[0].name, {f.version for f in files}) if files else []
+        if self.is_from_pypi:  # which has pre-releases among its releases
+            versions.sort(key=lambda version: version.is_prerelease)
         rank = {version: position for position, version in enumerate(versions)}
         return sorted(files, key=lambda file: rank[file.version])
 
@@ -196,9 +206,8 @@ class Stack:
 
     def leads(self, name: str) -> bool:
         """Whether a package of the stack is chosen before those that it is built against."""
-        return packages.follows_torch(name) or not (
-            packages.is_rocm_only(name) or name == packages.JAXLIB
-        )
+        is_led = packages.is_rocm_only(name) or name in (packages.JAXLIB, *self.accelerator.tritons)
+        return packages.follows_torch(name) or not is_led
 
     def implied_requirements(self, candidate: Candidate, metadata: Metadata) -> list[Requirement]:
         """Return what a package needs although its metadata does not say so.
@@ -250,6 +259,10 @@ class Stack:
         tritons = self.accelerator.tritons
         return tritons if identifier in tritons else (identifier,)
 
+    def is_named_by_core(self, name: str) -> bool:
+        """Whether each build of the core chooses this package itself, whatever its sibling has."""
+        return name in TRITONS
+
     def is_former_name(self, name: str) -> bool:
         """Whether upstream has given up this name for another of the same identifier."""
         return name == packages.FORMER_TRITON
@@ -284,7 +297,7 @@ class Stack:
         # PyTorch's ROCm indexes also list its CUDA `triton`. AMD's build has a local label, and
         # vLLM's is required by another build of its index.
         triton = chosen.get(TRITON)
-        if not (triton and triton.name == TRITON and self.accelerator.tritons):
+        if not (triton and triton.name == TRITON and self.is_exclusive(TRITON)):
             return
         if triton.origin in ("provided", "direct"):
             return
@@ -321,7 +334,7 @@ class Stack:
 
     def counterpart(self, name: str) -> str | None:
         """Return what to use instead of another accelerator's package, if that is known."""
-        return packages.COUNTERPARTS.get(name)
+        return packages.COUNTERPARTS.get(name) if self.accelerator.gpus else None
 
     def must_be_native(self, name: str) -> bool:
         """Whether another accelerator's build of a package would make the whole lock useless."""
@@ -334,7 +347,8 @@ class Stack:
     def rivals(self, locked: Collection[str]) -> set[str]:
         """Return the packages that would overwrite files of these locked ones."""
         tritons = self.accelerator.tritons
-        return set(tritons) if any(name in locked for name in (TORCH, *tritons)) else set()
+        has_triton = tritons and any(name in locked for name in (TORCH, *tritons))
+        return {*tritons, *TRITONS} if has_triton else set()
 
     def stale_companions(self, locked: Collection[str]) -> set[str]:
         """Return the unlocked packages that cannot work beside these locked ones."""

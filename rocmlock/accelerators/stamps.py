@@ -16,6 +16,7 @@ from rocmlock.accelerators import packages
 _LOCAL = re.compile(r"(?:^|\.)rocm(\d+(?:\.\d+){1,2})((?:a|b|rc|\.dev)\d+)?(?=\.|$)")
 _UNDOTTED = re.compile(r"(?:^|\.)rocm([1-4]\d|[2-9])(\d{1,3})(?=\.|$)")
 _OTHER_ACCELERATOR = re.compile(r"(?:^|\.)(?:cpu|xpu|cu\d+)")
+_CUDA = re.compile(r"(?<![a-z0-9])cu\d{2,3}(?!\d)")
 _NIGHT = re.compile(r"(?:\.dev|\.\d{1,3}(?:a|rc)|rocmsdk)(20\d{6})(?![0-9a-z])")
 
 
@@ -123,6 +124,16 @@ def on_night(version: Version, night: date) -> Version:
 def is_for_cpu(version: Version) -> bool:
     """Whether a version has the label of PyTorch's CPU builds."""
     return "cpu" in (version.local or "").split(".")
+
+
+def cuda_labels(local: str) -> list[str]:
+    """Return each word like `cu130` in a local version."""
+    return _CUDA.findall(local)
+
+
+def is_labelled(version: Version) -> bool:
+    """Whether a version's label names any accelerator."""
+    return "rocm" in (version.local or "") or is_for_other_accelerator(version)
 
 
 def is_for_rocm(version: Version) -> bool:

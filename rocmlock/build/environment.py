@@ -26,11 +26,12 @@ from pyproject_hooks import (
 from rocmlock import urls
 from rocmlock.build import compilers, exposure, repack
 from rocmlock.build.host import BuildHost
-from rocmlock.build.sandbox import SWITCH, Access, Sandbox, is_switched_off
+from rocmlock.build.sandbox import SWITCH, Access, Sandbox, has_sandboxes, is_switched_off
 from rocmlock.build.tools import OLDEST_HOST_PYTHON
 from rocmlock.errors import Blocker
 from rocmlock.index.candidate import Candidate
 from rocmlock.lockfile.lock import BuildInputs
+from rocmlock.project.platform import kind_here
 from rocmlock.project.pyproject import PyProject
 from rocmlock.project.target import Target
 from rocmlock.wheel.artifact import Artifact
@@ -130,6 +131,7 @@ class BuildEnvironment:
 
     def install(self, tools: Mapping[Artifact, Path]) -> None:
         """Create a new venv, with these wheels and nothing else."""
+        self._refuse_other_system(tools)
         self._installs += 1  # uv is not confined, so it never enters a venv that code has run in
         wheels = self._folder / f"tools{self._installs}"
         for folder in (wheels, self._output, self._folder / "result"):
@@ -172,6 +174,25 @@ class BuildEnvironment:
     @property
     def _venv(self) -> Path:
         return self._folder / f"venv{self._installs}"
+
+    def _refuse_other_system(self, tools: Iterable[Artifact]) -> None:
+        """Raise Blocker if this machine's system cannot make what the target's would."""
+        target, name, platform = self._target, self._name, self._target.platform
+        if platform.is_system_here:
+            return
+        cause = f"{name} has to be built for {platform.kind}, and this machine is {kind_here()}"
+        there = f"run `rocmlock lock {target.name}` on {platform.kind}, with the same mirror"
+        if bound := [tool for tool in tools if not tool.is_pure]:
+            raise Blocker(cause, f"its build tool {bound[0]} does not run here", hint=there)
+        is_vouched = self._entry or target.accelerator.is_always_built(name)
+        is_declared = self._source.is_folder and self._project.is_static
+        if not (is_vouched or is_declared) and _asks_for_system(self._source.path / "setup.py"):
+            raise Blocker(
+                cause,
+                "its setup.py asks which system it runs on",
+                *target.entry_to_paste(name),
+                hint=f"{there};\nor, if the result is the same on both, add the entry above",
+            )
 
     def _create_venv(self, tools: Iterable[Artifact]) -> None:
         installer, target, entry = self._host.installer, self._target, self._entry
@@ -237,6 +258,7 @@ class BuildEnvironment:
             return variables | self._out_of_tree() | self._entry_variables
         home = str(self._make_home())
         variables |= {**_NO_SETTINGS, "HOME": home, "TMPDIR": home, "LANG": "C.UTF-8", "TZ": "UTC"}
+        variables |= self._target.platform.build_variables
         variables |= exposure.passed_variables(shell, network=has_network) | self._entry_variables
         # Binaries then do not name the scratch folder. CFLAGS would replace Python's own flags.
         mapping = shlex.quote(f"-ffile-prefix-map={self._folder}=/build")
@@ -306,13 +328,14 @@ class BuildEnvironment:
         if self._source.is_folder or is_switched_off(host.environ):
             return None
         if host.sandbox is None:
+            remedy = "install bubblewrap" if has_sandboxes() else "lock on Linux"
             if not (self._entry or self._target.accelerator.is_always_built(self._name)):
                 raise Blocker(
                     f"{self._name} has to be built, and this machine cannot confine its code",
                     "that takes Landlock from Linux 6.2, or a bubblewrap that works",
-                    hint=f"install bubblewrap or, if you trust that code, set {SWITCH}=off",
+                    hint=f"{remedy} or, if you trust that code, set {SWITCH}=off",
                 )
-            host.reporter.warn(f"{self._name} is built unconfined; install bubblewrap")
+            host.reporter.warn(f"{self._name} is built unconfined; {remedy}")
         elif not (host.sandbox.closes_network or (self._entry and self._entry.network)):
             host.reporter.warn("this kernel cannot keep builds off the network; install bubblewrap")
         return host.sandbox
@@ -403,6 +426,13 @@ def _tells_apart(setup_py: Path, minor: int) -> bool:
     lines = re.findall(r".*(?:version_info|sys\.version|python_version\w*\().*", text)
     numbers = (int(number) for line in lines for number in re.findall(r"\d+", line))
     return any(lowest <= number <= highest for number in numbers)
+
+
+def _asks_for_system(setup_py: Path) -> bool:
+    """Whether a setup.py seems to tell Linux from macOS."""
+    text = setup_py.read_text("utf-8", "replace") if setup_py.is_file() else ""
+    asks = re.search(r"sys\.platform|platform\.(system|machine)|uname\(|import.*\bplatform\b", text)
+    return bool(asks and re.search(r"""["'](linux\w*|darwin|arm64|x86_64)["']""", text, re.I))
 
 
 def runs_on_any_python(tool: Candidate) -> bool:

@@ -18,6 +18,7 @@ _PASSED_VARIABLES = (
     "LDFLAGS",
     "MAX_JOBS",
     "ROCM_PATH",
+    "CUDA_HOME",
 )
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _CERTIFICATE_VARIABLES = (
@@ -122,7 +123,7 @@ def toolchain_files(variables: Mapping[str, str], python: Path) -> Iterator[Path
         yield folder
         if folder.name == "bin":
             yield from (path for part in _PARTS_OF_A_PREFIX for path in folder.parent.glob(part))
-    for name in ("LD_LIBRARY_PATH", "ROCM_PATH", *_CERTIFICATE_VARIABLES):
+    for name in ("LD_LIBRARY_PATH", "ROCM_PATH", "CUDA_HOME", *_CERTIFICATE_VARIABLES):
         yield from _absolute_paths(variables.get(name, ""))
 
 

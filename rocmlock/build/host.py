@@ -118,5 +118,5 @@ class BuildHost:
 
 
 def _kill_group(process: "subprocess.Popen[str]") -> None:
-    with suppress(ProcessLookupError):
+    with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies
         os.killpg(process.pid, signal.SIGKILL)

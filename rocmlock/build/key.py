@@ -45,8 +45,8 @@ class Scope(Enum):
     ANY = auto()
     #: Those with the same Python and platform.
     MACHINE = auto()
-    #: Those that also have the same ROCm version. A build against torch needs no such scope,
-    #: because torch's hash is in its key.
+    #: Those that also have the same ROCm or CUDA version. A build against torch needs no such
+    #: scope, because torch's hash is in its key.
     ROCM = auto()
 
 
@@ -67,7 +67,7 @@ def build_inputs(
     if target.is_free_threaded:
         machine.append("t")
     if scope is Scope.ROCM:
-        machine.append(f"rocm{target.accelerator.rocm}")
+        machine.append(target.accelerator.runtime)
     # A git archive's hash covers the commit's submodules, and its name the commit.
     files = [[file.filename, file.sha256] for file in (source.file, *tools)]
     keyed = [repack.RECIPE, files, env, archs, [] if scope is Scope.ANY else machine]

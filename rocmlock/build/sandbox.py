@@ -99,8 +99,15 @@ def is_switched_off(environ: Mapping[str, str]) -> bool:
     return value == "off"
 
 
+def has_sandboxes() -> bool:
+    """Whether this machine's system is the one that Landlock and bubblewrap are for."""
+    return sys.platform == "linux"
+
+
 def find_sandbox(environ: Mapping[str, str]) -> Sandbox | None:
     """Return Landlock if it closes the network, else bubblewrap, else what Landlock there is."""
+    if not has_sandboxes():
+        return None
     import landlockpy
 
     try:

@@ -16,7 +16,7 @@ from rocmlock.disk import Scratch
 from rocmlock.errors import UsageError
 from rocmlock.progress import Reporter
 from rocmlock.project.document import NoSettings, find_settings
-from rocmlock.project.project import Project, for_machine, only_one
+from rocmlock.project.project import Project, for_machine, only_one, require_image, why_no_gpu
 from rocmlock.project.target import Target
 
 if TYPE_CHECKING:
@@ -101,12 +101,16 @@ class App:
         if len(candidates := named or among) == 1:
             return candidates[0]
         chosen = for_machine(candidates, archs := host_archs())
-        if not archs and any(target.accelerator.gpus for target in candidates):
-            self.reporter.note(f"using {chosen.name}, since no AMD GPU is visible here")
+        if note := why_no_gpu(chosen, candidates, archs):
+            self.reporter.note(note)
         return chosen
 
     def image_target(self, word: str | None) -> Target:
         """Return the target for an image. The machine that builds or audits it has no say."""
+        return require_image(self.shipped_target(word))
+
+    def shipped_target(self, word: str | None) -> Target:
+        """Return the target that is named, or else the only one that is no twin."""
         candidates = self.named_targets(word) or self.project.targets
         return only_one([target for target in candidates if not target.twin_of] or candidates)
 

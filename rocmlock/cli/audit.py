@@ -25,7 +25,7 @@ from rocmlock.project.values import archs as parse_archs
 def sbom_(target: str | None, groups: tuple[str, ...], offline: bool, mirror: str | None) -> None:
     """Print a lock's bill of materials as CycloneDX JSON."""
     app = options.open_app(mirror, offline)
-    chosen = app.image_target(target)
+    chosen = app.shipped_target(target)
     print_json(sbom(app.project, chosen, options.locked_groups(chosen, groups), app.store))
 
 

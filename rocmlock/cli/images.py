@@ -55,8 +55,9 @@ def dockerfile_(
         raise click.UsageError("--check needs --update FILE")
     app = options.open_app()
     project = app.project
-    chosen = project.targets[0] if matrix and not target else app.image_target(target)
-    for each in project.targets if matrix else [chosen]:
+    in_matrix = project.image_targets if matrix else []
+    chosen = in_matrix[0] if in_matrix and not target else app.image_target(target)
+    for each in in_matrix or [chosen]:
         groups = options.locked_groups(each, groups)
         if each.env != chosen.env:
             cause = f"{each.name} and {chosen.name} differ in `env`, and cannot share these lines"

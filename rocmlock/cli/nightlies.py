@@ -52,7 +52,7 @@ def status_(
         except Error as failure:  # what needs no index is still worth showing
             found.append(status(project, target, app.endpoints, None))
             unreachable = failure
-    differences = drift(one.lock for one in found if one.lock)
+    differences = drift([one.lock for one in found if one.lock], project.siblings)
     if as_json:
         print_json(
             {
@@ -130,7 +130,9 @@ def _problems(found: Status) -> Iterator[_Problem]:
             yield _Problem(_yanked(yank), move, f"{move}, or,\n{stay} and {_RUN_LOCK}")
     if (index := found.index) and index.frozen:
         since = f"had no builds since {index.newest_night}" if index.newest_night else "no builds"
-        remark, change = "no successor is listed", "choose another `index` or `rocm`"
+        accelerator = found.target.accelerator
+        keys = f"`{accelerator.index_key}` or `{'arch' if accelerator.is_twin else 'rocm'}`"
+        remark, change = "no successor is listed", f"choose another {keys}"
         if index.successors:
             remark, newest = (
                 f"it is followed by {', '.join(index.successors)}",

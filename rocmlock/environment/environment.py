@@ -18,6 +18,7 @@ from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.errors import Error, abridged
 from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import FolderPackage, Lock
+from rocmlock.project.platform import Platform, kind_here
 from rocmlock.project.pyproject import BUILD_FILES
 from rocmlock.project.target import Target
 from rocmlock.project.templates import env_values
@@ -334,7 +335,12 @@ def _holds_source(parent: str, name: str) -> bool:
 
 
 def _require_platform(lock: Lock) -> None:
-    """Raise Error if a wheel needs a newer system than this machine has."""
+    """Raise Error if a lock is for another system than this machine's, or for a newer one."""
+    if not (platform := Platform.named(lock.inputs.platform)).is_system_here:
+        raise Error(
+            f"{lock.target} is for {platform.kind}, and this machine is {kind_here()}",
+            hint='name a target for this machine, or add one to `arch`, such as "macos" or "cpu"',
+        )
     needed = lock.newest_platform
     if needed and (found := needed.platform.older_system_here()):
         raise Error(

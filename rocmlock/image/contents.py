@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from rocmlock.image.manifest import decode
-from rocmlock.project.platform import Platform
+from rocmlock.project.platform import Linux
 from rocmlock.wheel import elf
 
 _MOST_LINKS = 40
@@ -79,14 +79,14 @@ class BaseContents(msgspec.Struct, frozen=True):
         """Always False: only a wheel's binaries are asked about."""
         return False
 
-    def platform(self, machine: str) -> Platform | None:
+    def platform(self, machine: str) -> Linux | None:
         """Return the platform of the system's glibc for a processor like x86_64, if it has one."""
         triplet = f"{machine.replace('ppc', 'powerpc')}-linux-gnu"
         for folder in (f"lib/{triplet}", "lib64", "lib"):
             for root in ("", "/usr"):
                 libc = self.binaries.get(self.real_path(f"{root}/{folder}/libc.so.6"))
                 if libc and libc.glibc and libc.kind == (_PROCESSORS.get(machine), 64):
-                    return Platform(libc.glibc, machine)
+                    return Linux(libc.glibc, machine)
         return None
 
     def pythons(self, search_path: str) -> list[Python]:

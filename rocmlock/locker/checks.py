@@ -55,11 +55,15 @@ def _foreign_build(
     target: Target, wheel: MirroredWheel, kind: str, chain: list[str]
 ) -> Iterator[str]:
     stack, name = target.stack, wheel.file.name
-    cause = f"{wheel.file} {kind}"
+    cause, own, tritons = (
+        f"{wheel.file} {kind}",
+        target.accelerator.name,
+        target.accelerator.tritons,
+    )
     if stack.must_be_native(name):
-        raise Error(cause, *chain, hint="name a ROCm build of it, or a ROCm index")
-    # A ROCm Triton carries NVIDIA's tools along.
-    if target.accelerator.gpus and not stack.is_exclusive(name):
+        raise Error(cause, *chain, hint=f"name a {own} build of it, or a {own} index")
+    # A Triton carries the other maker's tools along.
+    if target.accelerator.gpu_maker and not (stack.is_exclusive(name) or name in tritons):
         instead = f"; for ROCm there is {other}" if (other := stack.counterpart(name)) else ""
         yield f"{cause} ({'; '.join(chain)}){instead}"
 
@@ -146,7 +150,7 @@ def standing_warnings(target: Target, lock: Lock) -> Iterator[str]:
 
 def _left_behind(target: Target, lock: Lock) -> Iterator[tuple[Package, str]]:
     """Yield each compiled wheel that stayed while torch moved, and a sentence that says so."""
-    if not target.accelerator.gpus or not (core := lock.package(target.stack.core)):
+    if not target.accelerator.gpu_maker or not (core := lock.package(target.stack.core)):
         return
     for package in lock.packages:
         is_compiled = bool(package.archs) or not package.file.is_pure

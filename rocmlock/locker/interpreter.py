@@ -17,7 +17,7 @@ from rocmlock.locker.provider import Resources
 from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import Lock
 from rocmlock.project.interpreter import INTERPRETER, STANDALONE
-from rocmlock.project.platform import Platform
+from rocmlock.project.platform import Linux
 from rocmlock.project.target import Target
 from rocmlock.resolver.upgrades import UpgradePolicy
 from rocmlock.wheel.artifact import Artifact, safe_filename
@@ -144,7 +144,7 @@ class PythonChooser:
         version = Version(facts.version.removesuffix("t"))
         if Version(file.version).public != str(version):
             file = files.restage(file, replace(file, version=str(version)))
-        platform = Platform.for_symbols(facts.machine, facts.needs)
+        platform = Linux.for_symbols(facts.machine, facts.needs)
         return LockedPython(file, facts.version.endswith("t"), platform)
 
     def _misfit(self, python: LockedPython) -> Error | None:

@@ -1,7 +1,8 @@
 """From targets to locks: resolve, align the targets, acquire and patch the wheels, compose."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
 from functools import partial
@@ -88,7 +89,9 @@ class Locker:
         locks = {draft.target.name: finish(draft) for draft in drafts}
 
         twins = [resolve(t, base, upgrades, locks) for t, base in bases if t.twin_of]
-        locks |= {draft.target.name: finish(draft) for draft in twins}
+        for draft in twins:
+            with _naming(draft.twin):
+                locks[draft.target.name] = finish(draft)
         return [locks[name] for name in names]
 
     def resolve(
@@ -143,7 +146,8 @@ class Locker:
             request=replace(request, held=held),
             assets=tuple(sorted(assets, key=lambda asset: asset.name)),
         )
-        draft.resolution = draft.resolve(draft.request)
+        with _naming(twin):
+            draft.resolution = draft.resolve(draft.request)
         require_wheels(draft)
         return draft
 
@@ -237,10 +241,22 @@ class Locker:
         if draft.own_night:
             reporter.note(f"took {lock.night}, not {draft.own_night}, so that the targets agree")
         if unbound := [p.name for p in lock.packages if p.rocm and p.name in draft.target.hashes]:
-            reporter.note(f"--hash does not bind the ROCm builds of {', '.join(unbound)}")
+            kind = draft.target.accelerator.name
+            reporter.note(f"--hash does not bind the {kind} builds of {', '.join(unbound)}")
         report.tell(draft.request, draft.resolution, reporter)
         for warning in (*warnings, *(draft.twin.warnings(lock) if draft.twin else ())):
             reporter.warn(warning)
+
+
+@contextmanager
+def _naming(twin: Twin | None) -> Iterator[None]:
+    """Make an error say which twin has it, since the sibling has been locked without it."""
+    try:
+        yield
+    except Error as error:
+        if not twin:
+            raise
+        raise twin.blamed(error) from None
 
 
 def _require_locked_bytes(

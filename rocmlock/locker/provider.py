@@ -273,7 +273,8 @@ class IndexProvider:
         extras = (
             extra
             for extra in self._index.extra_sources()
-            if not (is_for_the_stack(extra) or any(is_same_place(extra, s) for s in searched))
+            if not is_for_the_stack(extra, target.accelerator)
+            if not any(is_same_place(extra, source) for source in searched)
         )
         self._checked.get(name, lambda: refuse_namesakes(self._index, target.pypi, name, extras))
 

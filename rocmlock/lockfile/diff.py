@@ -1,10 +1,11 @@
 """How locks differ: before and after a change, and between one project's targets."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from rocmlock.accelerators.packages import TRITONS
 from rocmlock.accelerators.stamps import release
 from rocmlock.lockfile.lock import Asset, Lock, LockInputs, Package, Patched
 from rocmlock.wheel.artifact import Artifact
@@ -161,8 +162,27 @@ class Drift:
         return f"the targets differ in {self.name}: {'; '.join(values)}"
 
 
-def drift(locks: Iterable[Lock]) -> list[Drift]:
-    """Return each thing that these locks could share and do not."""
+def drift(locks: Sequence[Lock], siblings: Mapping[str, str]) -> list[Drift]:
+    """Return each thing that these locks could share and do not. `siblings` is by twin."""
+    by_name = {lock.target: lock for lock in locks}
+    found = _shared_drift(locks)
+    for twin in locks:
+        if sibling := by_name.get(siblings.get(twin.target, "")):
+            found += _stack_drift(twin, sibling)
+    return found
+
+
+def _stack_drift(twin: Lock, sibling: Lock) -> Iterator[Drift]:
+    """Yield the releases in which a twin's stack differs. Two nights are compared as such."""
+    for package in () if twin.night and sibling.night else twin.packages:
+        theirs = sibling.package(package.name)
+        if theirs and (package.rocm or theirs.rocm) and package.name not in TRITONS:
+            ours, other = package.file.version, theirs.file.version
+            if ours.partition("+")[0] != other.partition("+")[0]:
+                yield Drift(package.name, {other: [sibling.target], ours: [twin.target]})
+
+
+def _shared_drift(locks: Iterable[Lock]) -> list[Drift]:
     values: dict[str, dict[str, list[str]]] = {NIGHT: defaultdict(list)}
     for lock in locks:
         if lock.night:

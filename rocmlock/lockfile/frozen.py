@@ -10,6 +10,7 @@ from rocmlock.lockfile import folder
 from rocmlock.lockfile.lock import Lock
 from rocmlock.project import templates
 from rocmlock.project.document import Table
+from rocmlock.project.platform import Platform
 from rocmlock.project.project import LOCKS, Project
 from rocmlock.project.target import Target
 
@@ -53,5 +54,10 @@ def _target_of(name: str, lock: Lock, written: Target | None, top: Table) -> Tar
         env=templates.read_env(top),
         prune=top.flag("prune", default=True),
     )
-    groups = tuple(inputs.groups)
-    return replace(target, accelerator=accelerator, python=inputs.python, groups=groups)
+    return replace(
+        target,
+        accelerator=accelerator,
+        python=inputs.python,
+        platform=Platform.named(inputs.platform),
+        groups=tuple(inputs.groups),
+    )

@@ -21,7 +21,9 @@ from rocmlock.wheel.artifact import Artifact, Name, Sha256, VersionText
 ANY = "any"
 #: The source label of a derived wheel. No index has it, so no resolver meets such a wheel.
 PATCHED = "patched"
-PlatformTag = Annotated[str, msgspec.Meta(pattern=r"\Amanylinux_2_\d+_\w+\Z")]
+PlatformTag = Annotated[
+    str, msgspec.Meta(pattern=r"\A(manylinux_2_\d+_\w+|macosx_(1[1-9]|[2-9]\d)_0_arm64)\Z")
+]
 TargetName = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9][\w.+-]*\Z")]
 
 
@@ -90,7 +92,7 @@ class LockInputs(_Value, frozen=True, kw_only=True):
             archs=target.accelerator.archs,
             python=target.python,
             platform=str(target.platform),
-            index=target.index.label if target.index else None,
+            index=target.index_label,
             requirements=roots_of(None),
             constraints=_normalised(target.constraints),
             overrides=_normalised(target.overrides),
@@ -206,7 +208,7 @@ class Package(_Value, frozen=True, kw_only=True):
     """One locked wheel."""
 
     file: Artifact
-    #: It is part of the ROCm stack, and moves with the nights.
+    #: It is part of the stack, and moves with the nights.
     rocm: bool = False
     #: The user named it.
     direct: bool = False
@@ -403,10 +405,11 @@ class Lock(_Value, frozen=True, kw_only=True):
     @property
     def newest_platform(self) -> PlatformNeed | None:
         """The newest platform that a wheel's tags ask for, if any does."""
+        own = Platform.named(self.inputs.platform)
         needs = (
             PlatformNeed(platform, wheel.name)
             for wheel in self.wheels
-            if (platform := Platform.needed_by(wheel.filename))
+            if (platform := own.needed_by(wheel.filename))
         )
         return max(needs, key=lambda need: need.platform, default=None)
 

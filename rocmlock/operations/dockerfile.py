@@ -21,7 +21,7 @@ from rocmlock.project.project import Project
 
 def install_lines(project: Project, target: str, style: Style) -> list[str]:
     """Return the block for a target: in layers, unless a lock that it must install has none."""
-    names = [each.name for each in project.targets] if style.matrix else [target]
+    names = [each.name for each in project.image_targets] if style.matrix else [target]
     locks = [lock for name in names if (lock := folder.read_lock(project.locks / name))]
     style = replace(style, lock_lists_tools=all(lock.format >= 3 for lock in locks))
     # A lock without layers has no groups or Python either, so it is about to be replaced.

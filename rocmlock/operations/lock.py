@@ -71,7 +71,8 @@ class LockUpdater:
             folder.write_locks(project.locks, changed.values())
         _tell_of_merges(start.conflicts, new, reporter)
         locks = start.old | changed
-        for difference in drift(locks[t.name] for t in project.targets if t.name in locks):
+        in_order = [locks[target.name] for target in project.targets if target.name in locks]
+        for difference in drift(in_order, project.siblings):
             reporter.say(str(difference))
         for name in orphans(project):
             reporter.warn(f"{LOCKS}/{name} has no target; remove it, or `lock --check` will fail")

@@ -22,7 +22,7 @@ from rocmlock.project.lines import checked_revision, checked_subdirectory, parse
 from rocmlock.project.options import Option
 from rocmlock.project.other_tools import projects_read, with_their_lines, with_their_settings
 from rocmlock.project.patches import Patch, read_patches
-from rocmlock.project.platform import DEFAULT_PLATFORM
+from rocmlock.project.platform import Platform
 from rocmlock.project.requirements import Requirements
 from rocmlock.project.roots import Lists, applies, with_roots
 from rocmlock.project.target import BuildEntry, Target
@@ -113,9 +113,7 @@ class Matrix:
             builds = build_entries(self._table("build").tables("build"), target, self._environ)
             target = replace(target, sources=self._sources(target), builds=builds)
             target = replace(target, patches=self._patches_of(target))
-            lists = self._lists
-            if self._is_inherited_by(accelerator, "provided"):
-                lists = replace(lists, provided=())  # a twin does not run in that image
+            lists = self._lists_of(target)
             target, notices = with_roots(target, lists)
             self.notices += notices
             if target.interpreter and target.provided:
@@ -125,6 +123,13 @@ class Matrix:
                 hint = 'lock those packages too, or give that [[target]] interpreter = "system"'
                 raise invalid(self._table(INTERPRETER).place(INTERPRETER), cause, hint)
             yield with_their_settings(target, lists.requirements)
+
+    def _lists_of(self, target: Target) -> Lists:
+        lists = self._lists
+        if self._is_inherited_by(target.accelerator, "provided"):
+            lists = replace(lists, provided=())  # a twin does not run in that image
+        is_exception = "exclude" in self._own.data and "requirements" not in self._own.data
+        return replace(lists, exclude_wins=is_exception)
 
     @cached_property
     def patches(self) -> tuple[Patch, ...]:
@@ -190,7 +195,7 @@ class Matrix:
         return with_their_lines(lists)
 
     def _bare_target(self, accelerator: Accelerator, python: str) -> Target:
-        archs, platform = "+".join(accelerator.archs), self._one("platform")
+        archs, platform = "+".join(accelerator.archs), self._platform(accelerator)
         name = f"rocm{accelerator.rocm}-{archs}-py{python}"
         if given := self._one("name"):
             is_shared = self._is_inherited_by(accelerator, "name")
@@ -199,11 +204,12 @@ class Matrix:
             name=name,
             accelerator=accelerator,
             python=python,
-            interpreter=self._interpreter,
-            platform=values.platform(*platform) if platform else DEFAULT_PLATFORM,
+            interpreter=self._interpreter_of(accelerator, name),
+            platform=platform or Platform.named(accelerator.default_platform),
             platform_is_set=platform is not None,
             base_image=self._base_image(accelerator, python),
             index=self._index(accelerator),
+            is_from_pypi=self._is_from_pypi(accelerator),
             pypi=self._pypi,
             requirements=(),
             groups=tuple(sorted(self._names("groups"))),
@@ -215,7 +221,7 @@ class Matrix:
             venv=templates.read_venv(self._table("venv")),
             env=templates.read_env(self._table("env")),
             key_prefix="tool.rocmlock." if self._top.path.name == PYPROJECT else "",
-            exclude=self._names("exclude"),
+            exclude=self._excluded(accelerator),
             allow_missing_libraries=frozenset(
                 text.strip() for text, _ in self._texts("allow-missing-libraries")
             ),
@@ -227,8 +233,36 @@ class Matrix:
         if not (given := self._one(BASE_IMAGE)) or self._is_inherited_by(accelerator, BASE_IMAGE):
             return None
         text, place = given
+        if not (platform := Platform.named(accelerator.default_platform)).has_images:
+            raise invalid(place, f"no image runs {platform.family}", "remove it from this target")
         text = text.replace("{rocm}", accelerator.rocm).replace("{python}", python)
         return parse_image_name(text, place)
+
+    def _platform(self, accelerator: Accelerator) -> Platform | None:
+        """Return the `platform` key, unless it is there for the targets of another system."""
+        if not (given := self._one("platform")):
+            return None
+        default = Platform.named(accelerator.default_platform)
+        platform = values.platform(*given, like=default)
+        if platform.family == default.family:
+            return platform
+        if self._is_inherited_by(accelerator, "platform") and platform.has_images:
+            return None
+        cause = (
+            f"`{given[0]}` is for {platform.family}, and {accelerator.name} needs {default.family}"
+        )
+        raise invalid(given[1], cause, "move it to the [[target]] that it is meant for")
+
+    def _excluded(self, accelerator: Accelerator) -> frozenset[str]:
+        """Return the `exclude` key. What keeps CUDA out of a ROCm target is not for that twin."""
+        names = self._names("exclude")
+        if not self._is_inherited_by(accelerator, "exclude"):
+            return names
+        return frozenset(name for name in names if not accelerator.is_needed(name))
+
+    def _is_from_pypi(self, accelerator: Accelerator) -> bool:
+        given = self._one(accelerator.index_key) if accelerator.is_twin else None
+        return given is not None and given[0].strip().lower() == PYPI
 
     def _index(self, accelerator: Accelerator) -> Source | None:
         table = self._own if {"index", "find-links"} & self._own.data.keys() else self._top
@@ -242,6 +276,8 @@ class Matrix:
 
     def _twin_index(self, twin: Accelerator, rocm_index: str, place: str) -> Source | None:
         """Return the source that a twin's own key names, or else the one beside the ROCm index."""
+        if self._is_from_pypi(twin):
+            return None
         if given := self._one(twin.index_key):
             text, place = given[0].strip(), given[1]
             address = text if values.is_address(text) else twin.index_beside(text) or text
@@ -251,8 +287,8 @@ class Matrix:
             raise invalid(
                 place,
                 f"this index does not tell where the {twin.name} builds are",
-                f'set {twin.index_key} to their address, or to "pytorch-nightly" or '
-                '"pytorch-stable"',
+                f'set {twin.index_key} to their address, or to "pytorch-nightly", '
+                '"pytorch-stable" or "pypi"',
             )
         return self._address(address, place, twin)
 
@@ -261,6 +297,21 @@ class Matrix:
     ) -> Source | None:
         rocm, archs = accelerator.rocm, accelerator.archs
         return values.rocm_index(text, flat, rocm, archs, place, self._root, self._environ)
+
+    def _interpreter_of(self, accelerator: Accelerator, name: str) -> Source | None:
+        """Return a target's `interpreter`. Only a Python for Linux can be locked."""
+        platform = Platform.named(accelerator.default_platform)
+        if not self._interpreter or platform.has_images:
+            return self._interpreter
+        if not self._is_inherited_by(accelerator, INTERPRETER):
+            cause = f"no Python can be locked for {platform.family}"
+            hint = "remove it, and `sync` takes the machine's Python"
+            raise invalid(self._table(INTERPRETER).place(INTERPRETER), cause, hint)
+        self.notices.append(
+            f"{name} takes the machine's Python, since `interpreter` is for Linux; "
+            'to silence this, give its [[target]] interpreter = "system"'
+        )
+        return None
 
     @cached_property
     def _interpreter(self) -> Source | None:
@@ -280,10 +331,15 @@ class Matrix:
         for key, text in table.pairs("sources").items():
             place = table.place(key)
             name, word = values.package_name(key, place), text.strip().lower()
-            if word == PYPI and target.stack.is_exclusive(name):
+            if word in (PYPI, "rocm") and target.is_from_pypi:
+                sources[name] = target.pypi
+            elif word == PYPI and target.stack.is_exclusive(name):
                 cause = f"{name} on PyPI is a CUDA build or a placeholder"
-                raise invalid(place, cause, "give the URL of an index that has a ROCm build")
-            if word == PYPI:
+                hint = "give the URL of an index that has a ROCm build"
+                if target.accelerator.is_twin:
+                    hint = f'for the twin, set {target.accelerator.index_key} = "pypi" instead'
+                raise invalid(place, cause, hint)
+            elif word == PYPI:
                 sources[name] = target.pypi
             elif word == "rocm" and target.index:
                 sources[name] = target.index
@@ -335,6 +391,7 @@ def _entry(table: Table, target: Target, environ: Mapping[str, str]) -> BuildEnt
     written = checked_revision(*git).removeprefix("git+") if git else None
     return BuildEntry(
         name=values.package_name(*name),
+        place=name[1],
         git=expand(written, environ) if written else None,
         recorded=(urls.public_repository(written), rev[0]) if written and rev else None,
         rev=checked_revision(*rev) if rev else None,

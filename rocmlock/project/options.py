@@ -14,6 +14,7 @@ import msgspec
 from packaging.version import Version
 
 from rocmlock import urls
+from rocmlock.accelerators.accelerator import Accelerator
 from rocmlock.index.source import PYPI, Layout, Source
 from rocmlock.project import values
 
@@ -106,14 +107,15 @@ class Selection:
         return lines + (["--prefer-binary"] if self.prefers_wheels else [])
 
 
-def is_for_the_stack(source: Source) -> bool:
-    """Whether an address is PyTorch's, AMD's or for CUDA, so that it is never searched."""
-    return bool(_VENDORS.match(source.label)) or is_for_cuda(source)
+def is_for_the_stack(source: Source, accelerator: Accelerator) -> bool:
+    """Whether an address is PyTorch's, AMD's or for another CUDA, so that it is never searched."""
+    return bool(_VENDORS.match(source.label)) or is_for_other_cuda(source, accelerator)
 
 
-def is_for_cuda(source: Source) -> bool:
-    """Whether an address names a CUDA version, as `…/whl/cu128/` does."""
-    return urls.is_web(source.label) and bool(_FOR_CUDA.search(source.label))
+def is_for_other_cuda(source: Source, accelerator: Accelerator) -> bool:
+    """Whether an address names a CUDA version, as `…/whl/cu128/` does, but not the target's."""
+    labels = _FOR_CUDA.findall(source.label.lower()) if urls.is_web(source.label) else []
+    return bool(labels) and not any(map(accelerator.is_own_label, labels))
 
 
 def is_same_place(source: Source, other: Source | None) -> bool:
@@ -124,7 +126,11 @@ def is_same_place(source: Source, other: Source | None) -> bool:
 
 
 def selection_of(
-    options: Sequence[Option], general: Source, stack_index: Source | None, root: Path
+    options: Sequence[Option],
+    general: Source,
+    stack_index: Source | None,
+    accelerator: Accelerator,
+    root: Path,
 ) -> tuple[Selection, list[str]]:
     """Return what the options ask for, and a warning for each address that is passed over."""
     searched: dict[str, list[Source]] = defaultdict(list)
@@ -135,10 +141,10 @@ def selection_of(
         source = general if option.value == PYPI else option.source(root)
         if is_same_place(source, stack_index):
             continue
-        if is_for_the_stack(source):
+        if is_for_the_stack(source, accelerator):
             notices.append(
                 f"{option.place}: passed over {source.label}; "
-                "the `index` key says where GPU builds come from"
+                f"the `{accelerator.index_key}` key says where GPU builds come from"
             )
         else:
             searched[option.option].append(general if is_same_place(source, general) else source)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rocmlock import limits, urls
 from rocmlock.accelerators import gpus
+from rocmlock.accelerators.accelerator import preference
 from rocmlock.errors import UsageError, suggest
 from rocmlock.git import GitError, git
 from rocmlock.logins import without_logins
@@ -17,6 +18,7 @@ from rocmlock.project.document import Table
 from rocmlock.project.matrix import TARGET_KEYS, Matrix
 from rocmlock.project.options import LOGIN
 from rocmlock.project.patches import Patch
+from rocmlock.project.platform import kind_here
 from rocmlock.project.target import Target
 from rocmlock.project.twins import with_twins
 from rocmlock.project.values import expand, unset_variable
@@ -141,6 +143,16 @@ class Project:
         """The file that a command locks while it writes `locks/`."""
         return self.root / LOCKS_GUARD
 
+    @property
+    def image_targets(self) -> list[Target]:
+        """The targets that a container can run."""
+        return [target for target in self.targets if target.platform.has_images]
+
+    @property
+    def siblings(self) -> dict[str, str]:
+        """The ROCm target that each twin follows, by name."""
+        return {target.name: target.twin_of for target in self.targets if target.twin_of}
+
     def work_folder(self, target: Target) -> Path:
         """Return the uncommitted folder that holds a target's wheels and environment."""
         return self.root / WORK / target.name
@@ -163,7 +175,7 @@ class Project:
             parts = set(gpus.parse_archs(word))
         except gpus.UnknownGpu:
             parts = _parts(word)
-        found = [t for t in self.targets if parts <= _parts(t.name) | set(t.accelerator.archs)]
+        found = [t for t in self.targets if parts <= _words_for(t)]
         if not found:
             names = [target.name for target in self.targets]
             choices = {part for name in names for part in (name, *_parts(name))}
@@ -184,16 +196,53 @@ def only_one(targets: Sequence[Target]) -> Target:
     return targets[0]
 
 
+def require_image(target: Target) -> Target:
+    """Return a target, or raise UsageError if no container can run it."""
+    if not target.platform.has_images:
+        raise UsageError(
+            f"{target.name} is for {target.platform.family}, and an image holds Linux",
+            hint='name a target for Linux; for one without a GPU, add "cpu" to `arch`',
+        )
+    return target
+
+
 def for_machine(targets: Sequence[Target], archs: Collection[str]) -> Target:
-    """Return the target for a machine with these AMD GPUs: with none, the CPU target."""
-    fitting = [target for target in targets if target.accelerator.suits_machine(archs)]
+    """Return the target for these AMD GPUs, or else for an NVIDIA GPU, a Mac or the processor."""
+    here = [target for target in targets if target.platform.is_system_here]
+    if not here and len(targets) > 1:
+        raise UsageError(
+            f"no target is for this machine, which is {kind_here()}",
+            *(target.name for target in targets),
+            hint='add its own to `arch`, such as "macos" or "cpu", or name a target',
+        )
+    fitting = [target for target in here if target.accelerator.suits_machine(archs)]
+    best = min((preference(target.accelerator) for target in fitting), default=0)
+    fitting = [target for target in fitting if preference(target.accelerator) == best]
     if archs and not fitting and len(targets) > 1:
         raise UsageError(
             f"no target is for this machine's {' or '.join(archs)}",
             *(target.name for target in targets),
             hint="add it to `arch`, or name a target; ROCMLOCK_TARGET sets a default",
         )
-    return only_one(fitting or targets)
+    return only_one(fitting or here or targets)
+
+
+def why_no_gpu(chosen: Target, targets: Sequence[Target], archs: Collection[str]) -> str | None:
+    """Say that a machine's target is not for a GPU, since a broken driver looks the same."""
+    if chosen.accelerator.gpu_maker and chosen.accelerator.suits_machine(archs):
+        return None
+    kinds = {t.accelerator.name: t.accelerator for t in targets if t.platform.is_system_here}
+    makers = sorted(kind.gpu_maker for kind in kinds.values() if kind.gpu_maker)
+    if archs or not makers:
+        return None
+    return f"using {chosen.name}, since no {' or '.join(makers)} GPU is visible here"
+
+
+def _words_for(target: Target) -> set[str]:
+    """Return the words that select a target. `cuda` selects that twin in any version."""
+    accelerator = target.accelerator
+    kind = [accelerator.name.lower()] if accelerator.is_twin else []
+    return {*_parts(target.name), *accelerator.archs, *kind}
 
 
 def _parts(name: str) -> set[str]:

@@ -9,6 +9,7 @@ from urllib.parse import urljoin
 from msgspec import structs
 
 from rocmlock import limits, urls
+from rocmlock.accelerators.packages import needs_rocm
 from rocmlock.errors import UsageError
 from rocmlock.index.source import Source
 from rocmlock.project.folders import Expansion
@@ -39,6 +40,8 @@ def with_remote_files(target: Target, root: Path, read: Read) -> tuple[Target, l
 def _counts(target: Target, line: Line) -> bool:
     """Whether a line is for this target. A twin's stack follows its sibling's, and no pin."""
     name, stack = line.root.name, target.stack
+    if target.twin_of and needs_rocm(name) and stack.is_foreign(name):
+        return False
     if not target.twin_of or not stack.may_include(name):
         return True
     has_pin = line.root.requirement.specifier or line.located

@@ -11,7 +11,7 @@ from rocmlock import urls
 from rocmlock.index.source import PYPI, Source
 from rocmlock.project.folders import Expansion
 from rocmlock.project.lines import Line, fragment, source_of, split_git_url
-from rocmlock.project.options import Option, is_for_cuda, is_same_place, selection_of
+from rocmlock.project.options import Option, is_for_other_cuda, is_same_place, selection_of
 from rocmlock.project.target import BuildEntry, RootRequirement, Target
 from rocmlock.project.unhonoured import Unhonoured
 from rocmlock.project.values import invalid
@@ -28,6 +28,8 @@ class Lists:
     provided: Sequence[Line] = ()
     exclude: Collection[str] = ()
     options: Sequence[Option] = ()
+    #: The target's own `exclude` makes an exception to requirements that it only inherits.
+    exclude_wins: bool = False
 
 
 def applies(target: Target, line: Line) -> bool:
@@ -54,7 +56,7 @@ def with_roots(target: Target, lists: Lists) -> tuple[Target, list[str]]:
     constraints = [line for line in constraints if applies(target, line)]
     required = [line for line in expansion.lines if applies(target, line)]
     for root in (line.root for line in required):
-        if root.is_own and root.name in target.exclude:
+        if root.is_own and root.name in target.exclude and not lists.exclude_wins:
             raise invalid(root.place, f"{root.name} is required and excluded", "drop one")
     required = [line for line in required if line.root.name not in exclude]
     possible = [line for line in required if not line.is_required]
@@ -67,7 +69,9 @@ def with_roots(target: Target, lists: Lists) -> tuple[Target, list[str]]:
     possible = [line for line in possible if line.root.name not in {*target.sources, *provided}]
     target, more_notices = _with_sources(target, possible, expansion.root)
     options = (*target.options, *lists.options)
-    selection, passed_over = selection_of(options, target.pypi, target.index, expansion.root)
+    selection, passed_over = selection_of(
+        options, target.pypi, target.index, target.accelerator, expansion.root
+    )
     target = replace(
         target,
         possible_sources=frozenset(target.sources.keys() - settled),
@@ -147,7 +151,9 @@ def _with_sources(target: Target, lines: Sequence[Line], root: Path) -> tuple[Ta
         if source.layout in ("simple", "flat"):  # an index, from uv's or Poetry's sources
             if name in target.sources or is_same_place(source, target.index):
                 continue
-            if target.stack.may_include(name) or is_for_cuda(source):
+            if source == target.pypi and target.is_from_pypi and target.stack.may_include(name):
+                continue
+            if target.stack.may_include(name) or is_for_other_cuda(source, target.accelerator):
                 notices.append(f"{place}: passed over {source.label} for {name}; see `sources`")
                 continue
         entry = builds.get(name)

@@ -55,6 +55,8 @@ class BuildEntry:
     """One [[build]] table, with its archs and `{archs}` filled in for a target."""
 
     name: str
+    #: Where the user wrote it.
+    place: str = ""
     git: str | None = None
     rev: str | None = None
     subdirectory: str = ""
@@ -95,7 +97,9 @@ class Target:
     base_image: ImageName | None = None
     #: The base image's own platform, once it has been read. No wheel may need a newer one.
     base_platform: Platform | None = None
+    #: The stack's index. A twin may have none, and take its stack from the general index instead.
     index: Source | None
+    is_from_pypi: bool = False
     pypi: Source
     #: Those of the groups too.
     requirements: tuple[RootRequirement, ...]
@@ -135,6 +139,12 @@ class Target:
     def all_roots(self) -> tuple[RootRequirement, ...]:
         """The requirements, constraints and overrides together."""
         return self.requirements + self.constraints + self.overrides
+
+    @property
+    def index_label(self) -> str | None:
+        """What a lock calls the place that the stack comes from."""
+        index = self.pypi if self.is_from_pypi else self.index
+        return index.label if index else None
 
     @property
     def python_version(self) -> Version:
@@ -252,6 +262,7 @@ class Target:
         return Stack(
             accelerator=self.accelerator,
             index=self.index,
+            is_from_pypi=self.is_from_pypi,
             pypi=self.pypi,
             sources=self.sources,
             built=self.builds.keys(),

@@ -22,7 +22,7 @@ from rocmlock.accelerators.accelerator import parse_arch
 from rocmlock.accelerators.stamps import parse_night
 from rocmlock.errors import UsageError, suggest
 from rocmlock.index.source import Layout, Source
-from rocmlock.project.platform import HOW_TO_SPELL, Platform
+from rocmlock.project.platform import Platform
 
 _AGE = re.compile(r"(\d{1,4}) *(h|hours?|d|days?|w|weeks?)|p(\d{1,4})([dw])|pt(\d{1,4})(h)")
 _UNITS = {"h": timedelta(hours=1), "d": timedelta(days=1), "w": timedelta(weeks=1)}
@@ -66,10 +66,10 @@ def night(text: str, place: str) -> date:
     raise invalid(place, f"`{text}` is not a date", 'write it like "2026-10-03"')
 
 
-def platform(text: str, place: str) -> Platform:
+def platform(text: str, place: str, like: Platform) -> Platform:
     if found := Platform.parse(text):
         return found
-    raise invalid(place, f"`{text}` is not a manylinux platform tag", HOW_TO_SPELL)
+    raise invalid(place, f"`{text}` is not a {like.tag_name} platform tag", like.how_to_spell)
 
 
 def target_name(text: str, place: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from rocmlock.errors import Error
+from rocmlock.errors import Blocker, Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.progress import plural
 from rocmlock.project.target import Target
@@ -97,8 +97,11 @@ def unlockable(target: Target, files: Mapping[Candidate, Metadata]) -> Iterator[
         hint = f"add exclude = {json.dumps(sorted(foreign))} to the settings"
         if all(step.dependency.is_root for step in foreign.values()):
             hint = f"remove it from the requirements, or, if it is in someone else's file,\n{hint}"
-        cause = f"{are} part of CUDA, which has no place in a ROCm lock"
-        yield Error(cause, *map(str, foreign[first].chain), hint=hint)
+        whose = target.stack.whose(first)
+        cause = f"{are} {whose}, which has no place in a {target.accelerator.name} lock"
+        blocker = Blocker(cause, *map(str, foreign[first].chain), hint=hint)
+        blocker.droppable = sorted(foreign)
+        yield blocker
 
 
 def walk(target: Target, files: Mapping[Candidate, Metadata]) -> Iterator[Step]:

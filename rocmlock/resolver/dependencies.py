@@ -106,11 +106,11 @@ def dependencies_of(
     return dependencies
 
 
-def missing_device(target: Target, candidate: Candidate, metadata: Metadata) -> str | None:
-    """Say which of the target's GPUs a file lacks a device wheel for, unless that is allowed."""
+def unfit(target: Target, candidate: Candidate, metadata: Metadata) -> str | None:
+    """Say why a file's metadata shows that it is not for the target's GPUs, unless allowed."""
     if candidate.name in target.allow_missing_arch:
         return None
-    return target.stack.missing_device(candidate, metadata, partial(_applies, target))
+    return target.stack.unfit(candidate, metadata, partial(_applies, target))
 
 
 def is_left_out(target: Target, name: str) -> bool:

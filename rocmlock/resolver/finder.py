@@ -360,6 +360,8 @@ class CandidateFinder:
         if anchor := self.request.anchor:
             own.sort(key=lambda c: abs((self.night(c) or date.min) - anchor))
         general.sort(key=lambda c: c.version, reverse=True)
+        if like and self.stack.may_include(name):
+            general.sort(key=lambda c: _release_gap(c.version, like))
         if not (wants_prereleases or self.target.selection.prereleases_of(name)):
             general.sort(key=lambda c: c.version.is_prerelease)
         if self.target.selection.prefers_wheels:
@@ -424,7 +426,9 @@ def _python_rejection(requires_python: str, python: str) -> str | None:
 
 def _release_gap(first: Version, second: Version) -> tuple[int, int, int, bool]:
     major, minor = abs(first.major - second.major), abs(first.minor - second.minor)
-    return major, minor, abs(first.micro - second.micro), first.public != second.public
+    if major or minor:  # of another line, the newest will do
+        return major, minor, 0, True
+    return 0, 0, abs(first.micro - second.micro), first.public != second.public
 
 
 def _without_forgotten_dev_wheels(files: list[Candidate]) -> list[Candidate]:

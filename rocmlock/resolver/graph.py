@@ -18,8 +18,8 @@ from rocmlock.resolver import pubgrub
 from rocmlock.resolver.dependencies import (
     Dependency,
     dependencies_of,
-    missing_device,
     root_dependencies,
+    unfit,
 )
 from rocmlock.resolver.explain.platforms import no_wheel_error
 from rocmlock.resolver.finder import CandidateFinder
@@ -176,8 +176,8 @@ class Graph:
         try:
             if wheels := self.finder.would_be_compiled(candidate):
                 raise no_wheel_error(self.finder, [*wheels, candidate]).of(candidate.name)
-            missing = missing_device(self._target, candidate, self.finder.metadata(candidate))
-            return missing or self.finder.metadata_rejection(candidate)
+            reason = unfit(self._target, candidate, self.finder.metadata(candidate))
+            return reason or self.finder.metadata_rejection(candidate)
         except Blocker as blocker:
             if len(tried) == 1:
                 raise

@@ -1,12 +1,15 @@
 """Keeping a twin on the versions of its ROCm sibling. The sibling never waits for it."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from msgspec import structs
 from packaging.version import Version
 
-from rocmlock.errors import Error
+from rocmlock.errors import Blocker, Error
 from rocmlock.lockfile.lock import Lock, Package
+from rocmlock.project.platform import Platform
 from rocmlock.project.target import Target
 from rocmlock.resolver.request import Request
 
@@ -25,8 +28,12 @@ class Twin:
     def base(self) -> Lock:
         """The lock to start from: its own, with the sibling's ordinary pins."""
         if self.old is None:
-            return self.sibling
-        return self.old.with_pins(self._shared_packages, of=self.sibling)
+            packages = tuple(filter(self._can_share_file, self.sibling.packages))
+            return structs.replace(self.sibling, packages=packages)
+        shared = self._shared_packages
+        moved = (theirs for theirs in shared if not self._has_same_release(theirs))
+        files = filter(self._can_share_file, shared)
+        return self.old.with_pins(files, of=self.sibling, without=moved)
 
     def request(self, alone: Request) -> Request:
         """Turn the request that the target would make alone into one that follows the sibling."""
@@ -41,6 +48,7 @@ class Twin:
             preferred={n: v for n, v in alone.preferred.items() if n not in own_stack} | shared,
             upgraded=alone.upgraded - shared.keys() - own_stack.keys(),
             night=None,
+            like=self._siblings_stack,
         )
         if own_stack and not (self.may_move and any(self._mismatches(own_stack))):
             preferred = {**request.preferred, **own_stack}
@@ -48,8 +56,7 @@ class Twin:
         return replace(
             request,
             keep_core=False,
-            anchor=self.sibling.night,
-            like=self._siblings_stack,
+            anchor=None if self.target.is_from_pypi else self.sibling.night,
             use_mirror=True,
             prefer_mirrored=True,
         )
@@ -70,11 +77,44 @@ class Twin:
         general = [index.label for index in self.target.general_indexes]
         for package in lock.packages:
             theirs = self.sibling.package(package.name)
-            if theirs and theirs.rocm and package.upstream_file.source in general:
+            if (
+                theirs
+                and theirs.rocm
+                and not package.rocm
+                and package.upstream_file.source in general
+            ):
                 # PyPI's Triton is the real one.
                 if package.name not in (*self.sibling.remove, *self.target.sources):
                     self._refuse_namesake(package, theirs)
                     yield f"{lock.target} takes {package.file} from the general index"
+
+    def blamed(self, error: Error) -> Error:
+        """Return an error of the twin's with its name, and with how to change it for that alone."""
+        target, hint = self.target, error.hint
+        facts = [*error.facts, f"in {target.name}, the twin of {self.sibling.target}"]
+        if isinstance(error, Blocker):
+            arch = target.accelerator.archs[0]
+            hint += f';\nto change the twin alone, move "{arch}" from `arch` to a table of its own'
+            table = [f"[[{target.key_prefix}target]]", f'arch = "{arch}"']
+            names = [name for name in error.droppable if not target.stack.has_framework([name])]
+            if names:
+                hint += f".\nThis one does without {', '.join(names)}"
+                table.append(f"exclude = {json.dumps(sorted({*target.exclude, *names}))}")
+            hint += ":" + "".join(f"\n    {line}" for line in table)
+        error.facts, error.hint = tuple(facts), hint
+        return error
+
+    def _can_share_file(self, package: Package) -> bool:
+        """Whether the sibling's very file will do. Another system may have a better one."""
+        if Platform.named(self.sibling.inputs.platform).kind == self.target.platform.kind:
+            return True
+        source = self.target.sources.get(package.name)
+        is_named = source is not None and source.layout not in ("simple", "flat")
+        return is_named or bool(package.build and (package.build.commit or package.build.origin))
+
+    def _has_same_release(self, theirs: Package) -> bool:
+        ours = self.old.package(theirs.name) if self.old else None
+        return ours is not None and _version(ours) == _version(theirs)
 
     def _refuse_namesake(self, package: Package, theirs: Package) -> None:
         name, accelerator = package.name, self.target.accelerator
@@ -97,13 +137,13 @@ class Twin:
             package
             for package in self.sibling.packages
             if package.name not in in_a_stack
+            if not self.target.stack.includes(package.name, package.original.source)
             if self.target.admits(package.name, _version(package))
         ]
 
     @property
     def _own_stack(self) -> dict[str, Version]:
-        index = self.target.index.label if self.target.index else None
-        if not self.old or self.old.inputs.index != index:
+        if not self.old or self.old.inputs.index != self.target.index_label:
             return {}
         return {package.name: _version(package) for package in self.old.packages if package.rocm}
 
@@ -111,13 +151,15 @@ class Twin:
     def _siblings_stack(self) -> dict[str, Version]:
         provided = self.sibling.inputs.provided_pins
         versions = {name: Version(version) for name, version in provided.items()}
-        return versions | {package.name: _version(package) for package in self.sibling.stack}
+        companions = (p for p in self.sibling.packages if self.target.stack.is_companion(p.name))
+        return versions | {p.name: _version(p) for p in (*self.sibling.stack, *companions)}
 
     def _mismatches(self, versions: dict[str, Version]) -> Iterator[str]:
         """Yield the packages whose version differs from the sibling's in more than its label."""
         for name, theirs in self._siblings_stack.items():
             if name in versions and versions[name].public != theirs.public:
-                yield name
+                if not self.target.stack.is_named_by_core(name):
+                    yield name
 
 
 def _version(package: Package) -> Version:

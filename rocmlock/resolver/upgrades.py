@@ -92,8 +92,8 @@ class UpgradePolicy:
 
 def _reusable_packages(target: Target, base: Lock) -> list[Package]:
     """Return the packages of an old lock that are still candidates for this target."""
-    index = target.index.label if target.index else None
-    has_same_stack = (base.inputs.rocm, base.inputs.index) == (target.accelerator.rocm, index)
+    was = base.inputs.rocm, base.inputs.index
+    has_same_stack = was == (target.accelerator.rocm, target.index_label)
     reusable = []
     for package in base.packages:
         is_direct = package.build and (package.build.commit or package.build.origin)

@@ -4,11 +4,20 @@ import hashlib
 import itertools
 from datetime import date, timedelta
 
-from tests.support.wheels import ARCHS, core_metadata, gpu_library, sdist, split_library, wheel
+from tests.support.wheels import (
+    ARCHS,
+    core_metadata,
+    cuda_library,
+    gpu_library,
+    sdist,
+    split_library,
+    wheel,
+)
 
 TRITON = "3.1.0+cf34004b8a"
 DEVICES = ("gfx942", "gfx950", "gfx1030", "gfx1151")
 LINUX = "manylinux_2_28_x86_64"
+MAC = "macosx_11_0_arm64"
 
 
 def days(first, count):
@@ -75,6 +84,57 @@ def cpu(upstream, nights, pythons=("3.11",)):
         index.add(wheel("torch", f"2.6.0.{local}", ["filelock"], tag=tag(python)))
         index.add(wheel("torchvision", f"0.20.0.{local}", [pin, "numpy"], tag=tag(python)))
     return index
+
+
+def cuda(upstream, nights, label="cu130"):
+    """PyTorch's CUDA builds of the nights that `fat` has. The runtime is the general index's."""
+    index = upstream.index(f"/download.pytorch.org/whl/nightly/{label}/", "pytorch")
+    index.add(triton("pytorch-triton", "3.2.0+git35c6c7c6"), _cuda_runtime(upstream, "13.0.3"))
+    needs = ["filelock", "cuda-toolkit[nccl]==13.0.3", "pytorch-triton==3.2.0+git35c6c7c6"]
+    for night in nights:
+        local, pin = f"dev{night}+{label}", f"torch==2.6.0.dev{night}"
+        index.add(_cuda_torch(f"2.6.0.{local}", needs))
+        index.add(wheel("torchvision", f"0.20.0.{local}", [pin, "numpy"], tag=tag()))
+    return index
+
+
+def macos(upstream, nights):
+    """PyTorch's builds for a Mac, which lie among the CPU builds and have no label."""
+    index = upstream.index("/download.pytorch.org/whl/nightly/cpu/", "pytorch")
+    for night in nights:
+        index.add(_mac_torch(f"2.6.0.dev{night}", ["filelock"]))
+        needs = [f"torch==2.6.0.dev{night}", "numpy"]
+        index.add(wheel("torchvision", f"0.20.0.dev{night}", needs, tag=tag(platform=MAC)))
+    return index
+
+
+def pypi_torch(upstream, version, cuda_version):
+    """A release as PyPI has it: for CUDA on Linux, with a marker on each of those requirements."""
+    _cuda_runtime(upstream, cuda_version)
+    for_linux = f"cuda-toolkit[nccl]=={cuda_version}", "triton==3.5.0"
+    needs = ["filelock", *(f'{one}; platform_system == "Linux"' for one in for_linux)]
+    upstream.pypi.add(_cuda_torch(version, needs), _mac_torch(version, needs))
+    upstream.pypi.add(triton("triton", "3.5.0"))
+    _, minor, patch = version.split(".")
+    vision = f"0.{int(minor) + 15}.{patch}", [f"torch=={version}", "numpy"]
+    upstream.pypi.add(*(wheel("torchvision", *vision, tag=tag(platform=p)) for p in (LINUX, MAC)))
+
+
+def _cuda_torch(version, needs):
+    files = {"torch/__init__.py": f"__version__ = {version!r}", "torch/cuda.so": cuda_library()}
+    return wheel("torch", version, needs, tag=tag(), files=files)
+
+
+def _mac_torch(version, needs):
+    files = {"torch/__init__.py": f"__version__ = {version!r}", "torch/_C.so": b"\xcf\xfa\xed\xfe"}
+    return wheel("torch", version, needs, tag=tag(platform=MAC), files=files)
+
+
+def _cuda_runtime(upstream, version):
+    nccl = wheel("nvidia-nccl", version, tag=f"py3-none-{LINUX}")
+    needs = [f'nvidia-nccl=={version}; extra == "nccl"']
+    upstream.pypi.add(nccl, wheel("cuda-toolkit", version, needs, extras=["nccl"]))
+    return nccl
 
 
 # A build backend with the habits that make real wheels differ between machines: it follows the

@@ -15,6 +15,8 @@ from rocmlock.wheel import elf
 from rocmlock.wheel.archive import check_member, member_chunks
 
 _TORCH_LIBRARY = "torch/lib/libtorch_hip.so"
+#: A library for macOS starts with one of these: for one processor, or for several.
+_MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf")
 _SHARED_OBJECT = re.compile(r".+\.so(\.\d+)*")
 
 
@@ -63,6 +65,8 @@ def _read_library(
         magic = file.read(4)
         if magic != elf.MAGIC and path != _TORCH_LIBRARY and magic.isascii():
             return  # a linker script, or a symlink that zip turned into text
+        if magic in _MACH_O:
+            return
         try:
             archs = offload.library_archs(file)
         except offload.CudaOnly:

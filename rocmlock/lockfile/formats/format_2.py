@@ -14,6 +14,7 @@ import msgspec
 from rocmlock.lockfile.formats import format_1
 from rocmlock.lockfile.formats.toml_text import non_empty, table
 from rocmlock.lockfile.lock import FolderPackage, Lock, Package
+from rocmlock.project.platform import Linux
 
 #: From a lock's folder to the project's.
 _TO_ROOT = "../../"
@@ -48,14 +49,17 @@ def write(
     more_inputs: Mapping[str, Any] | None = None,
     more_build_keys: Mapping[str, Mapping[str, Any]] | None = None,
     more_tables: Mapping[str, Sequence[str]] | None = None,
+    other_top_keys: Mapping[str, Any] | None = None,
 ) -> str:
     """Return the canonical text of pylock.toml.
 
-    A later format gives its `more_inputs` and, by package, its `more_build_keys` and `more_tables`.
+    A later format gives its `more_inputs` and `other_top_keys` and, by package, its
+    `more_build_keys` and `more_tables`.
     """
     inputs = lock.inputs
     version_only = msgspec.structs.replace(inputs, python=inputs.python.removesuffix("t"))
     top = format_1.top_keys(version_only) | non_empty({"dependency-groups": list(inputs.groups)})
+    top |= other_top_keys or {}
     if not (lock.packages or lock.folders):
         top["packages"] = []
     facts = {"format": lock.format, **format_1.lock_keys(lock), "platform": lock.platform}
@@ -105,9 +109,12 @@ def exports(lock: Lock, lock_id: str) -> dict[str, str]:
     checks += [*format_1.image_checks(lock), *_glibc_check(image)]
     files = format_1.exports(lock, lock_id)
     files["requirements.txt"] = format_1.export([*checks, *format_1.hashed_pins(image.packages)])
-    for name, packages in layers(lock).items():
-        files[f"layer-{name}.txt"] = _layer_file(lock, name, packages)
-    return files
+    return files | layer_files(lock, layers(lock))
+
+
+def layer_files(lock: Lock, layered: Mapping[str, list[Package]]) -> dict[str, str]:
+    """Return the requirements file of each of these layers, by name."""
+    return {f"layer-{name}.txt": _layer_file(lock, name, layered[name]) for name in layered}
 
 
 def layers(lock: Lock) -> dict[str, list[Package]]:
@@ -150,4 +157,6 @@ def _layer_file(lock: Lock, name: str, packages: list[Package]) -> str:
 
 def _glibc_check(lock: Lock) -> list[str]:
     newest = lock.newest_platform
-    return [f"# glibc: 2.{newest.platform.glibc} for {newest.package}"] if newest else []
+    if not newest or not isinstance(newest.platform, Linux):
+        return []
+    return [f"# glibc: 2.{newest.platform.version} for {newest.package}"]

@@ -1,4 +1,4 @@
-"""Lock format 3: format 2, plus patches, assets, and the options of the project's files.
+"""Lock format 3: format 2, plus patches, assets, the options of the project's files, and twins.
 
 Frozen once released. The files for pip keep their meaning, because released Dockerfile lines read
 them.
@@ -17,6 +17,8 @@ from rocmlock.lockfile.lock import Asset, Lock, Package, Patched, PatchInputs
 from rocmlock.wheel.artifact import Artifact
 
 _SDK = re.compile(r"rocm|rocm-sdk-.+|rocm-profiler")
+_CUDA_RUNTIME = re.compile(r"nvidia-(?!ml-py).+|cuda-toolkit")
+_MACOS = "sys_platform == 'darwin' and platform_machine == 'arm64'"
 
 
 def read(document: Mapping[str, Any]) -> Lock:
@@ -41,7 +43,8 @@ def write(lock: Lock) -> str:
         if (build := package.build)
     }
     tables = {p.name: [_patched_table(p.patched)] for p in lock.packages if p.patched}
-    text = format_2.write(lock, non_empty(inputs), build_keys, tables)
+    top = {"environments": [_MACOS]} if lock.inputs.platform.startswith("macosx") else {}
+    text = format_2.write(lock, non_empty(inputs), build_keys, tables, top)
     return "\n".join([text, *map(_asset_table, lock.assets)])
 
 
@@ -71,8 +74,16 @@ def _patch_keys(patch: PatchInputs) -> dict[str, Any]:
 
 
 def layers(lock: Lock) -> dict[str, list[Package]]:
-    """Return the packages of each image layer, from the one that changes least."""
-    return format_2.layers(lock)
+    """Return the packages of each image layer, from the one that changes least.
+
+    The gigabytes of CUDA's runtime have the layer that ROCm's SDK would have.
+    """
+    found = format_2.layers(lock)
+    if any(arch.startswith("cuda") for arch in lock.inputs.archs):
+        for name in ("torch", "rest"):
+            found["sdk"] += [p for p in found[name] if _CUDA_RUNTIME.fullmatch(p.name)]
+            found[name] = [p for p in found[name] if not _CUDA_RUNTIME.fullmatch(p.name)]
+    return found
 
 
 def exports(lock: Lock, lock_id: str) -> dict[str, str]:
@@ -82,7 +93,7 @@ def exports(lock: Lock, lock_id: str) -> dict[str, str]:
     which of its packages the image provides, with or without a version. They also name the locked
     Python, so that preflight.py stops lines which would use the image's.
     """
-    files = format_2.exports(lock, lock_id)
+    files = format_2.exports(lock, lock_id) | format_2.layer_files(lock, layers(lock))
     kept = "".join(f"# keep: {name}\n" for name in lock.inputs.provided if _SDK.fullmatch(name))
     if python := lock.asset("interpreter"):
         kept += f"# interpreter: {python.file.sha256}\n"

@@ -49,5 +49,7 @@ def combined(errors: Sequence[Error]) -> Error:
     for number, error in enumerate(errors, 1):
         hint = f"fix: {error.hint}".splitlines()
         lines += [f"{number}. {error.cause}", *(f"   {line}" for line in (*error.facts, *hint))]
-    kind = Unsatisfiable if all(isinstance(error, Unsatisfiable) for error in errors) else Error
-    return kind(f"{len(errors)} things block this lock", *lines, hint="apply each fix above")
+    kind = Unsatisfiable if all(isinstance(error, Unsatisfiable) for error in errors) else Blocker
+    whole = kind(f"{len(errors)} things block this lock", *lines, hint="apply each fix above")
+    whole.droppable = [n for error in errors if isinstance(error, Blocker) for n in error.droppable]
+    return whole

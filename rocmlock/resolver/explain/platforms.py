@@ -14,7 +14,7 @@ def no_wheel_error(finder: CandidateFinder, files: Sequence[Candidate], *facts: 
     target, name = finder.target, files[0].name
     if needed := min(filter(None, map(finder.platform_of, files)), default=None):
         has = f"{needed}, and the target is {target.platform}"
-        hint = f'if the image\'s glibc is that new, set platform = "{needed}"'
+        hint = f'{needed.if_newer}, set platform = "{needed}"'
         if (base := target.base_platform) and needed > base:
             has = f"{needed}, and the base image has only {base.system}"
             hint = f"use a `base-image` with {needed.system} or later"

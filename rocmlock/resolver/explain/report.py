@@ -47,9 +47,10 @@ def _refuse_blind_choices(resolution: Resolution) -> None:
         if not file.filename.endswith("-any.whl")
     ]
     if names:
+        kind = resolution.graph.finder.target.accelerator.name
         lines = "\n".join(f'sources.{name} = "pypi"' for name in names)
         raise Error(
-            f"cannot tell whether the ROCm index has its own build of {', '.join(names)}",
+            f"cannot tell whether the {kind} index has its own build of {', '.join(names)}",
             unasked[names[0]].cause,
             hint=f"try again when it answers, or take the general index's with\n{lines}",
         )
@@ -77,8 +78,8 @@ def _warnings(request: Request, resolution: Resolution) -> Iterator[str]:
     finder = resolution.graph.finder
     if unasked := sorted(finder.unasked.keys() & resolution.chosen.keys()):
         yield (
-            f"took {', '.join(unasked)} from the general index without knowing whether the ROCm "
-            f"index has its own build: {finder.unasked[unasked[0]].cause}"
+            f"took {', '.join(unasked)} from the general index without knowing whether the "
+            f"{stack.accelerator.name} index has its own build: {finder.unasked[unasked[0]].cause}"
         )
     if resolution.platform > request.target.platform:
         needed = resolution.platform
@@ -192,7 +193,7 @@ def _other_builds(
             reason = finder.rejection(newest) or "does not fit the requirements"
             text = (
                 f"took {file} from the general index, "
-                f"since the ROCm index's {newest.version} {reason}"
+                f"since the {stack.accelerator.name} index's {newest.version} {reason}"
             )
             yield HeldBack(
                 text, is_surprising=stack.forbids_fallback(own) or not stack.may_include(name)
@@ -207,7 +208,8 @@ def _other_builds(
     newer = [c for c in admitted if not finder.in_stack(c) and c.version > file.version]
     if newer and not stack.may_include(name):
         text = (
-            f"took the ROCm index's own {file}, not the general index's {newer[0].version}; "
+            f"took the {stack.accelerator.name} index's own {file}, "
+            f"not the general index's {newer[0].version}; "
             f'for that one, set sources.{name} = "pypi"'
         )
         yield HeldBack(text, is_surprising=False)

@@ -8,6 +8,7 @@ from packaging.specifiers import SpecifierSet
 
 from rocmlock.accelerators.sdk import sdk_index
 from rocmlock.accelerators.stamps import stamp_of
+from rocmlock.accelerators.twin import BUILT_FOR
 from rocmlock.errors import Blocker, Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.index.source import PYPI, Source
@@ -54,8 +55,14 @@ def unmet_error(graph: Graph, dependency: Dependency) -> Blocker:
 def _nearest_miss(graph: Graph, dependency: Dependency) -> Error:
     finder, name, asked = graph.finder, dependency.name, str(dependency)
     source = finder.source(name)
+    accelerator = finder.target.accelerator
+    if source is None and finder.target.is_from_pypi:
+        hint = f'set {accelerator.index_key} = "pytorch-stable", or name its index under `sources`'
+        return Error(
+            f"the general index has no {accelerator.name} build of {name}", asked, hint=hint
+        )
     if source is None:
-        cause = f'{name} comes only from a ROCm index, and `index` is "none"'
+        cause = f'{name} comes only from a {accelerator.name} index, and `index` is "none"'
         hint = f"choose an index, or list {name} under `provided`"
         if any(root.name == name for root in finder.target.requirements):
             # A requirement replaces the image's package, so listing it as well changes nothing.
@@ -118,6 +125,9 @@ def _python_hint(finder: CandidateFinder, needed: SpecifierSet, asked: Dependenc
 
 
 def _hint_for(finder: CandidateFinder, reason: str, asked: Dependency | None) -> str:
+    if reason.startswith(BUILT_FOR):
+        key = finder.target.accelerator.index_key
+        return f'set {key} = "pytorch-stable", or choose the `arch` that it is built for'
     if reason.startswith(_NEEDS_PYTHON):
         return _python_hint(finder, SpecifierSet(reason.removeprefix(_NEEDS_PYTHON)), asked)
     hints = (hint for start, hint in _HINTS.items() if reason.startswith(start))
@@ -159,6 +169,8 @@ def _no_project(finder: CandidateFinder, dependency: Dependency, source: Source)
         v for v in finder.provider.sibling_versions(source) or () if v != source.rocm
     ]:
         hint = f"set `rocm` to a version that has an index: {', '.join(versions)}"
+    elif (twin := finder.target.accelerator).is_twin:
+        hint = f"check `{twin.index_key}`, and that there is an index for {twin.archs[0]}"
     else:
         rocm = finder.target.accelerator.rocm
         hint = f"check that there is an index for ROCm {rocm}, and that you may read it"
@@ -190,6 +202,9 @@ def _ruled_out_by_settings(graph: Graph, dependency: Dependency) -> Error:
 def _only_other_rocm_versions(
     finder: CandidateFinder, source: Source, files: Sequence[Candidate]
 ) -> Error:
+    if (twin := finder.target.accelerator).is_twin:
+        cause = f"{_shown(finder, source)} has no {files[0].name} for {twin.archs[0]}"
+        return Error(cause, f"its newest is {files[0]}", hint="choose another index or address")
     versions = sorted({stamp_of(file.name, file.version).rocm for file in files} - {()})
     has = ", ".join(".".join(map(str, version)) for version in versions) or "none"
     cause = (
@@ -264,7 +279,7 @@ def _no_version(
     if nights:
         facts.append(nights_on_offer(finder, files))
     hint = _how_to_ask(dependency, "one of those")
-    if stack.is_exclusive(name):
+    if stack.is_exclusive(name) and not stack.accelerator.is_twin:
         hint += f"; {name} is never taken from PyPI, whose build is not for ROCm"
     return Error(f"{_shown(finder, source)} has no {dependency.text}", *facts, hint=hint)
 
