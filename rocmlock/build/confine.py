@@ -53,4 +53,7 @@ def drop_capabilities() -> None:
 if __name__ == "__main__":
     confine(json.loads(sys.argv[1]))
     drop_capabilities()
-    os.execv(sys.argv[2], sys.argv[2:])
+    try:
+        os.execv(sys.argv[2], sys.argv[2:])
+    except OSError as failure:
+        sys.exit(f"cannot run {sys.argv[2]}: {failure.strerror}")

@@ -21,7 +21,7 @@ _GROUPS = (
     ("Lock a project", "locking", ("init", "lock", "add", "remove", "list", "why")),
     ("Work in its environment", "environments", ("sync", "run")),
     ("Check a machine", "doctor", ("doctor",)),
-    ("Build an image", "images", ("dockerfile", "fetch")),
+    ("Build an image", "images", ("dockerfile", "fetch", "image")),
     (
         "Follow the nightlies",
         "nightlies",

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from rocmlock.environment.installer import Tool
     from rocmlock.locker.locker import Locker
     from rocmlock.lockfile.lock import Lock
+    from rocmlock.operations.image.maker import ImageMaker
     from rocmlock.operations.sync import Syncer
     from rocmlock.store.endpoints import Endpoints
     from rocmlock.store.locks import LockStore
@@ -187,5 +188,21 @@ class App:
             store=self.store,
             host=self._build_host,
             installer=Installer(self.environ, self.reporter, tool),
+            reporter=self.reporter,
+        )
+
+    def image_maker(
+        self, target: Target, lock: "Lock", groups: Sequence[str], *, with_bytecode: bool
+    ) -> "ImageMaker":
+        from rocmlock.operations.image.maker import ImageMaker
+
+        return ImageMaker(
+            target=target,
+            lock=lock,
+            groups=groups,
+            with_bytecode=with_bytecode,
+            store=self.store,
+            host=self._build_host,
+            cache=self.endpoints.image_cache,
             reporter=self.reporter,
         )

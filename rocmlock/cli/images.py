@@ -1,17 +1,29 @@
-"""Build an image: `dockerfile` and `fetch`."""
+"""Build an image: `dockerfile`, `fetch` and `image`."""
 
+import re
+import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from rocmlock.cli import options
+from rocmlock.cli.app import App
 from rocmlock.cli.output import shown
+from rocmlock.environment.wheel_folder import WheelFolder
 from rocmlock.errors import UsageError
 from rocmlock.image.files import ignores_work_folder, is_from_locked_base
 from rocmlock.image.lines import BASE_ARGUMENT, Style, folder_arguments
+from rocmlock.lockfile import formats
+from rocmlock.lockfile.lock import Lock
 from rocmlock.operations import dockerfile
 from rocmlock.operations.base_archive import fetch_base
+from rocmlock.progress import format_size, plural
+from rocmlock.project.image_reference import Reference
 from rocmlock.project.project import WORK
+
+if TYPE_CHECKING:
+    from rocmlock.image.destinations import Destination
 
 
 @click.command("dockerfile")
@@ -117,3 +129,70 @@ def fetch_(targets: tuple[str, ...], frozen: bool, offline: bool, mirror: str | 
             app.reporter.say(f"wrote {shown(written)}, for `docker load`")
         app.store.renew_claim(lock, project.name, wheels)
         click.echo(shown(wheels.path))
+
+
+@click.command("image")
+@options.target
+@click.option("--push", metavar="REF", help="Push it, as in ghcr.io/team/app:nightly.")
+@click.option(
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write one archive, for docker load, buildah, skopeo or apptainer.",
+)
+@click.option(
+    "--group", "groups", multiple=True, metavar="NAME", help="Also install this dependency group."
+)
+@click.option(
+    "--compile-bytecode/--no-compile-bytecode",
+    default=True,
+    help="Whether it holds bytecode, which makes imports quick.  [default: it does]",
+)
+@options.offline
+@options.mirror
+def image_(
+    target: str | None,
+    push: str | None,
+    output: Path | None,
+    groups: tuple[str, ...],
+    compile_bytecode: bool,
+    offline: bool,
+    mirror: str | None,
+) -> None:
+    """Make a container image of a lock, without Docker.
+
+    It needs the `base-image` setting. Prints the image's digest.
+    """
+    if bool(push) == bool(output):
+        raise click.UsageError("choose --push REF or --output FILE")
+    app = options.open_app(mirror, offline)
+    chosen = app.image_target(target)
+    lock, groups = app.lock_of(chosen), options.locked_groups(chosen, groups)
+    destination, name = _archive(app, output, lock) if output else _registry(app, push or "")
+    image = app.image_maker(chosen, lock, groups, with_bytecode=compile_bytecode).make(destination)
+    app.store.renew_claim(lock, app.project.name, WheelFolder(app.project.work_folder(chosen)))
+    size = format_size(sum(layer.size for layer in image.layers))
+    done = f"wrote {output}, which loads as {name}" if output else f"pushed {name}"
+    app.reporter.say(f"{done} ({plural(len(image.layers), 'layer')}, {size})")
+    if folders := folder_arguments(chosen, groups):
+        command = f"pip install --no-index --no-deps {shlex.join(folders)}"
+        app.reporter.say(f"it holds no folder: FROM it, COPY the project, and RUN {command}")
+    click.echo(image.digest)
+
+
+def _registry(app: App, text: str) -> tuple["Destination", str]:
+    reference = Reference.parse(text, "--push")
+    if reference.digest:
+        raise UsageError(
+            "--push takes a tag, since the digest follows from the image", hint="leave out `@…`"
+        )
+    return app.endpoints.registry(reference), str(reference)
+
+
+def _archive(app: App, path: Path, lock: Lock) -> tuple["Destination", str]:
+    from rocmlock.image.destinations import Archive  # slow to import, and `fetch` needs none
+
+    words = "-".join(re.findall("[a-z0-9.]*[a-z0-9]", lock.target.lower()))
+    name = f"localhost/{re.sub('[.-]{2,}', '-', words)}:{formats.id_of(lock)[:8]}"
+    archive = Archive(path, name, app.reporter)
+    archive.require_writable()
+    return archive, name

@@ -8,12 +8,13 @@ from urllib.parse import unquote
 
 from rocmlock.doctor.finding import Finding, some
 from rocmlock.doctor.kernel import describe, last_words, run_limited
-from rocmlock.environment import activation
+from rocmlock.environment import activation, pythons
 from rocmlock.environment.environment import Environment
 from rocmlock.environment.installer import python_fits
 from rocmlock.environment.plan import SyncOptions
 from rocmlock.environment.venv import Venv
 from rocmlock.errors import Error, abridged
+from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import Lock
 from rocmlock.progress import plural
 from rocmlock.project.platform import kind_here, system_here
@@ -75,6 +76,9 @@ def check_python(
         return Finding("failed", summary, last_words(outcome.output), hint, [sync]), None
     if not python_fits(said["version"].replace("+", ""), wanted):
         summary = f"the environment has Python {said['version']}, and the lock is for {wanted}"
+        return Finding("failed", summary, (), "make it again", [sync]), None
+    if (locked := LockedPython.of(lock)) and pythons.archive_of(program) != locked.file.sha256:
+        summary = f"the environment's Python is not the locked {locked}"
         return Finding("failed", summary, (), "make it again", [sync]), None
     python = Python(program, Path(said["site"]), Path(said["include"]))
     return Finding("ok", f"{said['version']}, in {venv}"), python

@@ -18,7 +18,7 @@ from rocmlock.wheel import elf
 
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
 _CACHE_HEADER, _CACHE_ENTRY = struct.Struct("<20xI24x"), struct.Struct("<4xII12x")
-_GPU_SECTIONS = (".hip_fatbin", ".rocm_kpack_ref")
+GPU_SECTIONS = (".hip_fatbin", ".rocm_kpack_ref")
 
 
 class Binary(NamedTuple):
@@ -72,7 +72,7 @@ class LocalFiles:
 
     def has_gpu_code(self, path: str) -> bool:
         with suppress(OSError, elf.DamagedElf), open(path, "rb") as file:
-            return bool(elf.find_sections(file, _GPU_SECTIONS))
+            return bool(elf.find_sections(file, GPU_SECTIONS))
         return False
 
 

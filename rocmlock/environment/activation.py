@@ -11,6 +11,7 @@ from rocmlock import disk
 from rocmlock.environment import pip_conf
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
+from rocmlock.project.templates import AIM_ELSEWHERE
 
 #: The folder in an environment that holds the constraints and the link to pip.
 SUPPORT = "rocmlock-run"
@@ -19,17 +20,6 @@ _CONSTRAINTS = {
     "PIP_CONSTRAINT": "constraints.txt",
     "UV_CONSTRAINT": "constraints.txt",
     "UV_BUILD_CONSTRAINT": "build-constraints.txt",
-}
-_AIM_ELSEWHERE = {
-    "PYTHONHOME",
-    "PIP_PREFIX",
-    "PIP_PYTHON",
-    "PIP_ROOT",
-    "PIP_TARGET",
-    "PIP_USER",
-    "UV_PYTHON",
-    "UV_SYSTEM_PYTHON",
-    "UV_TORCH_BACKEND",
 }
 _FOR_PIP_CONF = "pip-constraints.txt"
 _PIP_PTH = "rocmlock-pip.pth"
@@ -50,7 +40,7 @@ _ABSOLUTE_HEADER = re.compile(
 
 def variables(venv: Path, environ: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
     """Return variables as `activate` leaves them, with `env`, and pip and uv held to the lock."""
-    result = {name: value for name, value in environ.items() if name not in _AIM_ELSEWHERE}
+    result = {name: value for name, value in environ.items() if name not in AIM_ELSEWHERE}
     result |= env
     result["VIRTUAL_ENV"] = str(venv)
     result["PATH"] = os.pathsep.join([str(venv / "bin"), result.get("PATH", os.defpath)])

@@ -75,7 +75,7 @@ def files_of_wheel(wheel: Path, site: Path) -> dict[str, int | None]:
     Those of folders, which only some wheels list, end in a slash. A file that the installer may
     write in its own way has no CRC.
     """
-    from rocmlock.wheel.archive import open_zip  # slow to import, and an idle command needs none
+    from rocmlock.wheel.archive import open_zip, script_entry_points  # slow to import
 
     project = wheel.name.partition("-")[0]
     headers = f"../../../include/site/{site.parent.name}"
@@ -98,18 +98,9 @@ def files_of_wheel(wheel: Path, site: Path) -> dict[str, int | None]:
                 for folder in schemes.get(data[1], ()):
                     crcs[f"{folder}/{data[2]}"] = None if data[1] == "scripts" else member.CRC
             elif top.endswith(".dist-info") and name == f"{top}/entry_points.txt":
-                crcs |= {f"../../../bin/{one}": None for one in _scripts(archive.read(member))}
+                scripts = script_entry_points(archive.read(member))
+                crcs |= {f"../../../bin/{script}": None for script, _ in scripts}
     return {os.path.normpath(p) + ("/" if p.endswith("/") else ""): c for p, c in crcs.items()}
-
-
-def _scripts(entry_points: bytes) -> Iterator[str]:
-    """Yield the names of the scripts that an entry_points.txt declares."""
-    section = ""
-    for line in map(str.strip, entry_points.decode(errors="replace").splitlines()):
-        if line.startswith("["):
-            section = line
-        elif section in ("[console_scripts]", "[gui_scripts]") and "=" in line:
-            yield line.partition("=")[0].strip()
 
 
 def remove_files(site: Path, files: Iterable[str], *, with_drafts: bool) -> None:

@@ -24,7 +24,8 @@ from rocmlock.wheel import elf
 
 _BINARY = re.compile(r"(\.so(\.[^/]*)?|/bin/python[\d.t]*)$")
 _TEXT = re.compile(r"/etc/ld\.so\.cache|(/etc|/usr/lib)/os-release|/opt/rocm.*/\.info/version")
-_STANDARD_LIBRARY = re.compile(r"/python3\.\d+t?/os\.py$")
+#: That these exist shows a standard library, and a pip.
+_LANDMARK = re.compile(r"/(python3\.\d+t?/os\.py|pip/__main__\.py|pip-[^/]*\.whl)$")
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 _LARGEST_TEXT, _LARGEST_IN_MEMORY = 4 * MIB, 8 * MIB
 #: About what an entry takes in memory, beside its text.
@@ -143,7 +144,7 @@ class BaseReader:
             return original.value if original else None
         if not member.isfile() or member.issparse():
             return None
-        if _STANDARD_LIBRARY.search(path):
+        if _LANDMARK.search(path):
             return b""
         if _TEXT.fullmatch(path) and member.size <= _LARGEST_TEXT:
             return b"".join(tars.read_chunks(stream, member.size, subject))

@@ -34,6 +34,12 @@ class Binary(msgspec.Struct, frozen=True, omit_defaults=True):
         kind, versions = (str(linking.kind[0]), linking.kind[1]), sorted(linking.versions)
         return cls(kind, linking.soname, needed, versions, linking.rpath, linking.runpath, glibc)
 
+    @property
+    def linking(self) -> elf.Linking:
+        needed = {name: set(versions) for name, versions in self.needed.items()}
+        versions = set(self.versions)
+        return elf.Linking(self.kind, self.soname, needed, versions, self.rpath, self.runpath)
+
 
 class Python(NamedTuple):
     #: Like `3.12` or `3.13t`.
@@ -51,7 +57,7 @@ class BaseContents(msgspec.Struct, frozen=True):
     links: dict[str, str]
     #: The shared libraries and Pythons.
     binaries: dict[str, Binary]
-    #: A few small files, such as the linker's cache. A Python's `os.py` is there, but empty.
+    #: A few small files, such as the linker's cache. Those that only mark a Python are empty.
     texts: dict[str, bytes]
 
     @classmethod
@@ -68,12 +74,8 @@ class BaseContents(msgspec.Struct, frozen=True):
         return self.texts.get(self.real_path(path), b"")
 
     def linking(self, path: str) -> elf.Linking | None:
-        if not (found := self.binaries.get(self.real_path(path))):
-            return None
-        needed = {name: set(versions) for name, versions in found.needed.items()}
-        return elf.Linking(
-            found.kind, found.soname, needed, set(found.versions), found.rpath, found.runpath
-        )
+        found = self.binaries.get(self.real_path(path))
+        return found.linking if found else None
 
     def has_gpu_code(self, path: str) -> bool:
         """Always False: only a wheel's binaries are asked about."""

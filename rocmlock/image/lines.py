@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from rocmlock import urls
 from rocmlock.errors import UsageError
+from rocmlock.image.places import CONSTRAINTS, LOCK, PYTHON, VENV
 from rocmlock.lockfile.base_image import LOADED_NAME
 from rocmlock.lockfile.interpreter import LAYER, MARK
 from rocmlock.logins import without_logins
@@ -20,13 +21,11 @@ from rocmlock.project.templates import env_values
 CONTEXT = "rocmlock-wheels"
 #: The build argument that the user's FROM takes the locked base image from.
 BASE_ARGUMENT = "ROCMLOCK_BASE"
-#: Where the lock's files go in the image.
-LOCK = "/opt/rocmlock"
 _WHEELS = f"/{CONTEXT}"
 _PREFIX_LINK, _SITE_LINK = f"{LOCK}/prefix", f"{LOCK}/site-packages"
 _LINKS = "/tmp/rocmlock.html"
-#: A locked Python, the environment that is made with it, and its archive on the way there.
-_PYTHON, _VENV, _ARCHIVE = f"{LOCK}/python", f"{LOCK}/venv", "/tmp/rocmlock-python.tar.gz"
+#: A locked Python's archive, on its way into the image.
+_ARCHIVE = "/tmp/rocmlock-python.tar.gz"
 _HASH_OF_LOCK = "$(tr -d '\\r' < pylock.toml | sha256sum | cut -c-64)"
 _FIRST_COMMANDS = (
     f"cd {LOCK}",
@@ -39,8 +38,6 @@ _SECRET = "--mount=type=secret,id=netrc,required=true,mode=0444"
 _REPRODUCIBLE = "export SOURCE_DATE_EPOCH=0 PYTHONHASHSEED=0 PYTHONDONTWRITEBYTECODE=1"
 BEGIN = "# rocmlock:begin"
 END = "# rocmlock:end"
-# PIP_BUILD_CONSTRAINT is left out: while it is set, pip refuses `--no-build-isolation`.
-_CONSTRAINT_VARIABLES = ("PIP_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,14 +137,14 @@ def _install_python(style: Style) -> list[str]:
         commands.append(f'{{ [ -f "{archive}" ] || ! echo "{hint}"; }}')
     commands += [
         f'echo "$1  {archive}" | sha256sum -c',
-        f"rm -rf {_PYTHON} {_VENV} && umask 022",
+        f"rm -rf {PYTHON} {VENV} && umask 022",
         f'tar -xzf "{archive}" -C {LOCK} --no-same-owner --no-same-permissions',
-        f'echo "$1" > {_PYTHON}/{MARK}',
+        f'echo "$1" > {PYTHON}/{MARK}',
         _REPRODUCIBLE,
-        f"{_PYTHON}/bin/python3 -m venv {_VENV}",
+        f"{PYTHON}/bin/python3 -m venv {VENV}",
         *([f"rm {archive}"] if style.mirror_url else []),
     ]
-    return [*_run(mounts, commands), f"ENV VIRTUAL_ENV={_VENV} PATH={_VENV}/bin:$PATH"]
+    return [*_run(mounts, commands), f"ENV VIRTUAL_ENV={VENV} PATH={VENV}/bin:$PATH"]
 
 
 def _install_layer(layer: str, style: Style) -> list[str]:
@@ -248,9 +245,11 @@ def _block(target: str, style: Style, install: list[str]) -> list[str]:
         lines.append(f"ARG ROCMLOCK_MIRROR_URL={style.mirror_url.rstrip('/')}")
     lines += install
     if style.constraints:
-        settings = [f"{name}={LOCK}/constraints.txt" for name in _CONSTRAINT_VARIABLES]
+        settings = [f"{name}={value}" for name, value in CONSTRAINTS.items()]
         lines += ("ENV " + " \\\n    ".join(settings)).splitlines()
     lines += _set_variables(style.env)
+    # The lock's id and its night would make the lines change on every bump.
+    lines.append(f'LABEL rocmlock.target="{"${ROCMLOCK_TARGET}" if style.matrix else target}"')
     if style.folders:
         lines.append("# These lines install no folder. Further down, COPY the project and add:")
         lines.append(f"#   RUN {_install_folders(style)}")

@@ -1,4 +1,4 @@
-"""Index pages and metadata, kept between runs. Anything here can be fetched again."""
+"""Documents that are kept between runs, such as index pages. Any of them can be had again."""
 
 import hashlib
 import os
@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from rocmlock import disk
 
-Kind = Literal["pages", "metadata"]
+Kind = Literal["pages", "metadata", "bytecode", "notes"]
 _DIGEST_SIZE = 32
 
 

@@ -163,7 +163,9 @@ def _files_to_keep(
 def _keys_to_delete(
     mirror: Mirror, kept_locks: list[MirroredLock], kept_files: set[FileId]
 ) -> Iterator[str]:
-    kept_ids = {mirrored.id for mirrored in kept_locks}
+    kept_ids, hashes = {mirrored.id for mirrored in kept_locks}, {f.sha256 for f in kept_files}
+    notes = mirror.entries(layout.IMAGE_NOTES, layout.IMAGE_NOTE)
+    yield from (entry.key for match, entry in notes if match["sha256"] not in hashes)
     for prefix, pattern in reversed(layout.SECTIONS):
         for match, entry in mirror.entries(prefix, pattern):
             if pattern is layout.BUILD:

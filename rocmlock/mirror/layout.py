@@ -24,6 +24,9 @@ PAGE = re.compile(rf"pages/(?P<id>{_SHA})\.html")
 LOCK = re.compile(rf"locks/(?P<id>{_SHA})/pylock\.toml")
 CLAIM = re.compile(rf"locks/(?P<id>{_SHA})/[0-9a-f]{{16}}\.json")
 PIN = re.compile(rf"pins/(?P<id>{_SHA})\.json")
+#: Only `image` reads these, and it can do without. So no other command copies or checks them.
+IMAGE_NOTES = "images/"
+IMAGE_NOTE = re.compile(rf"{IMAGE_NOTES}(?P<sha256>{_SHA})/{_SHA}\.json")
 #: Each prefix with its keys, in the order of writing.
 SECTIONS = (
     ("files/", FILE),
@@ -63,6 +66,10 @@ def record_key_of(file: Artifact) -> str:
 
 def build_key(key: str) -> str:
     return f"builds/{key}.json"
+
+
+def image_note_key(sha256: str, subject: str) -> str:
+    return f"{IMAGE_NOTES}{sha256}/{hashlib.sha256(subject.encode()).hexdigest()}.json"
 
 
 def page_key(lock_id: str) -> str:

@@ -292,6 +292,9 @@ class Mirror:
         entry = self.document(layout.build_key(key), BuildCacheEntry)
         return entry if entry and not self.lacks([entry.wheel, *entry.tools]) else None
 
+    def image_note(self, file: Artifact, subject: str, kind: type[Document]) -> Document | None:
+        return self.document(layout.image_note_key(file.sha256, subject), kind)
+
     def is_published(self, lock: Lock, project: str) -> bool:
         """Whether the mirror has a lock, and knows it as one of the project's current ones."""
         lock_id = formats.id_of(lock)

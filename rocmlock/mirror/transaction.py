@@ -12,6 +12,7 @@ from rocmlock.lockfile.lock import Lock
 from rocmlock.mirror import layout, records
 from rocmlock.mirror.leases import COLLECTORS, POLL_SECONDS, WRITERS, Lease
 from rocmlock.mirror.records import BuildCacheEntry, Claim, FileId, Marker, Pin, Record
+from rocmlock.wheel.artifact import Artifact
 
 if TYPE_CHECKING:
     from rocmlock.mirror.mirror import Mirror
@@ -129,6 +130,9 @@ class Transaction:
         if claim and created > (claim.bundled or 0):
             noted = msgspec.structs.replace(claim, bundled=created)
             self._write(layout.claim_key(lock_id, project), noted)
+
+    def add_image_note(self, file: Artifact, subject: str, note: msgspec.Struct) -> None:
+        self._write(layout.image_note_key(file.sha256, subject), note)
 
     def pin(self, lock_id: str, note: str) -> None:
         """Put a lock out of gc's reach."""

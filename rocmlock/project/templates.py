@@ -12,6 +12,18 @@ from rocmlock.project.values import expand, invalid, unset_variable
 DEFAULT_VENV = ".rocmlock/{target}/venv"
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([\w-]*)\}")
 _SHORT_ID = 8
+#: These would turn Python, pip or uv away from an environment, so it does not inherit them.
+AIM_ELSEWHERE = {
+    "PYTHONHOME",
+    "PIP_PREFIX",
+    "PIP_PYTHON",
+    "PIP_ROOT",
+    "PIP_TARGET",
+    "PIP_USER",
+    "UV_PYTHON",
+    "UV_SYSTEM_PYTHON",
+    "UV_TORCH_BACKEND",
+}
 _OWN_VARIABLES = ("VIRTUAL_ENV", "PIP_CONSTRAINT", "UV_CONSTRAINT", "UV_BUILD_CONSTRAINT")
 
 

@@ -23,15 +23,17 @@ from rocmlock.project.project import WORK, Project
 from rocmlock.threads import shared_property
 
 if TYPE_CHECKING:
+    from rocmlock.image.destinations import Registry
     from rocmlock.index.index import Index
     from rocmlock.index.pip_config import PipConfig
     from rocmlock.net.client import Client
     from rocmlock.net.settings import NetworkSettings
+    from rocmlock.project.image_reference import Reference
     from rocmlock.store.image_sources import ImageSources
     from rocmlock.store.upstream import Upstream
 
 _DEFAULT_CACHE_SIZE = "50GB"
-_MOST_FOR_DOCUMENTS = 500e6
+_MOST_FOR_DOCUMENTS, _MOST_FOR_IMAGES = 500e6, 2e9
 
 
 @dataclass(kw_only=True)
@@ -92,6 +94,22 @@ class Endpoints:
         cache = DocumentCache(_cache_folder(), min(self._cache_size, _MOST_FOR_DOCUMENTS))
         self._closing.callback(cache.trim)
         return Index(self.client, cache, lambda: self._pip_config)
+
+    @shared_property
+    def image_cache(self) -> DocumentCache:
+        cache = DocumentCache(_cache_folder() / "images", min(self._cache_size, _MOST_FOR_IMAGES))
+        self._closing.callback(cache.trim)
+        return cache
+
+    def registry(self, reference: "Reference") -> "Registry":
+        """Return the tag that an image is to be pushed to."""
+        from rocmlock.image.credentials import Credentials
+        from rocmlock.image.destinations import Registry
+        from rocmlock.image.registry import Repository
+        from rocmlock.image.session import RegistrySession
+
+        session = RegistrySession(self.client, Credentials(self.environ), reference, "pull,push")
+        return Registry(Repository(session), reference, _cache_folder() / "uploads", self.reporter)
 
     @property
     def _cache_size(self) -> float:

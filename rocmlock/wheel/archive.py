@@ -107,6 +107,20 @@ def installed_files(archive: zipfile.ZipFile, filename: str) -> dict[str, int]:
     return files
 
 
+def script_entry_points(entry_points: bytes) -> Iterator[tuple[str, str]]:
+    """Yield the name and the callable of each script that an entry_points.txt declares.
+
+    configparser would refuse a name that another section has twice, which installers accept.
+    """
+    section = ""
+    for line in map(str.strip, entry_points.decode(errors="replace").splitlines()):
+        name, equals, value = line.partition("=")
+        if line.startswith("["):
+            section = line
+        elif section in ("[console_scripts]", "[gui_scripts]") and equals and line[0] not in "#;":
+            yield name.strip(), value.strip()
+
+
 def _project_files(path: Path, filename: str, wanted: tuple[str, ...]) -> dict[str, bytes]:
     """Read some files, whose paths start inside the archive's top folder, by their last name.
 

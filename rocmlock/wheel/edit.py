@@ -89,10 +89,10 @@ class WheelEdit:
         for name, kept in self._members.items():
             if name not in without:
                 digest = listed.get((name, str(kept.file_size)))
-                digest = digest or _record_hash(member_chunks(self._wheel, kept))
+                digest = digest or record_hash(member_chunks(self._wheel, kept))
                 rows.writerow([name, digest, kept.file_size])
         for name, added in new.items():
-            rows.writerow([name, _record_hash([added.content]), len(added.content)])
+            rows.writerow([name, record_hash([added.content]), len(added.content)])
         rows.writerow([record, "", ""])
         new[record] = NewMember(text.getvalue().encode())
         return splice(self._wheel, without, new, path)
@@ -184,7 +184,8 @@ def _matches(glob: Sequence[str], path: Sequence[str]) -> bool:
     return fnmatchcase(path[0], glob[0]) and _matches(glob[1:], path[1:])
 
 
-def _record_hash(chunks: Iterable[bytes]) -> str:
+def record_hash(chunks: Iterable[bytes]) -> str:
+    """Return the hash of a file's bytes, as RECORD spells it."""
     digest = hashlib.sha256()
     for chunk in chunks:
         digest.update(chunk)

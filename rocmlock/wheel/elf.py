@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MAGIC = b"\x7fELF"
 _LARGEST_TABLE = 64 * MIB
+_MOST_SEGMENTS = 64
 _TEXT_TAGS = {"DT_SONAME": "soname", "DT_RPATH": "rpath", "DT_RUNPATH": "runpath"}
 _MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_PPC64": "ppc64le"}
 
@@ -87,6 +88,24 @@ def read_machine(file: IO[bytes]) -> str:
         return known or code.removeprefix("EM_").lower()
 
 
+def dynamic_segment(file: IO[bytes]) -> range:
+    """Return where a binary lists what it links to. Only its start is read. Raises DamagedElf."""
+    from elftools.common.utils import struct_parse
+    from elftools.elf.structs import ELFStructs
+
+    structs: Any = ELFStructs(little_endian=True, elfclass=64)
+    structs.create_basic_structs()
+    structs.create_advanced_structs()
+    with _reporting_damage():
+        header = struct_parse(structs.Elf_Ehdr, file, 0)
+        if header["e_phentsize"] == structs.Elf_Phdr.sizeof():
+            for number in range(min(header["e_phnum"], _MOST_SEGMENTS)):
+                at = header["e_phoff"] + number * header["e_phentsize"]
+                if (segment := struct_parse(structs.Elf_Phdr, file, at))["p_type"] == "PT_DYNAMIC":
+                    return range(segment["p_offset"], segment["p_offset"] + segment["p_filesz"])
+    return range(0)
+
+
 def read_needs(file: IO[bytes]) -> Needs:
     """Return the shared libraries and symbol versions that a binary needs. Raises DamagedElf."""
     needed = read_linking(file).needed
@@ -135,12 +154,19 @@ def _versions(elf: "ELFFile", number: int, entry: Any) -> Any:
 
 @contextmanager
 def _opened(file: IO[bytes]) -> Iterator["ELFFile"]:
-    """Yield a parser, and turn the many ways in which it fails into DamagedElf."""
-    from elftools.common.exceptions import ELFError
     from elftools.elf.elffile import ELFFile
 
-    try:
+    with _reporting_damage():
         yield ELFFile(file)
+
+
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    """Turn the many ways in which the parser fails into DamagedElf."""
+    from elftools.common.exceptions import ELFError
+
+    try:
+        yield
     except (ELFError, ValueError, OverflowError, AssertionError) as failure:
         raise DamagedElf(str(failure)) from None
     except OSError as failure:

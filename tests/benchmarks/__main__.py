@@ -9,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 from tests.benchmarks.environments import fresh_sync
+from tests.benchmarks.image import huge_image, image
 from tests.benchmarks.patch import patch
 from tests.benchmarks.real import real
 from tests.benchmarks.reuse import reuse
@@ -222,7 +223,20 @@ def huge(folder, upstream):
 
 PARTS = {
     part.__name__: part
-    for part in (real, cold, large, matrix, resolving, nights, idle, huge, reuse, patch)
+    for part in (
+        real,
+        cold,
+        large,
+        matrix,
+        resolving,
+        nights,
+        idle,
+        huge,
+        reuse,
+        patch,
+        image,
+        huge_image,
+    )
 }
 
 if __name__ == "__main__":

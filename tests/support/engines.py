@@ -1,5 +1,6 @@
 """Image builders with no network and no registry: buildah, and Docker's own engine."""
 
+import ctypes
 import json
 import os
 import re
@@ -89,6 +90,17 @@ class Docker:
         )
         return ["env", *own, "docker"]
 
+    @contextmanager
+    def network(self):
+        """Put the servers and commands that start meanwhile on the daemon's own loopback."""
+        enter = ctypes.CDLL(None, use_errno=True).setns
+        with open("/proc/thread-self/ns/net") as ours, open(f"/proc/{self._pid}/ns/net") as theirs:
+            assert enter(theirs.fileno(), 0) == 0
+            try:
+                yield
+            finally:
+                assert enter(ours.fileno(), 0) == 0
+
     def run(self, user, *arguments, **options):
         return user.sh(*self.command(user.root), *arguments, **options)
 
@@ -149,9 +161,13 @@ def private_docker(folder, containerd_store=False):
     data.with_suffix(".json").write_text(json.dumps({"features": features}))
     command = ["unshare", "--mount", "--net", "--pid", "--ipc", "--fork", "--kill-child"]
     command += ["bash", "-ec", _START_DAEMON, "-", DOCKER_TREE, tempfile.gettempdir(), data]
+    variables = {
+        "PATH": _PATH,
+        "SSL_CERT_DIR": str(folder / "registry/certs"),
+    }  # of `real_registry`
     with (
         log.open("w") as output,
-        ProcessTree(command, stdout=output, stderr=output, env={"PATH": _PATH}) as daemon,
+        ProcessTree(command, stdout=output, stderr=output, env=variables) as daemon,
     ):
         try:
             while not (docker := _once_ready(daemon)):

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import io
 import json
+import re
 import struct
 import tarfile
 from dataclasses import dataclass
@@ -153,3 +154,61 @@ def index(*images, docker=False):
         blobs |= each.blobs
     manifest = {"schemaVersion": 2, "mediaType": own, "manifests": entries}
     return Made(own, json.dumps(manifest).encode(), blobs)
+
+
+def saved_image(path):
+    """The configuration of the image in an archive, and its layers' bytes."""
+    with tarfile.open(path) as archive:
+        [saved] = json.load(archive.extractfile("manifest.json"))
+        layers = [archive.extractfile(name).read() for name in saved["Layers"]]
+        return json.load(archive.extractfile(saved["Config"])), layers
+
+
+def unpack_image(user, path, folder):
+    """Unpack an archive's layers with GNU tar, after checking each against its diff_id."""
+    config, layers = saved_image(path)
+    folder.mkdir()
+    for layer, diff_id in zip(layers, config["rootfs"]["diff_ids"], strict=True):
+        plain = gzip.decompress(layer) if layer.startswith(b"\x1f\x8b") else layer
+        assert digest(plain) == diff_id
+        user.sh("tar", "-xpf", user.write("../layer.tar", plain), "-C", folder)
+    return config
+
+
+def tree(folder):
+    """Each file's mode and hash, and each link's target."""
+    found = {}
+    for path in folder.rglob("*"):
+        if path.is_symlink():
+            found[str(path.relative_to(folder))] = str(path.readlink())
+        elif path.is_file():
+            found[str(path.relative_to(folder))] = path.stat().st_mode, digest(path.read_bytes())
+    return found
+
+
+def differences_from_pip(venv, pips):
+    """The files in which an image's venv differs from one that pip has filled.
+
+    Left out are the installers' records and the venv's own files. Two installers word a script in
+    two ways, so only the mode of one that calls an entry point counts.
+    """
+    own = re.compile(
+        r".*\.dist-info/(RECORD|INSTALLER|REQUESTED)|pyvenv\.cfg|lib64|\.\w+|CACHEDIR\.TAG|rocmlock-run/pip"
+        r"|bin/(python|pip|(de)?activate|pydoc)[\w.]*|.*/(_virtualenv\.p\w+|rocmlock-pip\.pth)|.*\.pyc"
+    )
+
+    def files(root, python):
+        found = {name: facts for name, facts in tree(root).items() if not own.fullmatch(name)}
+        for name in filter(re.compile("bin/").match, found):
+            text = (root / name).read_bytes()
+            is_generated = re.search(rb"\n +sys\.argv\[0\] = .*\n +sys\.exit\(", text[:1000])
+            found[name] = (
+                found[name][0],
+                is_generated is not None or text.replace(python, b"python"),
+            )
+        return found
+
+    ours = files(venv, b"/opt/rocmlock/venv/bin/python")
+    theirs = files(pips, bytes(pips / "bin/python"))
+    assert len(theirs) > 10
+    return sorted(name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name))

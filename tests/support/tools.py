@@ -14,6 +14,7 @@ from pathlib import Path
 import boto3
 import pytest
 
+from rocmlock.cli.terminal import Terminal
 from rocmlock.environment.installer import Installer
 from rocmlock.index.pip_config import read_pip_config
 
@@ -45,7 +46,7 @@ def blocks(page, language="console"):
 
 
 def python(version):
-    found = Installer(os.environ, reporter=None).find_python(version)
+    found = Installer(os.environ, Terminal()).find_python(version)
     need(found, f"Python {version}")
     return found
 
