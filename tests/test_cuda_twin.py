@@ -8,7 +8,7 @@ import pytest
 
 from rocmlock.accelerators.accelerator import parse_arch
 from rocmlock.accelerators.cuda import host_has_gpu
-from tests.support import builds
+from tests.support import builds, images, machines
 from tests.support.builds import days, tag
 from tests.support.user import TARGET
 from tests.support.wheels import gpu_library, wheel
@@ -199,6 +199,36 @@ def test_bundles_sbom_and_bisect(user, new_user, cuda):
     assert inside.python("import torch; print(torch.__version__)", "cuda").endswith("+cu130")
 
 
+def test_a_test_of_the_sibling_stands_for_the_twin_and_its_own_triton(user, cuda):
+    said = user.settings(**BOTH)("lock", "--test", "true").stderr
+    assert "the test runs without cuda-toolkit, nvidia-nccl" in said
+    assert user.pins(TWIN)["triton"] != user.pins(TARGET)["triton"]
+
+
+def test_a_package_of_the_rocm_index_is_not_taken_for_its_namesake(user, upstream, releases):
+    upstream.pytorch("6.2", "").add(wheel("aiter", "0.1+rocm6.2"))
+    upstream.pypi.add(wheel("aiter", "13"))
+    error = user.settings(["aiter"], sources={"aiter": "rocm"}, **BOTH, **RELEASES).fails("lock")
+    assert "aiter 13 may be unrelated" in error and f"in {TWIN}" in error
+
+
+def test_an_image_needs_a_base_of_its_own_and_no_driver(user, upstream, nightly, registry):
+    module = machines.library(needs=["libcuda.so.1", "libnvidia-ml.so.1"])
+    files = {"torch/_C.abi3.so": machines.library(needs=["libtorch_cuda.so"], search="$ORIGIN")}
+    files["torch/libtorch_cuda.so"] = module
+    index = upstream.index("/download.pytorch.org/whl/nightly/cu130/", "pytorch")
+    index.add(wheel("torch", "2.6.0.dev20241122+cu130", tag=tag(), files=files))
+    with_pip = {"usr/lib/python3/dist-packages/pip/__main__.py": b""}
+    base = registry.put("base:1", images.image(images.system() | with_pip))
+    make = "image", "cuda", "--output", "image.tar", "--no-compile-bytecode"
+    user.settings(["torch"], base_image=base, **BOTH)("lock")
+    assert "base-image" in user.fails(*make, status=None)
+    user.settings(["torch"], target=[{"arch": "cuda13.0", "base-image": base}])("lock")
+    user(*make)
+    config, _ = images.saved_image(user.root / "image.tar")
+    assert config["config"]["Labels"]["rocmlock.target"] == TWIN
+
+
 def test_the_dockerfile_lines_install_the_twin(user, cuda, buildah):
     user.settings(**BOTH)("lock")
     wheels = user("fetch", "cuda").stdout.strip()
@@ -207,33 +237,35 @@ def test_the_dockerfile_lines_install_the_twin(user, cuda, buildah):
     user.build(after=check, lines=lines, options=["--build-context", f"rocmlock-wheels={wheels}"])
 
 
-def with_devices(user, amd, has_nvidia):
-    """Give the user's next commands a machine with this AMD GPU, and with or without NVIDIA's."""
-    folder = user.home / f"machine-{amd}-{has_nvidia}"
-    node = folder / "class/kfd/kfd/topology/nodes/1"
-    node.mkdir(parents=True)
-    (node / "properties").write_text(f"gfx_target_version {amd}\n")
-    (folder / "dev").mkdir()
-    for name in ("null", "urandom", *["nvidia0"] * has_nvidia):
-        (folder / "dev" / name).touch()
-    steps = [f"mount --bind /dev/{name} {folder}/dev/{name}" for name in ("null", "urandom")]
-    steps += [f"mount --rbind {folder}/dev /dev", f"mount --bind {folder}/class /sys/class"]
-    user.prefix = ["unshare", "--mount", "sh", "-c", " && ".join([*steps, 'exec "$@"']), "-"]
-    return user
-
-
 def test_the_default_target_follows_the_machine(user, upstream, cuda, root):
     builds.cpu(upstream, ["20241122"]), builds.macos(upstream, ["20241122"])
     user.settings(arch=["macos", "cpu", "cuda13.0", "gfx942"])("lock")
     for amd, has_nvidia, expected in [
-        (90402, True, TARGET),
-        (0, True, TWIN),
-        (100306, True, TWIN),  # beside the GPU that is part of the processor
-        (0, False, "rocm6.2-cpu-py3.11"),
+        ([machines.MI300X], True, TARGET),
+        ([], True, TWIN),
+        ([machines.IGPU], True, TWIN),  # beside the GPU that is part of the processor
+        ([], False, "rocm6.2-cpu-py3.11"),
     ]:
-        done = with_devices(user, amd, has_nvidia)("sync")
+        done = machines.on_machine(user, amd, devices=["nvidia0"] * has_nvidia)("sync")
         assert done.stdout.split("/")[1] == expected
         assert ("no AMD or NVIDIA GPU is visible" in done.stderr) == (not has_nvidia)
+
+
+def test_doctor_looks_for_nvidias_driver_and_not_for_amds(user, upstream, root):
+    machines.serve(upstream)
+    index = upstream.index("/download.pytorch.org/whl/cu130/", "pytorch")
+    source = machines.TORCH.format(version="2.9.0+cu130")
+    source = source.replace('gcnArchName="gfx942:sramecc+:xnack-"', 'name="H100"')
+    index.add(wheel("torch", "2.9.0+cu130", tag=tag(), files={"torch/__init__.py": source}))
+    machines.settings(user, ["torch"], **BOTH)("lock")
+    machines.on_machine(user, [], devices=["nvidia0"])("sync")
+    report = machines.Report(user)
+    assert not report.troubles and report["kernel"] == "ok: torch 2.9.0+cu130 computes on H100"
+    fault = "raise RuntimeError('The NVIDIA driver on your system is too old')"
+    report = machines.Report(user, env={"TORCH_AT": "init", "TORCH_DOES": fault})
+    assert "put that version into `arch`" in report["kernel"]
+    report = machines.Report(machines.on_machine(user, container=True), "cuda")
+    assert report.troubles == {"driver": "failed"} and "--gpus all" in report["driver"]
 
 
 @pytest.mark.parametrize(
@@ -249,4 +281,6 @@ def test_what_shows_an_nvidia_gpu(tmp_path, path, expected):
 def test_ways_to_write_the_arch(user):
     for text in ("cuda13.0", "CUDA 13.0", "cuda13", "cu130"):
         assert parse_arch(text) == ("cuda13.0",)
+    user("init", "--rocm", "6.2", "--arch", "cu130", "--arch", "macOS", "--python", "3.11")
+    assert '["cuda13.0", "macos"]' in user.read("rocmlock.toml")
     assert "did you mean `cuda13.0`?" in user.settings(arch="cuda").fails("lock", status=2)

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from tests.support import builds, macos
+from tests.support import builds, machines, macos
 from tests.support.builds import LINUX, MAC, days, tag
 from tests.support.macos import as_on_a_mac
 from tests.support.user import TARGET
@@ -95,10 +95,33 @@ def test_pip_and_uv_take_the_lock_for_a_mac_and_images_do_not(user):
     for_mac = "--python", sys.executable, "--python-platform", "aarch64-apple-darwin"
     user.sh("uv", "pip", *listed, *for_mac)
 
-    assert "is for macOS, and an image holds Linux" in user.fails("dockerfile", "macos", status=2)
+    for command in (["dockerfile"], ["image", "--output", "image.tar"]):
+        assert "is for macOS, and an image holds Linux" in user.fails(*command, "macos", status=2)
     assert TARGET in user("dockerfile").stdout and TWIN in user("sbom", "macos").stdout
     user.settings(arch=["macos", "gfx942"])
     assert TWIN not in user("dockerfile", "--matrix").stdout
+
+
+def test_doctor_on_a_mac(user, upstream):
+    machines.serve(upstream)
+    files = {"torch/__init__.py": machines.TORCH.format(version="2.9.0")}
+    upstream.pypi.add(wheel("torch", "2.9.0", tag=tag(platform=MAC), files=files))
+    machines.settings(user, ["torch"], cpu_index="pypi", **BOTH)("lock")
+    assert machines.Report(user).data["target"] == "rocm7.0-gfx942-py3.11"
+    as_on_a_mac(user)("sync")
+    report = machines.Report(user)
+    assert not report.troubles and report["system"] == "ok: macOS 14, and the wheels need macOS 11"
+    assert report["kernel"] == "ok: torch 2.9.0 computes on the processor"
+    assert "amd" not in str(report.data).lower()
+
+
+def test_a_python_and_a_base_are_locked_for_linux_only(user):
+    keys = {"interpreter": "python.tar.gz", "base-image": "docker-archive:base.tar"}
+    for key, value in keys.items():
+        assert "macOS" in user.settings(arch="macos", **{key: value}).fails("lock", status=2)
+    user.settings(**keys, **BOTH)
+    assert "takes the machine's Python" in user("lock", "macos").stderr
+    assert "assets" not in user.read(f"locks/{TWIN}/pylock.toml")
 
 
 def test_a_build_that_would_differ_is_left_to_its_own_system(user, upstream):

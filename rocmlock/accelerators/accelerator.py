@@ -38,6 +38,8 @@ class Accelerator(Protocol):
     index_key: ClassVar[str]
     #: A wheel tag. The `platform` key may name another of the same system.
     default_platform: ClassVar[str]
+    #: Libraries that come with its driver, which a container's runtime mounts into an image.
+    driver_libraries: ClassVar[tuple[str, ...]]
     #: The names of its own Triton, best first. With none, Triton is an ordinary package.
     tritons: ClassVar[tuple[str, ...]]
 

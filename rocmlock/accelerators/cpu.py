@@ -19,6 +19,7 @@ class Cpu(TwinBase):
     gpu_maker: ClassVar[str | None] = None
     index_key: ClassVar[str] = "cpu-index"
     default_platform: ClassVar[str] = "manylinux_2_28_x86_64"
+    driver_libraries: ClassVar[tuple[str, ...]] = ()
     tritons: ClassVar[tuple[str, ...]] = ()
 
     @staticmethod

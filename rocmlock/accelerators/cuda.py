@@ -30,6 +30,7 @@ class Cuda(TwinBase):
     gpu_maker: ClassVar[str | None] = "NVIDIA"
     index_key: ClassVar[str] = "cuda-index"
     default_platform: ClassVar[str] = "manylinux_2_28_x86_64"
+    driver_libraries: ClassVar[tuple[str, ...]] = ("libcuda.so", "libnvidia-*")
     tritons: ClassVar[tuple[str, ...]] = (packages.TRITON, _NIGHTLY_TRITON)
 
     @staticmethod

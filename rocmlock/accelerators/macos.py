@@ -19,6 +19,7 @@ class Mac(TwinBase):
     gpu_maker: ClassVar[str | None] = None
     index_key: ClassVar[str] = "cpu-index"
     default_platform: ClassVar[str] = "macosx_14_0_arm64"
+    driver_libraries: ClassVar[tuple[str, ...]] = ()
     tritons: ClassVar[tuple[str, ...]] = ()
 
     @staticmethod

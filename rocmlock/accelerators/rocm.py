@@ -27,6 +27,7 @@ class Rocm:
     gpu_maker: ClassVar[str | None] = "AMD"
     index_key: ClassVar[str] = "index"
     default_platform: ClassVar[str] = "manylinux_2_28_x86_64"
+    driver_libraries: ClassVar[tuple[str, ...]] = ()
     tritons: ClassVar[tuple[str, ...]] = packages.TRITONS
 
     rocm: str

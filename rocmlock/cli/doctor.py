@@ -70,7 +70,7 @@ def _target(app: App, word: str | None, machine: Machine) -> Target:
     """Return the target that `sync` would take, or else one whose checks say why it is unfit."""
     candidates = app.named_targets(word) or app.project.targets
     archs = [gpu.arch for gpu in machine.gpus]
-    if any(target.accelerator.suits_machine(archs) for target in candidates):
+    if any(target.suits_machine(archs) for target in candidates):
         return app.target(word)
     return doctor.nearest_target(candidates, machine)
 

@@ -31,6 +31,11 @@ _SYMPTOMS: tuple[tuple[str, str, tuple[str, ...]], ...] = (
         ("export GLIBC_TUNABLES=glibc.rtld.execstack=2",),
     ),
     (
+        r"NVIDIA driver|CUDA driver|No CUDA GPUs",
+        "see which CUDA the driver offers; update it, or put that version into `arch`",
+        ("nvidia-smi",),
+    ),
+    (
         r"invalid device function|no kernel image|NoBinaryForGpu|InvalidImage|TensileLibrary",
         "the build lacks code for this GPU; check `arch`, or try another night or index",
         ("rocmlock nights",),
@@ -150,7 +155,7 @@ def run_limited(command: Sequence[str], environ: Mapping[str, str], seconds: flo
             with suppress(subprocess.TimeoutExpired):
                 status = child.wait(seconds)
         finally:
-            with suppress(ProcessLookupError):
+            with suppress(ProcessLookupError, PermissionError):
                 os.killpg(child.pid, signal.SIGKILL)
             with suppress(subprocess.TimeoutExpired):
                 child.wait(2)

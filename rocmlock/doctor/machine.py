@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rocmlock.accelerators import cuda
 from rocmlock.accelerators.gpus import HostGpu, arch_of_version, host_gpus
 from rocmlock.doctor.finding import KERNEL_LOG, Finding
 from rocmlock.progress import plural
@@ -58,7 +59,7 @@ class Machine:
 
     @property
     def description(self) -> str:
-        parts = [f"Linux {self.kernel}"]
+        parts = [f"{platform.system()} {self.kernel}"]
         with suppress(OSError):
             parts.insert(0, platform.freedesktop_os_release()["PRETTY_NAME"])
         return ", ".join(parts + ["in a container"] * self.is_container)
@@ -102,6 +103,17 @@ def check_driver(machine: Machine) -> Finding:
         hint + "Boot enrol its key",
         ["sudo modprobe amdgpu"],
     )
+
+
+def check_nvidia_driver(machine: Machine) -> Finding:
+    """Check that NVIDIA's driver has given this machine a device. The kernel check tries it."""
+    if cuda.host_has_gpu():
+        version = re.search(r"\d+\.[\d.]+", _text("/proc/driver/nvidia/version"))
+        return Finding("ok", f"NVIDIA's {version[0] if version else 'driver'}, with a GPU")
+    hint = 'install NVIDIA\'s driver, or use a machine that has one, or add "cpu" to `arch`'
+    if machine.is_container:
+        hint = "start the container with `--gpus all`"
+    return Finding("failed", "no NVIDIA GPU is visible", hint=hint, commands=["nvidia-smi"])
 
 
 def check_unneeded_driver(machine: Machine, gpu_target: str | None) -> Finding:

@@ -20,7 +20,8 @@ def note(key: str, value: object) -> None:
 def ones_in_torch(torch: Any, on_gpu: bool) -> Any:
     if on_gpu:
         torch.cuda.init()
-        note("device", torch.cuda.get_device_properties(0).gcnArchName.partition(":")[0])
+        gpu = torch.cuda.get_device_properties(0)
+        note("device", (getattr(gpu, "gcnArchName", "") or gpu.name).partition(":")[0])
     note("step", "running a kernel")
     return torch.ones((_SIZE, _SIZE), device="cuda" if on_gpu else "cpu")
 

@@ -16,6 +16,7 @@ from rocmlock.doctor.machine import (
     check_access,
     check_driver,
     check_gpus,
+    check_nvidia_driver,
     check_unneeded_driver,
 )
 from rocmlock.environment.environment import Environment
@@ -31,6 +32,8 @@ from rocmlock.project.target import Target
 #: A check's name, and what it found.
 Result = tuple[str, Finding]
 
+#: By the GPU's maker. Of these machines, nothing but the driver is checked.
+_OTHER_DRIVERS = {"NVIDIA": check_nvidia_driver}
 _OF_ENVIRONMENT = (
     "system",
     "python",
@@ -45,7 +48,7 @@ _OF_ENVIRONMENT = (
 
 def nearest_target(targets: Sequence[Target], machine: Machine) -> Target:
     """Return the target to examine on a machine that none is meant for."""
-    fitting = [t for t in targets if t.accelerator.suits_machine(machine.presented_archs)]
+    fitting = [t for t in targets if t.suits_machine(machine.presented_archs)]
     return (fitting or [t for t in targets if t.accelerator.gpus] or targets)[0]
 
 
@@ -90,7 +93,7 @@ class Examiner:
         environment = self.syncer.environment_of(target, lock, venv and venv.absolute())
         machine = replace(self.machine, environ=environment.activated(self.machine.environ, target))
         yield from (of_machine := _check_machine(machine, target))
-        mode: kernel.Mode = "gpu" if target.accelerator.gpus else "cpu"
+        mode: kernel.Mode = "gpu" if target.accelerator.gpu_maker else "cpu"
         if any(found.has_failed for _, found in of_machine):
             mode = "import"  # a kernel for another GPU can hang this one
         named = [target.name] if len(self.project.targets) > 1 else []
@@ -142,9 +145,13 @@ class Examiner:
             contents=installed.contents_of(environment.path, python),
             environ=machine.environ,
         )
-        survey = libraries.Surveyor(installation, target.allow_missing_libraries).survey()
-        yield "libraries", libraries.check_libraries(survey, installation)
-        yield "shadowing", libraries.check_shadowing(survey, machine.environ)
+        survey = libraries.Survey()
+        if target.platform.has_elf:
+            survey = libraries.Surveyor(installation, target.allow_missing_libraries).survey()
+            yield "libraries", libraries.check_libraries(survey, installation)
+            yield "shadowing", libraries.check_shadowing(survey, machine.environ)
+        else:
+            yield from _skipped(["libraries", "shadowing"], "checked only on Linux")
         if target.accelerator.gpus:
             names, manager = installation.contents, libraries.package_manager(installation.files)
             for finding in runtime.check_runtime(names, python, machine.environ, manager):
@@ -166,6 +173,8 @@ class Examiner:
 
 def _check_machine(machine: Machine, target: Target) -> list[Result]:
     accelerator, later = target.accelerator, ("access", "gpus")
+    if check := _OTHER_DRIVERS.get(accelerator.gpu_maker or ""):
+        return [("driver", check(machine)), *_skipped(later, "checked only for AMD GPUs")]
     if not accelerator.gpus:
         driver = check_unneeded_driver(machine, target.twin_of)
         return [("driver", driver), *_skipped(later, "not needed for this target")]

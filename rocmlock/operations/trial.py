@@ -9,6 +9,7 @@ from datetime import date
 
 from packaging.version import Version
 
+from rocmlock.accelerators.accelerator import accelerator_for
 from rocmlock.environment.plan import SyncOptions
 from rocmlock.errors import Error
 from rocmlock.locker.locker import Locker
@@ -168,8 +169,16 @@ def _unseen(diff: Diff, tested: Lock, target: Target) -> Iterator[str]:
         new, seen = diff.new.package(change.name), tested.package(change.name)
         if not new or not seen or (new.rocm != seen.rocm and new.name != target.stack.core):
             continue  # the general index's namesake of a ROCm package is another package
+        if target.stack.is_named_by_core(new.name) and not _has_accelerator(diff.new, target):
+            continue  # each accelerator's torch names its own
         if not _is_same_release(target, new.file, seen.file):
             yield f"{diff.target} moves to {new.file}, and the test has {seen.file.version}"
+
+
+def _has_accelerator(lock: Lock, target: Target) -> bool:
+    """Whether a lock is for the same kind of accelerator as a target."""
+    theirs = accelerator_for(lock.inputs.rocm, lock.inputs.archs, all_devices=False)
+    return theirs.name == target.accelerator.name
 
 
 def _is_same_release(target: Target, new: Artifact, seen: Artifact) -> bool:

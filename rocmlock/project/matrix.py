@@ -224,7 +224,7 @@ class Matrix:
             exclude=self._excluded(accelerator),
             allow_missing_libraries=frozenset(
                 text.strip() for text, _ in self._texts("allow-missing-libraries")
-            ),
+            ).union(accelerator.driver_libraries),
             allow_missing_arch=self._names("allow-missing-arch"),
         )
 
@@ -301,7 +301,7 @@ class Matrix:
     def _interpreter_of(self, accelerator: Accelerator, name: str) -> Source | None:
         """Return a target's `interpreter`. Only a Python for Linux can be locked."""
         platform = Platform.named(accelerator.default_platform)
-        if not self._interpreter or platform.has_images:
+        if not self._interpreter or platform.has_elf:
             return self._interpreter
         if not self._is_inherited_by(accelerator, INTERPRETER):
             cause = f"no Python can be locked for {platform.family}"
@@ -331,15 +331,15 @@ class Matrix:
         for key, text in table.pairs("sources").items():
             place = table.place(key)
             name, word = values.package_name(key, place), text.strip().lower()
-            if word in (PYPI, "rocm") and target.is_from_pypi:
-                sources[name] = target.pypi
-            elif word == PYPI and target.stack.is_exclusive(name):
+            if word == "rocm" and target.is_from_pypi:
+                continue  # it does not vouch for PyPI's package, which may be a namesake
+            if word == PYPI and target.stack.is_exclusive(name) and not target.is_from_pypi:
                 cause = f"{name} on PyPI is a CUDA build or a placeholder"
                 hint = "give the URL of an index that has a ROCm build"
                 if target.accelerator.is_twin:
                     hint = f'for the twin, set {target.accelerator.index_key} = "pypi" instead'
                 raise invalid(place, cause, hint)
-            elif word == PYPI:
+            if word == PYPI:
                 sources[name] = target.pypi
             elif word == "rocm" and target.index:
                 sources[name] = target.index

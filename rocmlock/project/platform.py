@@ -45,6 +45,8 @@ class Platform(ABC):
     if_newer: ClassVar[str]
     #: Containers run it.
     has_images: ClassVar[bool]
+    #: Its binaries are ELF, which alone can be read here.
+    has_elf: ClassVar[bool]
 
     #: glibc's minor version, such as 28, or the major version of macOS.
     version: int
@@ -141,7 +143,7 @@ class Linux(Platform):
         f"{', '.join(_DISTRIBUTIONS)}"
     )
     if_newer = "if the image's glibc is that new"
-    has_images = True
+    has_images = has_elf = True
 
     @classmethod
     def for_symbols(cls, machine: str, symbol_versions: Iterable[str]) -> "Linux":
@@ -198,7 +200,7 @@ class MacOs(Platform):
     tag_name = "macosx"
     how_to_spell = 'give the oldest macOS in use, like "macos15" or "macosx_15_0_arm64"'
     if_newer = "if every Mac has that macOS"
-    has_images = False
+    has_images = has_elf = False
 
     @classmethod
     def here(cls) -> "MacOs | None":

@@ -215,7 +215,7 @@ def for_machine(targets: Sequence[Target], archs: Collection[str]) -> Target:
             *(target.name for target in targets),
             hint='add its own to `arch`, such as "macos" or "cpu", or name a target',
         )
-    fitting = [target for target in here if target.accelerator.suits_machine(archs)]
+    fitting = [target for target in here if target.suits_machine(archs)]
     best = min((preference(target.accelerator) for target in fitting), default=0)
     fitting = [target for target in fitting if preference(target.accelerator) == best]
     if archs and not fitting and len(targets) > 1:
@@ -224,16 +224,15 @@ def for_machine(targets: Sequence[Target], archs: Collection[str]) -> Target:
             *(target.name for target in targets),
             hint="add it to `arch`, or name a target; ROCMLOCK_TARGET sets a default",
         )
-    return only_one(fitting or here or targets)
+    # A login node has no GPU at all, and adding a twin must not change what it gets.
+    return only_one(fitting or [t for t in here if not t.twin_of] or here or targets)
 
 
 def why_no_gpu(chosen: Target, targets: Sequence[Target], archs: Collection[str]) -> str | None:
     """Say that a machine's target is not for a GPU, since a broken driver looks the same."""
-    if chosen.accelerator.gpu_maker and chosen.accelerator.suits_machine(archs):
-        return None
-    kinds = {t.accelerator.name: t.accelerator for t in targets if t.platform.is_system_here}
-    makers = sorted(kind.gpu_maker for kind in kinds.values() if kind.gpu_maker)
-    if archs or not makers:
+    here = (target for target in targets if target.platform.is_system_here)
+    makers = sorted(set(filter(None, (target.accelerator.gpu_maker for target in here))))
+    if archs or chosen.accelerator.gpu_maker or not makers:
         return None
     return f"using {chosen.name}, since no {' or '.join(makers)} GPU is visible here"
 

@@ -1,7 +1,7 @@
 """A target: one accelerator, Python and platform, and what to lock for it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
@@ -176,6 +176,10 @@ class Target:
         if self.platform_is_set or platform is None:
             return False
         return self.base_platform is None or platform <= self.base_platform
+
+    def suits_machine(self, gpus: Collection[str]) -> bool:
+        """Whether it may be used on this machine, which has these AMD GPUs."""
+        return self.platform.is_system_here and self.accelerator.suits_machine(gpus)
 
     def applies(self, requirement: Requirement, extra: str = "") -> bool:
         """Whether a requirement's marker holds on this target."""

@@ -32,7 +32,7 @@ class Ones:
 
 def ones(shape, device):
     global TOTAL
-    assert device == ("cuda" if "rocm" in __version__ else "cpu")
+    assert device == ("cuda" if "rocm" in __version__ or "+cu" in __version__ else "cpu")
     TOTAL = shape[0] * shape[1] * shape[0]
     return Ones()
 

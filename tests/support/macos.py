@@ -46,6 +46,11 @@ def _refuse_linux(event, arguments):
             raise FileNotFoundError(2, "No such file or directory", arguments[0])
 
 
+def _stat(path, *, real=os.stat, **options):
+    _refuse_linux("open", [path])
+    return real(path, **options)
+
+
 def _no_confstr(name):
     raise ValueError("unrecognized configuration name")
 
@@ -69,7 +74,7 @@ def simulate(version):
     darwin = f"{version + 9 if version < 26 else version - 1}.1.0"
     uname = os.uname_result(("Darwin", os.uname().nodename, darwin, "Darwin Kernel", "arm64"))
     sys.platform, os.uname, os.confstr = "darwin", lambda: uname, _no_confstr
-    platform._uname_cache = None
+    os.stat, platform._uname_cache = _stat, None
     platform.mac_ver = lambda: (f"{version}.1", ("", "", ""), "arm64")
     platform.libc_ver = lambda: ("", "")
     for module, names in _LINUX_ONLY.items():

@@ -175,7 +175,9 @@ def held_back(resolution: Resolution) -> Iterator[HeldBack]:
     for file in resolution.files:
         if file.origin == "index" and finder.request.preferred.get(file.name) != file.version:
             yield from _other_builds(resolution, file, required[file.name])
-            if not finder.in_stack(file) and (line := _explain(resolution, file, required)):
+            if finder.in_stack(file) or finder.stack.accelerator.is_needed(file.name):
+                continue  # it is no news that the core decides these
+            if line := _explain(resolution, file, required):
                 yield line
 
 
