@@ -4,7 +4,7 @@ PYTEST := $(BIN)/pytest -n 4 --dist worksteal
 # The markers that pyproject.toml keeps out of `make test`.
 SECOND_TIER := slow or exhaustive or images or tools or pypi
 
-.PHONY: example test second-tier lint benchmark real-projects mirror-model
+.PHONY: example test second-tier lint benchmark real-projects real-twins real-torch mirror-model
 
 example: .venv/installed
 	$(BIN)/rocmlock lock
@@ -31,6 +31,13 @@ benchmark: .venv/installed
 
 real-projects: .venv/installed
 	$(BIN)/python -m tests.real_projects $(or $(LISTS),$(error set LISTS to a folder of lists)) $(ARGS)
+
+real-twins: .venv/installed
+	$(BIN)/python -m tests.real_twins $(or $(LISTS),$(error set LISTS to a folder of lists)) $(ARGS)
+
+real-torch: .venv/installed
+	tests/install-tools
+	$(BIN)/python -m tests.real_torch
 
 mirror-model: .venv/installed
 	tests/install-tools

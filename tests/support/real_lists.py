@@ -53,7 +53,8 @@ def with_local_repositories(text, home, upstream):
         owner.write("pyproject.toml", f'[project]\nname = "{line[1]}"\nversion = "1.0"\n')
         owner.write(f"{line[1].replace('-', '_')}.py", "")
         owner.commit("v1")
-        return f"git+{owner.root.as_uri()}@v1#egg={line[1]}"
+        folder = owner.root.rename(owner.home / line[1])  # a lock knows it by this name
+        return f"git+{folder.as_uri()}@v1#egg={line[1]}"
 
     return GIT_LINE.sub(repository, text)
 
