@@ -38,6 +38,7 @@ def test_an_environment_runs_it_and_never_loses_it(user, settings, real_python):
     own = user.python(PREFIX)
     settings()("lock")
     assert f"does not have the locked Python {real_python.version}" in user.fails("sync", "--check")
+    assert "Python is not the locked" in user("doctor", status=1).stdout
     assert pythons.unpacked(user) == []
 
     code = f"import sys; print('started', file=sys.stderr, flush=True); input(); import ssl, six; {PREFIX}"

@@ -159,7 +159,8 @@ class ImageMaker:
     def _base(self) -> Base:
         if not (locked := LockedBase.of(self.lock)):
             example = f"python:{places.minor_of(self.lock.inputs.python).removesuffix('t')}-slim"
-            hint = f'set one, as in base-image = "{example}", and run `rocmlock lock`'
+            where = " in its own [[target]] table" if self.target.twin_of else ""
+            hint = f'set one{where}, as in base-image = "{example}", and run `rocmlock lock`'
             raise Error(f"{self.target.name} has no base image", hint=hint)
         data = self._wheels.copy_of(locked.contents).read_bytes()
         contents = BaseContents.decode(data, str(locked.asset))
