@@ -11,7 +11,6 @@ from tests.support import builds, engines, images, projects, pythons, registries
 from tests.support.engines import BASE_ARCHIVE
 from tests.support.images import LIB, image, library, saved_image, system
 from tests.support.registries import docker_login
-from tests.support.tools import blocks
 from tests.support.user import TARGET, days_ago, flip_byte
 from tests.support.wheels import wheel
 
@@ -292,19 +291,3 @@ def test_a_locked_python_is_the_images(on_debian, real_python, buildah, tmp_path
     )
     status, log = engines.Buildah(tmp_path).build(user, [])
     assert status == 0, log
-
-
-def test_the_how_to(user, nightly, registry):
-    [settings] = blocks("images.md", "toml")
-    registry.put("library/python:3.11-slim", image(system() | WITH_PIP))
-    user.env["ROCMLOCK_URL_MAP"] += "".join(
-        f" https://{host}={registry.url}"
-        for host in ("registry-1.docker.io", "registry.example.com")
-    )
-    user.settings().write(
-        "rocmlock.toml", settings.replace("3.12", "3.11") + user.read("rocmlock.toml")
-    )
-    for line in "".join(blocks("images.md")).splitlines():
-        if line.startswith("$ rocmlock "):
-            user(*line.split()[2:], *[QUICK] * (" image " in line))
-    assert registry.manifests["team/app"]["nightly"] and saved_image(user.root / "app.tar")

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests.support import projects
+from tests.support.manual import follow, stop_the_clocks
 from tests.support.tools import blocks
 from tests.support.user import TARGET, finish, wait_for
 from tests.support.wheels import wheel
@@ -166,20 +167,20 @@ def test_the_venv_setting(user, upstream):
 
 @pytest.mark.slow
 def test_the_slurm_how_to(user, nightly):
-    """`sbatch` starts a job at once here. The first one waits until the bump is over."""
+    """Here `sbatch` starts a job at once, which imports torch only when the bump is over."""
     [settings], [script] = blocks("clusters.md", "toml"), blocks("clusters.md", "sh")
     user.settings(["torch"]).write("rocmlock.toml", settings + user.read("rocmlock.toml"))
     user.write("train.sbatch", script)
-    user.write("train.py", JOB)
-    programs = {"srun": 'exec "$@"', "sbatch": 'exec bash "$@"'}
+    user.write(
+        "train.py",
+        f"import os; gate = os.open('gate', os.O_RDONLY); open('started', 'w').close(); os.read(gate, 1); {VERSION}",
+    )
+    programs = {"srun": 'exec "$@"', "sbatch": 'bash "$@" >> log 2>&1 9>&- & read line < started'}
     for name, body in programs.items():
-        user.write(f"bin/{name}", f"#!/bin/sh\n{body}\n").chmod(0o755)
+        user.write(f"bin/{name}", f"#!/bin/sh\n{body}\nexit 0\n").chmod(0o755)
     user.env |= {"PATH": f"{user.root}/bin:{user.env['PATH']}", "SCRATCH": str(user.home)}
-    user("lock", "--night", "20241113")
-    first, bump = (re.findall(r"^\$ (.*)", text, re.M) for text in blocks("clusters.md"))
-
-    user.program = "bash"
-    job = user.start("-ec", "\n".join(first))
-    wait_for(job, "started")
-    assert user.sh("bash", "-ec", "\n".join(bump), input="\n").stdout.endswith(f"{NEW}\n")
-    assert result_of(job).endswith(OLD)
+    stop_the_clocks(user)("lock", "--night", "20241113")
+    # The jobs wait for the end of the pipe `gate`, which the shell closes after the last command.
+    prelude = "mkfifo started gate log; cat log > seen & exec 9<> gate; trap 'exec 9>&-; wait' EXIT"
+    follow(user, "clusters.md", prelude=prelude)
+    assert sorted(user.read("seen").split()) == [OLD, NEW]
