@@ -54,3 +54,12 @@ def test_only_long_resolving_says_where_it_is(new_user, upstream):
 
     assert "resolving: at " not in lock(0)
     assert "resolving: at " in lock(5)
+
+
+def test_an_old_beta_without_a_cap_is_not_taken_to_keep_the_newest_numpy(user, upstream):
+    publish(upstream, "numpy 2.5", "numpy 2.6", "needed 1.0", "needed 2.0rc1")
+    upstream.pypi.add(wheel("numba", "0.68", ["numpy<2.6"]), wheel("numba", "0.63b1", ["numpy"]))
+    upstream.pypi.add(wheel("app", "1", ["numba"]), wheel("app", "2", ["numba", "needed>=2.0rc1"]))
+    expected = {"app": "2", "needed": "2.0rc1", "numba": "0.68", "numpy": "2.5"}
+    assert user.settings(["numpy"]).lock() == {"numpy": "2.6"}
+    assert user.settings(["numpy", "app"]).lock() == user.lock("--upgrade") == expected

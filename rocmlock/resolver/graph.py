@@ -86,6 +86,8 @@ class Graph:
         self._unbuildable: dict[str, tuple[Candidate, Blocker]] = {}
         self._declared: dict[tuple[Node | None, int], list[Dependency]] = {}
         self._ranges: dict[tuple[Node, int], dict[Node, int]] = {}
+        self._root_ranges: dict[Node, int] = {}
+        self._solution: dict[Node, int] = {}
         self._ordinary_masks: Once[int] = Once()
         self._first_seen: dict[str, int] = {}
         self._build_positions: dict[str, int] = {}
@@ -107,6 +109,24 @@ class Graph:
             if identifier in solution and solution[identifier].version < sdist.version:
                 raise blocker
         return solution
+
+    def releases_passed_over(self) -> dict[str, Candidate]:
+        """Return, for each chosen ordinary pre-release, a release that its dependents admit."""
+        allowed = dict(self._root_ranges)
+        for parent, position in self._solution.items():
+            for node, mask in self.dependencies(parent, position).items():
+                if node.identifier != parent.identifier:
+                    allowed[node] = allowed.get(node, _ANY) & mask
+        releases: dict[str, Candidate] = {}
+        for node, position in self._solution.items():
+            if node != _BUILD and not node.extra:
+                candidates = self.finder.candidates(node.identifier)
+                chosen, better = candidates[position], allowed.get(node, 0) & ((1 << position) - 1)
+                if chosen.version.is_prerelease and not self.finder.in_stack(chosen):
+                    for candidate in map(candidates.__getitem__, _positions(better)):
+                        if not candidate.version.is_prerelease:
+                            releases.setdefault(chosen.name, candidate)
+        return releases
 
     def identifier(self, dependency: Dependency) -> str:
         return self._stack.identifier(dependency.name)
@@ -153,7 +173,9 @@ class Graph:
         roots = root_dependencies(self._target, self._target.requirements)
         while True:
             try:
-                return pubgrub.solve(self, self._masks(None, 0, roots))
+                self._root_ranges = self._masks(None, 0, roots)
+                self._solution = pubgrub.solve(self, self._root_ranges)
+                return self._solution
             except pubgrub.Unsolvable as proof:
                 if not (self._is_choosy and self._has_passed_over):
                     raise self._conflict(proof.edges) from None

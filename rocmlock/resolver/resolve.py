@@ -64,7 +64,7 @@ def resolve(request: Request, provider: Provider) -> Resolution:
     request = replace(request, anchor=pins[0][1] if pins else request.anchor)
     while True:
         try:
-            resolution = _least_change(request, provider)
+            resolution = _with_releases(_least_change(request, provider), request, provider)
         except Conflict as conflict:
             # Unless `platform` is set, it rises, one step at a time, until that works.
             if not (platform := _next_platform(conflict)):
@@ -74,6 +74,19 @@ def resolve(request: Request, provider: Provider) -> Resolution:
             if (platform := resolution.platform) <= request.platform:
                 return resolution
         request = replace(request, raised_platform=platform)
+
+
+def _with_releases(resolution: Resolution, request: Request, provider: Provider) -> Resolution:
+    """Solve again with a release of each package that fell back to a pre-release, if that works.
+
+    Once the newest numpy is chosen, the only numba that admits it may be an old beta with no cap.
+    """
+    if releases := resolution.graph.releases_passed_over():
+        with suppress(Conflict, Blocker):
+            other = _least_change(replace(request, held={**releases, **request.held}), provider)
+            if not other.graph.releases_passed_over():
+                return other
+    return resolution
 
 
 def _least_change(request: Request, provider: Provider) -> Resolution:
