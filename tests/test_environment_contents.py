@@ -164,6 +164,11 @@ def test_pip_is_held_to_the_lock_without_run(user, upstream, nightly):
     user.env |= {"PIP_EXTRA_INDEX_URL": upstream.pypi.url, "PIP_FIND_LINKS": str(theirs)}
     assert "Successfully installed node-1\n" in user.sh(*pip, "torch", "node").stdout
     assert "(constraint) torch==2.6.0" in user.sh(*pip, "torch>=2.9", status=1).stdout
+    assert "(constraint) node<2" in user("run", "--", "pip", "install", "node==2", status=1).stdout
+
+    (theirs / "pip.conf").write_text("[global]\nconstraint = http://127.0.0.1/c?key=SECRET\n")
+    assert "c?key=SECRET" in user("run", "--", "printenv", "PIP_CONSTRAINT").stdout
+    assert "SECRET" not in user.read(f"{VENV}/rocmlock-run/pip-constraints.txt")
 
 
 @pytest.mark.parametrize(

@@ -137,6 +137,34 @@ def test_a_base_must_have_the_python_and_the_libraries(user, upstream, registry)
     assert "give --no-compile-bytecode" in user.fails(*command[:-1])
 
 
+def test_a_base_may_not_put_its_own_stack_first(user, upstream, registry):
+    own = {
+        "torch/_C.cpython-311-x86_64-linux-gnu.so": library(None, ["libamdhip64.so"]),
+        "torch/lib/libamdhip64.so": library("libamdhip64.so"),
+    }
+    upstream.pytorch("6.2").add(builds.torch("2.6.0.dev20241113+rocm6.2", more=own))
+    theirs = {f"opt/{path}": content for path, content in own.items()}
+    environ = {"Env": ["LD_LIBRARY_PATH=/opt/torch/lib", "PYTHONPATH=/opt"]}
+    base = registry.put("base:1", image(system() | theirs, config=environ))
+    command, env = ("image", "--output", "x.tar", QUICK), {}
+    user.settings(["torch"], base_image=base)("lock")
+    for variable in ("LD_LIBRARY_PATH", "PYTHONPATH"):
+        assert f"set {variable} in `env` without" in user.fails(*command)
+        env[variable] = ""
+        user.settings(["torch"], base_image=base, env=env)
+    user(*command)
+
+
+def test_a_base_that_cannot_say_its_patch_release(user, upstream):
+    upstream.pypi.add(wheel("a", "1"))
+    user.write("base.tar", image().oci_archive())
+    keys, command = {"index": "none", "base_image": "oci-archive:base.tar"}, ("--output", "x.tar")
+    user.settings(["a"], python="3.11.2", **keys)("lock")
+    assert 'set python = "3.11"' in user.fails("image", *command, QUICK)
+    user.settings(["a"], **keys)("lock")
+    user("image", *command, QUICK)
+
+
 def test_what_else_is_refused(user, upstream):
     upstream.pypi.add(wheel("a", "1"), wheel("sly", "1", files={".wh.a": ""}))
     user.settings(["a"], index="none")("lock")
@@ -145,8 +173,9 @@ def test_what_else_is_refused(user, upstream):
     assert "takes a tag" in user.fails(
         "image", "--push", f"localhost/a@sha256:{'0' * 64}", status=2
     )
-    assert "is not the archive of an image" in user.fails("image", "--output", "rocmlock.toml")
+    assert "is not an archive that" in user.fails("image", "--output", "rocmlock.toml")
     user.write("base.tar", image().oci_archive())
+    assert "is not an archive that" in user.fails("image", "--output", "base.tar")
     user.settings(["a", "sly"], index="none", base_image="oci-archive:base.tar")("lock")
     assert "'.wh.a' would land outside" in user.fails("image", "--output", "x.tar", QUICK)
     assert not list(user.root.glob("*x.tar")) + list(user.root.glob(".tmp*"))

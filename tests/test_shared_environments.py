@@ -156,6 +156,41 @@ def test_a_queued_job_runs_whatever_became_of_the_settings(user, upstream, night
     assert "torch" in user.installed("--frozen")
 
 
+def test_a_queued_job_never_loses_the_variables_of_its_table(user, upstream):
+    upstream.pypi.add(wheel("a", "1"))
+    top = 'requirements = ["a"]\nindex = "none"\npython = "3.11"\n'
+    table = '[[target]]\nrocm = "6.2"\narch = "gfx942"\nenv = { MARK = "set" }\n'
+    user.write("rocmlock.toml", top + table)
+    user("lock")
+    user.write("rocmlock.toml", top + table.replace("6.2", "6.3"))
+    assert "restore its [[target]] table" in user.fails("run", "--frozen", "--", "true")
+    user.write("rocmlock.toml", top + table)
+    assert user.python("import os; print(os.environ['MARK'])", "--frozen") == "set"
+
+
+def test_a_queued_job_does_not_install_a_half_edited_project(user, upstream):
+    projects.publish(upstream, "a 1")
+    user.write_all(projects.project("app", ["a"]))
+    user.settings(["-e ."], index="none")("lock")
+    user("sync")
+    user.write_all(projects.project("app", ["a", "unlocked"]))
+    assert "install" not in user("run", "--frozen", "--", "pip", "check").stderr
+
+
+def test_no_job_runs_on_half_a_sync_or_moves_the_pip_of_another(user, upstream):
+    upstream.pypi.add(wheel("a", "1"))
+    user.settings(["a"], index="none")("lock")
+    venv = user.root / user("sync").stdout.strip()
+    (link := venv / "rocmlock-run/pip").unlink()
+    link.symlink_to(user.home)
+    user("run", "--", "true")
+    assert link.readlink() == user.home
+    (venv / "rocmlock-journal.json").write_text('{"names": ["a"], "files": []}')
+    assert "has not finished with a" in user.fails("run", "--no-sync", "--", "true")
+    user("sync")
+    user("run", "--no-sync", "--", "true")
+
+
 def test_the_venv_setting(user, upstream):
     upstream.pypi.add(wheel("a", "1"))
     user.settings(["a"], index="none", venv="${SCRATCH}/{target}")("lock")

@@ -70,9 +70,10 @@ def run_(
     if no_sync and any(flags[name] for name in ("reinstall", "prune", "groups", "no_groups")):
         raise click.UsageError("with --no-sync, no flag can change what is installed")
     app = options.open_app(mirror, offline, is_frozen=frozen or no_sync)
-    job = _job(app, target, for_command=True, **flags)
+    job = _job(app, target, for_command=True, keep_editables=frozen, **flags)
     if no_sync:
         job.environment.hold()
+        job.environment.require_whole()
     else:
         _sync(app, job)
     variables = job.environment.activated(app.environ, job.target)

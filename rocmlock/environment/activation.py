@@ -11,6 +11,7 @@ from rocmlock import disk
 from rocmlock.environment import pip_conf
 from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import Lock
+from rocmlock.logins import without_logins
 from rocmlock.project.templates import AIM_ELSEWHERE
 
 #: The folder in an environment that holds the constraints and the link to pip.
@@ -50,6 +51,9 @@ def variables(venv: Path, environ: Mapping[str, str], env: Mapping[str, str]) ->
         given = result.pop(variable, "").split()
         values = [value for value in given if not value.endswith(f"/{SUPPORT}/{name}")]
         if file.exists():
+            if variable == "PIP_CONSTRAINT" and not values:  # it hides those of every pip.conf
+                ours = file.with_name(_FOR_PIP_CONF)
+                values = pip_conf.users_constraints(venv / "pip.conf", ours, environ)
             values.append(file.as_uri())  # both tools split at spaces, and an address has none
         if values:
             result[variable] = " ".join(values)
@@ -80,10 +84,17 @@ def configure_pip(venv: Path, lock: Lock, environ: Mapping[str, str]) -> None:
         return  # the file is another's too
     pins = formats.constraints(lock)
     hidden = pip_conf.hidden_constraints(settings, file, environ)
-    _write(file, "".join([pins, *(f"-c {shlex.quote(value)}\n" for value in hidden)]).encode())
+    _write(file, "".join([pins, *map(_constraint_line, hidden)]).encode())
     old = settings.read_text("utf-8", "surrogateescape") if settings.exists() else ""
     if (new := pip_conf.with_constraint(old, file, is_wanted="==" in pins)) != old:
         disk.write_atomically(settings, new.encode("utf-8", "surrogateescape"), durable=False)
+
+
+def _constraint_line(place: str) -> str:
+    """Return the line that names a constraints file, unless its address may hold a secret."""
+    if (public := without_logins(place).partition("?")[0]) != place:
+        return f"# {public} counts only under `rocmlock run`, since its address is not stored\n"
+    return f"-c {shlex.quote(place)}\n"
 
 
 def offer_pip(venv: Path, site: Path) -> None:
@@ -96,7 +107,7 @@ def offer_pip(venv: Path, site: Path) -> None:
     if (site / "pip").exists() or not own or not own.origin:
         return
     link, package = venv / SUPPORT / "pip", Path(own.origin).parent
-    if not link.is_symlink() or link.readlink() != package:
+    if not link.exists():  # one that works stays, since a running job may be using it
         link.unlink(missing_ok=True)
         link.symlink_to(package)
     _write(site / _PIP_PTH, f"../../../{SUPPORT}\n".encode())

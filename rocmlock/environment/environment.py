@@ -1,6 +1,5 @@
 """Making an environment hold a lock: plan the difference, then apply it from verified wheels."""
 
-import hashlib
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -11,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 
 from rocmlock.accelerators.packages import TRITONS
 from rocmlock.environment import activation, pythons, sharing
+from rocmlock.environment.folders import fingerprint, locked_part
 from rocmlock.environment.installer import Installer
 from rocmlock.environment.plan import SyncOptions, SyncPlan, VerifiedWheels, batches, install_order
 from rocmlock.environment.venv import Venv
@@ -19,7 +19,6 @@ from rocmlock.errors import Error, abridged
 from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import FolderPackage, Lock
 from rocmlock.project.platform import Platform, kind_here
-from rocmlock.project.pyproject import BUILD_FILES
 from rocmlock.project.target import Target
 from rocmlock.project.templates import env_values
 from rocmlock.wheel.artifact import Artifact
@@ -60,6 +59,8 @@ class Environment:
         hashes |= {folder.name: self._fingerprint(target, folder) for folder in selected.folders}
         anew = interpreter or options.reinstall
         stale = {name for name in hashes if anew or present.get(name) != hashes[name]}
+        if options.keep_editables and not anew:
+            stale -= {f.name for f in selected.folders if self._is_editable_in(f, present)}
         notes = None if options.for_command else venv.read_notes()
         if venv.is_writable:
             stale |= venv.hard_linked() & hashes.keys()
@@ -91,11 +92,6 @@ class Environment:
             compile_bytecode=options.compile_bytecode and venv.is_writable and not venv.is_compiled,
             state=state,
         )
-
-    def changed_files(self) -> dict[str, list[str]]:
-        """Return the missing or changed files of each package that rocmlock installed."""
-        installed = (name for name, source in self._venv.installed().items() if source)
-        return self._venv.changed_files(self._venv.read_notes(), installed)
 
     def require_possible(self, plan: SyncPlan) -> None:
         """Raise Error if carrying out a plan would not give the lock, or would harm a command."""
@@ -179,6 +175,12 @@ class Environment:
         self._holds.take()
         if not self._venv.python:
             raise Error(f"there is no environment at {self.path}", hint="run `rocmlock sync`")
+
+    def require_whole(self) -> None:
+        """Raise Error if a sync was interrupted, or is under way."""
+        if names := sorted(self._venv.unfinished):
+            cause = f"a sync of {self.path} has not finished with {', '.join(abridged(names))}"
+            raise Error(cause, hint="run `rocmlock sync`")
 
     def lacks_provided(self, lock: Lock) -> list[str]:
         """Return, sorted, the `provided` packages that are not installed here."""
@@ -301,37 +303,16 @@ class Environment:
         self._holds.prepare()
 
     def _fingerprint(self, target: Target, folder: FolderPackage) -> str:
-        return _fingerprint(folder, self._root, target.config_settings(folder.name))
+        return fingerprint(folder, self._root, target.config_settings(folder.name))
+
+    def _is_editable_in(self, folder: FolderPackage, present: Mapping[str, str | None]) -> bool:
+        installed = present.get(folder.name) or ""
+        return folder.editable and installed.startswith(locked_part(folder, self._root))
 
 
 def _runs_rocmlock(archive: str) -> bool:
     """Whether a Python that was once locked is by now this machine's own, as in an image."""
     return pythons.archive_of(Path(sys.executable)) == archive
-
-
-def _fingerprint(package: FolderPackage, root: Path, config_settings: Sequence[str]) -> str:
-    """Return a hash of what an install of a folder depends on. `root` is the project's folder.
-
-    An editable install follows its code by itself, so only its build files count.
-    """
-    folder = root / package.path
-    facts: list[object] = [str(folder), package.editable, [tool.sha256 for tool in package.tools]]
-    facts += [(folder / name).read_bytes() for name in BUILD_FILES if (folder / name).is_file()]
-    facts += config_settings
-    if not package.editable:
-        for parent, subfolders, names in os.walk(folder):
-            subfolders[:] = sorted(name for name in subfolders if _holds_source(parent, name))
-            for name in sorted(names):
-                found = os.lstat(os.path.join(parent, name))
-                facts.append((parent, name, found.st_size, found.st_mtime_ns))
-    return hashlib.sha256(repr(facts).encode()).hexdigest()
-
-
-def _holds_source(parent: str, name: str) -> bool:
-    if name.startswith(".") or name.endswith(".egg-info") or name == "__pycache__":
-        return False
-    marks = ("pyvenv.cfg", sharing.TURN)  # of an environment, and of one that is being made
-    return not any(os.path.exists(f"{parent}/{name}/{mark}") for mark in marks)
 
 
 def _require_platform(lock: Lock) -> None:

@@ -9,8 +9,6 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from rocmlock.logins import without_logins
-
 #: The body of the [install] section, and in it a key with its continuation lines.
 _INSTALL = re.compile(r"^[ \t]*\[install\].*\n(?P<body>(?:(?!\[).*\n)*)", re.M)
 _CONSTRAINT = re.compile(r"^(?:--)?constraint[ \t]*[=:].*\n(?:\s*\n|[ \t]+.*\n)*", re.M | re.I)
@@ -38,17 +36,34 @@ def with_constraint(text: str, file: Path, *, is_wanted: bool) -> str:
     return text[: section.start("body")] + body + text[section.end() :]
 
 
-def hidden_constraints(own: Path, file: Path, environ: Mapping[str, str]) -> list[str]:
+def users_constraints(own: Path, file: Path, environ: Mapping[str, str]) -> list[str]:
     """Return the constraints that pip would obey if the pip.conf `own` did not name `file`."""
+    named = environ.get("PIP_CONFIG_FILE")
+    if named == os.devnull:
+        return []
+    return _obeyed([*_machine_files(environ), own, *([Path(named)] if named else [])], file)
+
+
+def hidden_constraints(own: Path, file: Path, environ: Mapping[str, str]) -> list[str]:
+    """Return the constraints that the pip.conf `own` hides only because it names `file`."""
+    if _sections(own, file).get("install"):
+        return []  # the user's own line hides them already
+    return _obeyed([*_machine_files(environ), own], file)
+
+
+def _obeyed(paths: list[Path], ours: Path) -> list[str]:
     settings: dict[str, list[str]] = {}
-    for path in (*_machine_files(environ), own):
-        if os.access(path, os.R_OK) and path.is_file():
-            found = _constraints_in(path.read_text("utf-8", "replace")) or {}
-            if path == own and found.get("install"):
-                if _without(file, found.pop("install")):
-                    return []  # the user's own line hides them already
-            settings |= found
-    return [without_logins(value) for value in settings.get("install", settings.get("global", []))]
+    for path in paths:
+        settings |= _sections(path, ours)
+    return settings.get("install", settings.get("global", []))
+
+
+def _sections(path: Path, ours: Path) -> dict[str, list[str]]:
+    """Return by section the constraints that a pip.conf names, apart from our own file."""
+    if not (os.access(path, os.R_OK) and path.is_file()):
+        return {}
+    found = _constraints_in(path.read_text("utf-8", "replace")) or {}
+    return {name: rest for name, values in found.items() if (rest := _without(ours, values))}
 
 
 def _without(file: Path, values: list[str]) -> list[str]:

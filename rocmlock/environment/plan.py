@@ -27,6 +27,8 @@ class SyncOptions(msgspec.Struct, frozen=True, kw_only=True):
     #: A command is to run next, and will hold the environment. What the user has added then stays,
     #: and no installed file is looked at, which is slow on a network file system.
     for_command: bool = False
+    #: An editable folder that is installed stays so, whatever has become of its build files.
+    keep_editables: bool = False
 
 
 class SyncPlan(msgspec.Struct, frozen=True, kw_only=True):

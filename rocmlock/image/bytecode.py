@@ -77,17 +77,18 @@ class Runner:
                     command, input=data, capture_output=True, env=self._environ, cwd="/"
                 )
         except OSError as failure:
-            raise cannot_run(str(failure.strerror)) from None
+            raise CannotRun(str(failure.strerror)) from None
         if done.returncode:
             log = done.stderr.decode(errors="replace").splitlines()[-5:]
-            raise cannot_run(*log or [f"it ended with status {done.returncode}"])
+            raise CannotRun(*log or [f"it ended with status {done.returncode}"])
         return done.stdout
 
 
-def cannot_run(*facts: str) -> Error:
-    cause = "the image's Python, which compiles its bytecode, does not run on this machine"
-    hint = "use a machine like the image's, or give --no-compile-bytecode"
-    return Error(cause, *facts, hint=hint)
+class CannotRun(Error):
+    def __init__(self, *facts: str) -> None:
+        cause = "the image's Python, which compiles its bytecode, does not run on this machine"
+        hint = "use a machine like the image's, or give --no-compile-bytecode"
+        super().__init__(cause, *facts, hint=hint)
 
 
 def batches(sizes: Mapping[str, int]) -> Iterator[list[str]]:

@@ -1,21 +1,23 @@
 """Where a new image goes: to a registry, or into one archive."""
 
 import hashlib
+import json
+import tarfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from rocmlock import disk
+from rocmlock import disk, limits
 from rocmlock.errors import Error
 from rocmlock.image.archive import ArchiveWriter
 from rocmlock.image.manifest import OCI_CONFIG, Descriptor, Image
 from rocmlock.image.registry import Repository
+from rocmlock.image.venv import MAKER
 from rocmlock.progress import Reporter
 from rocmlock.project.image_reference import Reference
 
 #: Yields a blob's bytes, from its start at each call.
 Blob = Callable[[], Iterable[bytes]]
-_FIRST_MEMBER = b"blobs/"
 
 
 class Destination(Protocol):
@@ -71,11 +73,9 @@ class Archive:
             raise Error(
                 f"there is no folder {self._path.parent}", hint="create it, or name another"
             )
-        if self._path.is_file():
-            with self._path.open("rb") as file:
-                if file.read(len(_FIRST_MEMBER)) not in (b"", _FIRST_MEMBER):
-                    cause = f"{self._path} exists, and is not the archive of an image"
-                    raise Error(cause, hint="name another file, or delete that one")
+        if self._path.is_file() and self._path.stat().st_size and not _is_ours(self._path):
+            cause = f"{self._path} exists, and is not an archive that `image` wrote"
+            raise Error(cause, hint="name another file, or delete that one")
 
     def has(self, blob: Descriptor, origin: Reference | None = None) -> bool:
         return False
@@ -96,3 +96,18 @@ class Archive:
             for chunk in content():
                 yield chunk
                 advance(len(chunk))
+
+
+def _is_ours(path: Path) -> bool:
+    """Whether a file is an archive of one image, whose last layer is rocmlock's."""
+
+    def document(name: str) -> Any:
+        member = tar.extractfile(name)
+        return json.loads(member.read(limits.IMAGE_DOCUMENT.most) if member else b"")
+
+    try:
+        with tarfile.open(path, "r:") as tar:
+            [saved] = document("manifest.json")
+            return str(document(saved["Config"])["history"][-1]["created_by"]).startswith(MAKER)
+    except (tarfile.TarError, LookupError, TypeError, ValueError):
+        return False

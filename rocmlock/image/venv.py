@@ -29,6 +29,8 @@ runpy.run_module("pip", run_name="__main__", alter_sys=True)
 """.encode()
 #: In the venv, the folder with a link to the Python's own pip.
 _BORROWED = "rocmlock-run"
+#: What starts the history entry of each of our layers.
+MAKER = "rocmlock: "
 
 
 class VenvPython(msgspec.Struct, frozen=True):
@@ -104,7 +106,7 @@ def configuration(
     run["Env"] = [f"{name}={value}" for name, value in environ.items()]
     run["Labels"] = (run.get("Labels") or {}) | labels
     history = config.get("history") or [{"created": created} for _ in base.layers]
-    added = [{"created": created, "created_by": f"rocmlock: {label}"} for label, _ in layers]
+    added = [{"created": created, "created_by": MAKER + label} for label, _ in layers]
     config |= {"created": created, "history": [*history, *added]}
     config["rootfs"]["diff_ids"] = [*base.diff_ids, *(diff_id for _, diff_id in layers)]
     return msgspec.json.encode(config)

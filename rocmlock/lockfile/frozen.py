@@ -24,11 +24,13 @@ def frozen_project(top: Table, environ: Mapping[str, str]) -> Project:
     The settings still name the mirror and describe the environment. If someone has broken the rest
     of them, a job that was queued before that can run all the same.
     """
+    # Once the settings have changed, there is no telling which lock such a table was for.
+    needs_tables = any(_ENVIRONMENT_KEYS & table.data.keys() for table in top.tables("target"))
     try:
         project = Project.of(top, environ)
     except UsageError as failure:
-        if any(_ENVIRONMENT_KEYS & table.data.keys() for table in top.tables("target")):
-            raise  # there is no telling which lock such a table is for
+        if needs_tables:
+            raise
         project = replace(Project.without_targets(top), notices=(failure.cause,))
     else:
         project = replace(project, notices=())
@@ -36,6 +38,11 @@ def frozen_project(top: Table, environ: Mapping[str, str]) -> Project:
     locks = folder.read_locks(project.locks)
     if not locks:
         raise Error(f"there is no lock in {LOCKS}/", hint="run `rocmlock lock`")
+    if needs_tables and (gone := sorted(locks.keys() - written.keys())):
+        raise Error(
+            f"the settings no longer have {gone[0]}, so its `env` and `venv` are not known",
+            hint="restore its [[target]] table, or run `rocmlock lock`",
+        )
     targets = (_target_of(name, lock, written.get(name), top) for name, lock in locks.items())
     return replace(project, targets=tuple(targets))
 

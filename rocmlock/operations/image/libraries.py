@@ -1,14 +1,18 @@
 """`doctor`'s check of shared libraries, on an image that does not exist yet."""
 
+import posixpath
+import re
 from collections.abc import Collection, Mapping
 
-from rocmlock.doctor.libraries import Installation, Surveyor, check_libraries
+from rocmlock.doctor.libraries import Installation, Surveyor, check_libraries, check_shadowing
 from rocmlock.errors import Error
 from rocmlock.image.contents import BaseContents
 from rocmlock.lockfile.lock import Lock
 from rocmlock.operations.image.wheels import ImageWheels
 from rocmlock.wheel import elf
 from rocmlock.wheel.artifact import Artifact
+
+_PACKAGE = re.compile(r"/site-packages/(\w+)/__init__\.py$")
 
 
 class ImageFiles:
@@ -39,15 +43,25 @@ class ImageFiles:
         owner = self._owners.get(self.real_path(path))
         return bool(owner and owner[1] in self._wheels.libraries(owner[0]).with_gpu_code)
 
+    def base_has_package(self, name: str, folder: str) -> bool:
+        """Whether a folder of the base has a wheel's package too. Only compiled ones show."""
+        matches = map(_PACKAGE.search, self.contents.get(name, ()))
+        places = tuple(f"{self.real_path(f'{folder}/{m[1]}')}/" for m in matches if m)
+        return any(path.startswith(places) for path in self._base.binaries)
+
 
 def check_image(
     files: ImageFiles, lock: Lock, python: str, environ: Mapping[str, str], allowed: Collection[str]
-) -> str | None:
-    """Raise Error if a GPU package would lack a library. Return a warning if one only might."""
+) -> list[str]:
+    """Raise Error if a GPU package would lack a library, or get the base's in place of its own.
+
+    Returns a warning for each that only might.
+    """
     installation = Installation(
         files=files, lock=lock, python=python, contents=files.contents, environ=environ
     )
-    finding = check_libraries(Surveyor(installation, allowed).survey(), installation)
+    survey = Surveyor(installation, allowed).survey()
+    finding, shadowing = check_libraries(survey, installation), check_shadowing(survey, environ)
     if finding.has_failed:
         mends = (_for_an_image(command) for command in finding.commands)
         raise Error(
@@ -57,7 +71,14 @@ def check_image(
             hint="lock a base that has them, or list in `allow-missing-libraries` those that\n"
             "are mounted when the container starts",
         )
-    return finding.summary if finding.status == "warning" else None
+    if shadowing.has_failed:
+        hint = "set LD_LIBRARY_PATH in `env` without that, or lock a base that has no ROCm"
+        raise Error(f"in the image, {shadowing.summary}", *shadowing.facts, hint=hint)
+    for folder in filter(posixpath.isabs, environ.get("PYTHONPATH", "").split(":")):
+        if hidden := [name for name in lock.pinned if files.base_has_package(name, folder)]:
+            cause = f"the image's PYTHONPATH hides the locked {hidden[0]} behind that in {folder}"
+            raise Error(cause, hint="set PYTHONPATH in `env` without that folder")
+    return [each.summary for each in (finding, shadowing) if each.status == "warning"]
 
 
 def _for_an_image(command: str) -> str:

@@ -103,7 +103,7 @@ class ImageMaker:
     ) -> None:
         system = ImageFiles(self._base.contents, self._wheels, files)
         program, allowed = self._python.for_venv.program, self.target.allow_missing_libraries
-        if warning := check_image(system, selected, program, environ, allowed):
+        for warning in check_image(system, selected, program, environ, allowed):
             self.reporter.warn(warning)
 
     def _recipes(

@@ -17,7 +17,7 @@ from rocmlock.doctor.loader import Loader
 from rocmlock.environment.installer import python_fits
 from rocmlock.errors import Error
 from rocmlock.image import tars
-from rocmlock.image.bytecode import Runner, cannot_run
+from rocmlock.image.bytecode import CannotRun, Runner
 from rocmlock.image.contents import BaseContents
 from rocmlock.image.manifest import Image
 from rocmlock.image.places import LOCK, PYTHON, minor_of
@@ -91,7 +91,15 @@ class ImagePython:
             return
         manifest, subject = self.base.locked.manifest, f"python {self.for_venv.program}"
         if not (note := self.notes.get(manifest, subject, _Version)):
-            self.notes.put(manifest, subject, note := _Version(self.runner.version()))
+            try:
+                note = _Version(self.runner.version())
+            except CannotRun as failure:
+                raise Error(
+                    f"the base's Python does not run on this machine, to say if it is {wanted}",
+                    *failure.facts,
+                    hint=f'use a machine like the image\'s, or set python = "{minor_of(wanted)}"',
+                ) from None
+            self.notes.put(manifest, subject, note)
         if not python_fits(note.version, wanted.removesuffix("t")):
             raise self._lacking([note.version])
 
@@ -116,7 +124,7 @@ class ImagePython:
     def runner(self) -> Runner:
         """It, ready to run here. The base's is taken out of the layers, and runs in the sandbox."""
         if (platform.system(), platform.machine()) != ("Linux", self.machine):
-            raise cannot_run(f"it is for {self.machine} Linux")
+            raise CannotRun(f"it is for {self.machine} Linux")
         if self.locked:
             return Runner([str(pythons.unpacked(self.locked, self.files, self.host))], {})
         self.host.reporter.working("taking Python out of the base image")
