@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from rocmlock.store.examine import examine
+from rocmlock.mirror.examine import examine
 from rocmlock.wheel.archive import DamagedArchive, source_facts
 from rocmlock.wheel.artifact import Artifact
 from rocmlock.wheel.zip_layout import check_headers

@@ -26,6 +26,20 @@ def test_another_tools_word_leads_to_the_command_that_does_the_job(user, nightly
     assert user.fails("zzz", status=2) == "error: no command `zzz`\nhint: see `rocmlock --help`\n"
 
 
+def test_another_makers_gpu_leads_to_its_twin(user):
+    flags = "init", "--rocm", "6.2", "--arch", "gfx942", "--arch"
+    for gpu, twin in (("H100", "cuda13.0"), ("RTX 4090", "cuda13.0"), ("M3", "macos")):
+        assert f"add `{twin}`" in user.fails(*flags, gpu, status=2)
+    user(*flags, "cuda13.0", "--arch", "macos")
+
+
+def test_a_rollback_to_a_skipped_night_says_so(user, nightly):
+    user.settings()("lock", "--night", "2024-11-13")
+    user("lock", "--night", "latest")
+    assert "`lock --night`" in user.fails("rollback", "--to", "2024-11-13", status=2)
+    assert "in `skip-nights`" in user.settings(skip_nights=["2024-11-13"])("rollback").stderr
+
+
 def test_init_lists_the_rocm_versions_that_still_get_nightlies(user, upstream):
     for rocm, night in (("6.4", "20260101"), ("7.14", "20261220"), ("10.0", "20261222")):
         upstream.pytorch(rocm).add(builds.torch(f"2.16.0.dev{night}+rocm{rocm}"))

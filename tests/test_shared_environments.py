@@ -177,6 +177,17 @@ def test_a_queued_job_does_not_install_a_half_edited_project(user, upstream):
     assert "install" not in user("run", "--frozen", "--", "pip", "check").stderr
 
 
+def test_another_checkout_cannot_take_over_the_project_of_a_running_job(user, upstream, nightly):
+    projects.publish(upstream)
+    user.write_all(projects.project("app", ["torch"]))
+    user.settings(["-e ."], venv=str(user.home / "shared"))("lock")
+    job = start_job(user)
+    user.root = shutil.copytree(user.root, user.home / "second")
+    assert re.search(r"\bapp\b", user.fails("run", "--frozen", "--", "true"))
+    job.communicate("\n")
+    user("run", "--frozen", "--", "true")
+
+
 def test_no_job_runs_on_half_a_sync_or_moves_the_pip_of_another(user, upstream):
     upstream.pypi.add(wheel("a", "1"))
     user.settings(["a"], index="none")("lock")

@@ -65,6 +65,8 @@ def _product_key(text: str) -> str:
 
 
 _BY_PRODUCT = {_product_key(name): arch for arch, (_, names) in _GPUS.items() for name in names}
+_NVIDIA = r"nvidia|cuda|cu\d|sm_?\d|geforce|[rg]tx|tesla|([abhlv]|g[bh])\d{1,3}s?\b|t4\b"
+_APPLE = r"apple|mac|darwin|osx|mps|metal|m\d\b"
 
 
 class UnknownGpu(ValueError):
@@ -74,6 +76,10 @@ class UnknownGpu(ValueError):
         super().__init__(f"`{text}` is not a GPU arch or product")
         if members := archs_of_family(text):
             self.hint = "that is a family; name its GPUs that you use: " + ", ".join(members)
+        elif re.match(_NVIDIA, text, re.I):
+            self.hint = "an NVIDIA GPU is named by its CUDA version: add `cuda13.0`, or the like"
+        elif re.match(_APPLE, text, re.I):
+            self.hint = "for a Mac, add `macos`"
         else:
             products = (name for _, names in _GPUS.values() for name in names)
             self.hint = suggest(text, [*_GPUS, *products, "cpu", "cuda13.0", "macos"])

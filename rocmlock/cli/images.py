@@ -175,7 +175,8 @@ def image_(
     app.reporter.say(f"{done} ({plural(len(image.layers), 'layer')}, {size})")
     if folders := folder_arguments(chosen, groups):
         command = f"pip install --no-index --no-deps {shlex.join(folders)}"
-        app.reporter.say(f"it holds no folder: FROM it, COPY the project, and `RUN {command}`")
+        steps = f"FROM it, COPY the project to a WORKDIR, and `RUN {command}`"
+        app.reporter.say(f"it holds no folder: {steps}")
     click.echo(image.digest)
 
 

@@ -59,8 +59,10 @@ class Environment:
         hashes |= {folder.name: self._fingerprint(target, folder) for folder in selected.folders}
         anew = interpreter or options.reinstall
         stale = {name for name in hashes if anew or present.get(name) != hashes[name]}
+        # Installing a folder again harms no running command, unless it is another checkout's.
+        same_folders = {f.name for f in selected.folders if self._has_as_locked(f, present)}
         if options.keep_editables and not anew:
-            stale -= {f.name for f in selected.folders if self._is_editable_in(f, present)}
+            stale -= same_folders & {f.name for f in selected.folders if f.editable}
         notes = None if options.for_command else venv.read_notes()
         if venv.is_writable:
             stale |= venv.hard_linked() & hashes.keys()
@@ -86,7 +88,7 @@ class Environment:
             order=order,
             install=[wheel for wheel in order if wheel.name in stale],
             install_folders=[folder for folder in selected.folders if folder.name in stale],
-            disturbed=frozenset(replaced - {folder.name for folder in selected.folders}),
+            disturbed=frozenset(replaced - same_folders),
             notes=notes,
             changed_files=venv.changed_files(notes, hashes.keys() - stale) if notes else {},
             compile_bytecode=options.compile_bytecode and venv.is_writable and not venv.is_compiled,
@@ -305,9 +307,8 @@ class Environment:
     def _fingerprint(self, target: Target, folder: FolderPackage) -> str:
         return fingerprint(folder, self._root, target.config_settings(folder.name))
 
-    def _is_editable_in(self, folder: FolderPackage, present: Mapping[str, str | None]) -> bool:
-        installed = present.get(folder.name) or ""
-        return folder.editable and installed.startswith(locked_part(folder, self._root))
+    def _has_as_locked(self, folder: FolderPackage, present: Mapping[str, str | None]) -> bool:
+        return (present.get(folder.name) or "").startswith(locked_part(folder, self._root))
 
 
 def _runs_rocmlock(archive: str) -> bool:

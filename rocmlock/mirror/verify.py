@@ -16,6 +16,7 @@ from rocmlock.lockfile import formats
 from rocmlock.lockfile.lock import PATCHED, Lock
 from rocmlock.mirror import layout, records
 from rocmlock.mirror.backends.base import Entry, Missing, read
+from rocmlock.mirror.examine import examine
 from rocmlock.mirror.inventory import UnreadableLock, lock_ids, read_mirrored_lock
 from rocmlock.mirror.mirror import Damaged, Mirror
 from rocmlock.mirror.records import BuildCacheEntry, Claim, FileId, Marker, Pin, Record
@@ -28,8 +29,6 @@ _HASHING_THREADS = 4
 
 #: An unusable file has the bytes that were mirrored, and those were damaged already.
 Problem = Literal["damaged", "missing", "unusable"]
-#: Makes the record of a file, given its path and its validator. Raises Error if it is not sound.
-Examine = Callable[[Path, Artifact, str | None], Record]
 
 
 @dataclass(frozen=True)
@@ -53,17 +52,13 @@ class Verification:
 
     Call `check`, then `note_restored` for each lost file that was put back, then `report`. A lock
     is repaired from `known_locks` or from one of the `others`. A record that is missing, damaged
-    or not `checked` is made again by `examine`.
+    or not `checked` is made again.
     """
 
     def __init__(
-        self,
-        mirror: Mirror,
-        known_locks: Sequence[Lock],
-        others: Sequence[Mirror],
-        examine: Examine,
+        self, mirror: Mirror, known_locks: Sequence[Lock], others: Sequence[Mirror]
     ) -> None:
-        self._mirror, self._others, self._examine = mirror, others, examine
+        self._mirror, self._others = mirror, others
         self._known_locks = {formats.id_of(lock): lock for lock in known_locks}
         self._writable = False
         self._files: dict[FileId, Entry] = {}
@@ -188,7 +183,7 @@ class Verification:
             said = self._mirror.unverified_record(file.source, file.name, file_id)
             sized = replace(file, size=path.stat().st_size)
             try:
-                record = self._examine(path, sized, said.validator if said else None)
+                record = examine(path, sized, said.validator if said else None)
             except DamagedArchive as damage:
                 self._report_unusable(file, damage, locks)
                 return

@@ -16,7 +16,6 @@ from rocmlock.mirror.mirror import Mirror
 from rocmlock.mirror.verify import Report, Verification
 from rocmlock.project.project import Project
 from rocmlock.project.target import Target
-from rocmlock.store.examine import examine
 from rocmlock.store.locks import LockStore
 from rocmlock.wheel.artifact import Artifact
 
@@ -32,7 +31,7 @@ def verify(project: Project | None, store: LockStore, others: Sequence[Mirror]) 
         for target in targets
         if project and target.name in locks
     ]
-    verification = Verification(store.mirror, list(locks.values()), others, examine)
+    verification = Verification(store.mirror, list(locks.values()), others)
     for lost in verification.check():
         for path in _other_copies(lost, store, others, fetched):
             with suppress(Error):

@@ -73,6 +73,9 @@ def rollback(
         reporter.say(f"the settings of {name} have changed, so only pins were restored")
         for line in lines:
             reporter.warn(line)
+    for target in chosen:
+        if (night := new[target.name].night) in target.skip_nights:
+            reporter.warn(f"{target.name} is back at {night}, which is in `skip-nights`")
     if any(formats.layers(current[n]) and not formats.layers(new[n]) for n in new if n in current):
         reporter.warn("this older lock has no layers; run `rocmlock dockerfile --update` again")
     return [Diff(target.name, current.get(target.name), new[target.name]) for target in chosen]
@@ -85,7 +88,9 @@ def _named(
     found = [g for g in generations if g.id.startswith(prefix.strip().lower())]
     if len(found) != 1:
         cause = f"{len(found)} of this project's locks have an id that starts with {prefix}"
-        raise UsageError(cause, hint="see `rocmlock history`")
+        raise UsageError(
+            cause, hint="--to takes an id of `rocmlock history`; for a night, use `lock --night`"
+        )
     [named] = found
     own = [target for target in targets if target.name == named.lock.target]
     target = only_one(own or [t for t in targets if not t.twin_of] or targets)

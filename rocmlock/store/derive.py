@@ -11,9 +11,9 @@ from rocmlock import disk
 from rocmlock.accelerators.gpu_code.scan import GpuCode
 from rocmlock.index.candidate import Candidate
 from rocmlock.lockfile.lock import PATCHED
+from rocmlock.mirror.examine import examine
 from rocmlock.mirror.records import Record
 from rocmlock.project.patches import Patch
-from rocmlock.store.examine import examine
 from rocmlock.store.files import FileStore
 from rocmlock.wheel.archive import open_zip
 from rocmlock.wheel.artifact import Artifact

@@ -14,11 +14,11 @@ from rocmlock import disk
 from rocmlock.errors import Blocker, Error
 from rocmlock.index.candidate import Candidate
 from rocmlock.mirror.donors import SMALLEST_WHEEL
+from rocmlock.mirror.examine import examine
 from rocmlock.mirror.mirror import Damaged, Mirror
 from rocmlock.mirror.records import FileId, Record
 from rocmlock.progress import Reporter
 from rocmlock.store.endpoints import Endpoints
-from rocmlock.store.examine import examine
 from rocmlock.threads import Once
 from rocmlock.wheel.archive import DamagedArchive
 from rocmlock.wheel.artifact import Artifact, parse_filename

@@ -20,13 +20,13 @@ from rocmlock.lockfile import formats
 from rocmlock.lockfile.base_image import LockedBase
 from rocmlock.lockfile.interpreter import LockedPython
 from rocmlock.lockfile.lock import PATCHED, BuildInputs, Lock, Patched, PatchInputs
+from rocmlock.mirror.examine import examine
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.mirror.records import FileId, Record
 from rocmlock.progress import Reporter
 from rocmlock.project.lines import fragment, git_source, split_git_url
 from rocmlock.project.target import Target
 from rocmlock.store.derive import derive
-from rocmlock.store.examine import examine
 from rocmlock.store.files import FileStore
 from rocmlock.store.pythons import python_for_builds
 from rocmlock.threads import gather

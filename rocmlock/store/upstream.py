@@ -15,6 +15,7 @@ from rocmlock.index.index import Index
 from rocmlock.index.source import PYPI, Source
 from rocmlock.limits import MIB
 from rocmlock.mirror import records
+from rocmlock.mirror.examine import examine
 from rocmlock.mirror.mirror import Mirror
 from rocmlock.mirror.records import Record
 from rocmlock.net.client import Absent
@@ -23,7 +24,6 @@ from rocmlock.progress import Reporter, say_reused
 from rocmlock.project.base_image import BASE_IMAGE
 from rocmlock.project.target import Target
 from rocmlock.random_access import RandomAccess
-from rocmlock.store.examine import examine
 from rocmlock.store.image_sources import ImageSources
 from rocmlock.wheel import archive
 from rocmlock.wheel.archive import DamagedArchive
