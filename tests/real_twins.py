@@ -15,6 +15,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from rocmlock.project.platform import Platform
 from tests.support import macos
 from tests.support.real_lists import STAND_INS, RealList
 from tests.support.upstream import Upstream
@@ -41,6 +42,12 @@ def lock_twin(user, settings, arch, *flags):
     return done, excluded
 
 
+def floor_of(user, target):
+    """The version of glibc or macOS that a lock has risen to."""
+    lock = tomllib.loads((user.lock_folder(target) / "pylock.toml").read_text())
+    return Platform.named(lock["tool"]["rocmlock"]["platform"]).version
+
+
 def pins_of_uv(user, listed, arch, excluded, stack, preferred):
     """uv's pins, with torch and its companions held, and these versions as its old output."""
 
@@ -52,8 +59,7 @@ def pins_of_uv(user, listed, arch, excluded, stack, preferred):
     user.write_all({"held.txt": pins(stack), "out.txt": pins(preferred)})
     user.write("excluded.txt", "\n".join(excluded))
     files = "uv.in", "-c", "held.txt", "--excludes", "excluded.txt", "-o", "out.txt"
-    glibc = re.findall(r"manylinux_2_\d+", user.read(f"{user.lock_folder('-gfx')}/pylock.toml"))[0]
-    platform = MAC if arch == "macos" else f"x86_64-{glibc}"
+    platform = MAC if arch == "macos" else f"x86_64-manylinux_2_{floor_of(user, '-gfx')}"
     target = "--python", listed.interpreter, "--python-platform", platform
     out = user.sh("uv", "pip", "compile", *files, *target).stdout
     found = dict.fromkeys(re.findall(r"^(\S+) @ ", out, re.M), "1.0")
@@ -93,7 +99,7 @@ def try_list(path, home, mirror):
     try:
         listed = RealList(path, home, upstream)
         user = listed.user(home / "user")
-        user.env |= {"ROCMLOCK_MIRROR": str(mirror), "MACOSX_DEPLOYMENT_TARGET": "14.0"}
+        user.env |= {"ROCMLOCK_MIRROR": str(mirror)}
         user.env["UV_CACHE_DIR"] = str(mirror.with_name("uv"))
         settings = user.read("rocmlock.toml")
         sibling, before = user.lock(), user.lock_bytes()
@@ -101,9 +107,11 @@ def try_list(path, home, mirror):
 
         _, excluded = lock_twin(user, settings, "macos")
         assert user.lock_bytes().items() > before.items()
+        version = floor_of(user, "-macos")
+        user.env |= {"MACOSX_DEPLOYMENT_TARGET": f"{version}.0", "TEST_MACOS": str(version)}
         agreed = compare(user, listed, "macos", user.pins("-macos"), excluded, sibling)
         install_for_a_mac(user, listed)
-        print("    pip and uv take it in hash mode")
+        print(f"    pip and uv take it in hash mode, for macOS {version}")
 
         user.sh("rm", "-r", user.lock_folder("-macos"))
         done, excluded = lock_twin(user, settings, "cuda13.0", "--dry-run")

@@ -183,6 +183,7 @@ def test_a_conflict_that_only_a_twin_has_names_it_and_the_way_on(user, upstream,
     assert user.pins(TWIN)["nvidia-nccl"] == "13.0.3"
 
 
+@pytest.mark.slow
 def test_bundles_sbom_and_bisect(user, new_user, cuda):
     user.settings(**BOTH)("lock", "--night", "20241113")
     components = {c["name"]: c for c in json.loads(user("sbom", "cuda").stdout)["components"]}

@@ -44,6 +44,7 @@ def test_a_mac_locks_the_same_bytes_and_runs_the_twin(user, new_user, upstream):
     assert "is for arm64 macOS, and this machine is x86_64 Linux" in user.fails("sync", "macos")
 
 
+@pytest.mark.slow
 def test_a_mac_is_told_when_no_target_or_no_wheel_is_for_it(user, upstream):
     upstream.pypi.add(wheel("metal", "1", tag=tag(platform="macosx_15_0_arm64")))
     user.settings(["torch"], arch=["gfx942", "cpu"])("lock")
@@ -102,6 +103,7 @@ def test_pip_and_uv_take_the_lock_for_a_mac_and_images_do_not(user):
     assert TWIN not in user("dockerfile", "--matrix").stdout
 
 
+@pytest.mark.slow
 def test_doctor_on_a_mac(user, upstream):
     machines.serve(upstream)
     files = {"torch/__init__.py": machines.TORCH.format(version="2.9.0")}
@@ -124,6 +126,7 @@ def test_a_python_and_a_base_are_locked_for_linux_only(user):
     assert "assets" not in user.read(f"locks/{TWIN}/pylock.toml")
 
 
+@pytest.mark.slow
 def test_a_build_that_would_differ_is_left_to_its_own_system(user, upstream):
     recipe = f"STEM, FILES = 'asks-1', {{}}\nMETADATA = {builds.core_metadata('asks', '1')!r}"
     files = {"pyproject.toml": builds.PYPROJECT, "recipe.py": recipe}

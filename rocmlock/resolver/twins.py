@@ -72,7 +72,7 @@ class Twin:
             name = self.target.stack.core if self.target.stack.core in missing else missing[0]
             yield (
                 f"{lock.target} takes the nearest {kind} build, {name} {taken[name]}: "
-                f"there is none to match {self._siblings_stack[name]}"
+                f"there is none to match {self._siblings_stack[name]} within the requirements"
             )
         general = [index.label for index in self.target.general_indexes]
         for package in lock.packages:
