@@ -21,7 +21,7 @@ from rocmlock.image.wheel_files import WheelFiles
 from rocmlock.wheel import binaries, elf
 from rocmlock.wheel.archive import open_zip
 from rocmlock.wheel.artifact import Artifact
-from tests.support import images
+from tests.support import images, tools
 from tests.support.user import BIN
 from tests.support.wheels import File, wheel
 
@@ -69,10 +69,8 @@ def any_wheel(rng, name):
     )
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
-def test_an_images_files_are_those_that_pip_installs(user, upstream, seed):
-    rng, names = random.Random(seed), [f"p{number}" for number in range(12)]
-    upstream.pypi.add(*(any_wheel(rng, name) for name in names))
+def installed_both_ways(user, names):
+    """Return the venv of an image with these packages, and one that pip has filled from its lock."""
     user.write("base.tar", images.image().oci_archive())
     user.settings(names, index="none", base_image="oci-archive:base.tar")("lock")
     user("image", "--output", "image.tar", "--no-compile-bytecode")
@@ -90,8 +88,23 @@ def test_an_images_files_are_those_that_pip_installs(user, upstream, seed):
     user.sh(
         BIN / "pip", "--python", user.home / "v", "install", *options, "-r", listing, umask=0o22
     )
-    venv = user.home / "root/opt/rocmlock/venv"
-    assert images.differences_from_pip(venv, user.home / "v") == []
+    return user.home / "root/opt/rocmlock/venv", user.home / "v"
+
+
+@pytest.mark.pypi
+def test_an_images_files_are_pips_on_real_wheels(user):
+    """They have bundled libraries, a program, headers, data, a .pth file and a namespace."""
+    user.env |= tools.real_index()
+    names = "numpy ninja greenlet sympy ipykernel setuptools protobuf googleapis-common-protos"
+    assert images.differences_from_pip(*installed_both_ways(user, names.split())) == []
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
+def test_an_images_files_are_those_that_pip_installs(user, upstream, seed):
+    rng, names = random.Random(seed), [f"p{number}" for number in range(12)]
+    upstream.pypi.add(*(any_wheel(rng, name) for name in names))
+    venv, pips = installed_both_ways(user, names)
+    assert images.differences_from_pip(venv, pips) == []
     for name in names:
         ours, theirs = (
             {
@@ -100,7 +113,7 @@ def test_an_images_files_are_those_that_pip_installs(user, upstream, seed):
                     (root / SITE / f"{name}-1.dist-info/RECORD").read_text().splitlines()
                 )
             }
-            for root in (venv, user.home / "v")
+            for root in (venv, pips)
         )
         # pip keeps the rows of a wheel's RECORD that name no file.
         assert ours == {path for path in theirs if (venv / SITE / path).is_file()}

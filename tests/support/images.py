@@ -169,7 +169,10 @@ def unpack_image(user, path, folder):
     config, layers = saved_image(path)
     folder.mkdir()
     for layer, diff_id in zip(layers, config["rootfs"]["diff_ids"], strict=True):
-        plain = gzip.decompress(layer) if layer.startswith(b"\x1f\x8b") else layer
+        plain = layer
+        if layer.startswith(b"\x1f\x8b"):
+            with gzip.open(io.BytesIO(layer)) as stream:  # `decompress` is quadratic in the members
+                plain = stream.read()
         assert digest(plain) == diff_id
         user.sh("tar", "-xpf", user.write("../layer.tar", plain), "-C", folder)
     return config
