@@ -238,4 +238,10 @@ def test_a_librarys_links_are_read_from_its_wheel(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.write(find_uv_bin(), "a.so")
     with zipfile.ZipFile(tmp_path / "a.zip") as archive:
-        assert elf.read_linking(binaries.open_binary(archive, archive.filelist[0])) == expected
+        tracemalloc.start()
+        with binaries.open_binary(archive, archive.filelist[0]) as file:
+            assert elf.read_linking(file) == expected
+            while_open = tracemalloc.get_traced_memory()[0]
+        afterwards = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+    assert afterwards < while_open - 1_000_000

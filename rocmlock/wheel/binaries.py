@@ -3,7 +3,7 @@
 import io
 import zipfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import IO
 
 from rocmlock.limits import MIB
@@ -15,13 +15,17 @@ from rocmlock.wheel.archive import member_chunks
 _TAIL = 16 * MIB
 
 
-def open_binary(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+@contextmanager
+def open_binary(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
     """Open a member as a seekable file, which unpacks a usual ELF binary about once."""
     windows = _Windows(archive, member)
     file = io.BufferedReader(RandomAccess(member.file_size, windows.read_at))
     with suppress(elf.DamagedElf):
         windows.kept.append(elf.dynamic_segment(file)[:_TAIL])
-    return file
+    try:
+        yield file
+    finally:
+        windows.close()  # the ELF parser's cycles would keep its chunks until a collection
 
 
 class _Windows:
@@ -39,6 +43,10 @@ class _Windows:
         span = span or self._unpack_to(position)
         start = position - span.start
         return self._chunks[span][start : start + wanted]
+
+    def close(self) -> None:
+        self._chunks.clear()
+        self._stream = iter(())
 
     def _unpack_to(self, position: int) -> range:
         if position < self._position:
