@@ -20,7 +20,7 @@ from rocmlock.image.archive import ArchiveWriter, ImageArchive
 from rocmlock.image.base_reader import BaseReader
 from rocmlock.image.contents import BaseContents
 from rocmlock.image.manifest import Image, find_image
-from rocmlock.project.platform import Platform
+from rocmlock.project.platform import Linux
 from tests.support import images
 from tests.support.engines import BASE_ARCHIVE, Buildah
 from tests.support.images import LIB, library, system, tar
@@ -79,7 +79,7 @@ def test_a_base_is_read_for_its_glibc_pythons_and_libraries(tmp_path, compressio
         "opt/venv/bin/python3.12": library(),
     }
     base = contents_of(tmp_path, system("2.37"), b"", more, compression=compression)
-    assert (base.platform("x86_64"), base.platform("aarch64")) == (Platform(37, "x86_64"), None)
+    assert (base.platform("x86_64"), base.platform("aarch64")) == (Linux(37, "x86_64"), None)
     assert base.pythons("/usr/bin") == [("3.11", "/usr/bin/python3.11"), ("3.13t", "/opt/a/bin/python3.13t")]  # fmt: skip
     assert base.linking("/lib/x86_64-linux-gnu/libnuma.so.1").needed == {"libc.so.6": set()}
     assert base.linking(f"/{LIB}/libhard.so").soname == "libc.so.6"
@@ -222,7 +222,7 @@ def test_a_real_debian_is_read(tmp_path):
     reading = BaseReader(tmp_path, "it")
     reading.add_layer(layer, image.diff_ids[0])
     base = reading.contents()
-    assert base.platform("x86_64") == Platform(36, "x86_64")
+    assert base.platform("x86_64") == Linux(36, "x86_64")
     assert base.pythons(image.environ["PATH"]) == [("3.11", "/usr/bin/python3.11")]
     loader = Loader(base, image.environ, "x86_64")
     python = loader.open("/usr/bin/python3")

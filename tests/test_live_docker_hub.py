@@ -16,7 +16,7 @@ from rocmlock.image.registry import Repository
 from rocmlock.image.session import RegistrySession
 from rocmlock.net.client import Client
 from rocmlock.project.image_reference import Reference
-from rocmlock.project.platform import Platform
+from rocmlock.project.platform import Linux
 
 pytestmark = pytest.mark.live
 IMAGE = "python:3.12-slim-bookworm"
@@ -41,7 +41,7 @@ def test_a_short_name_gives_an_index_whose_blobs_come_in_ranges_from_elsewhere(h
     for layer, diff_id in zip(image.layers, image.diff_ids, strict=True):
         repository.download(layer, tmp_path / layer.sha256, lambda count: None)
         reader.add_layer(tmp_path / layer.sha256, diff_id)
-    assert reader.contents().platform("x86_64") == Platform(36, "x86_64")
+    assert reader.contents().platform("x86_64") == Linux(36, "x86_64")
     assert reader.contents().pythons(image.environ["PATH"])[0].version == "3.12"
 
 

@@ -37,6 +37,7 @@ def test_small_downloads_are_summed_up_and_warnings_precede_an_error(user, upstr
     assert [line for line in lines if ".whl (" in line] == [
         "downloading big-1-py3-none-any.whl (20.0 MB)"
     ]
-    assert lines[-2] == "downloaded 31 files (20.0 MB)" and "passed over" in lines[-1]
+    last = lines[lines.index("downloaded 31 files (20.0 MB)") + 1 :]
+    assert re.fullmatch(r"warning: .*passed over.*(\n .*)*", "\n".join(last))
     user.write("requirements.txt", f"{elsewhere}\nabsent")
-    assert re.match(r"resolving \S+\nwarning: .*\nerror: ", merged(user, "lock", status=1))
+    assert re.match(r"resolving \S+\nwarning: .*(\n .*)*\nerror: ", merged(user, "lock", status=1))

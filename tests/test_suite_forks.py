@@ -17,7 +17,7 @@ import json, os, signal, stat, sys
 print(json.dumps({
     "argv": sys.argv,
     "cwd": os.getcwd(),
-    "env": dict(os.environ),
+    "env": {k: v for k, v in os.environ.items() if "HOLD" not in k},
     "umask": os.umask(0),
     "stdin": sys.stdin.read(),
     "descriptors": os.listdir("/proc/self/fd"),

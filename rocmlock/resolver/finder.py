@@ -277,8 +277,7 @@ class CandidateFinder:
             file
             for file in files
             if file.version == version and not file.yanked
-            if self.target.may_rise_to(self.platform_of(file))
-            if self.rejection(file) == OTHER_TAGS
+            if self.platform_of(file) and self.rejection(file) == OTHER_TAGS
         ]
 
     def _is_too_new(self, file: Candidate) -> bool:
@@ -387,7 +386,8 @@ class CandidateFinder:
         wheels = [file for file in usable if file.is_wheel]
         if not wheels:
             # Raising the platform beats compiling, and beats giving up the version.
-            wheels = self._wheels_for_newer_platform(files, usable[0].version)
+            newer = self._wheels_for_newer_platform(files, usable[0].version)
+            wheels = [file for file in newer if self.target.may_rise_to(self.platform_of(file))]
         if len(wheels) == 1:
             return wheels[0]
         ranks = self.target.tags.ranks
