@@ -65,8 +65,8 @@ def _product_key(text: str) -> str:
 
 
 _BY_PRODUCT = {_product_key(name): arch for arch, (_, names) in _GPUS.items() for name in names}
-_NVIDIA = r"nvidia|cuda|cu\d|sm_?\d|geforce|[rg]tx|tesla|([abhlv]|g[bh])\d{1,3}s?\b|t4\b"
-_APPLE = r"apple|mac|darwin|osx|mps|metal|m\d\b"
+_NVIDIA = r"nvidia|sm_?\d|geforce|[rg]tx|tesla|([abhlv]|g[bh])\d{1,3}s?\b|t4\b"
+_APPLE = r"apple|darwin|osx|mps|metal|m\d\b"
 
 
 class UnknownGpu(ValueError):

@@ -123,12 +123,20 @@ def print_changes(diffs: Sequence[Diff], *, as_json: bool = False) -> None:
         _print_json(diffs)
         return
     for targets, headline in _headlines(diffs):
-        line = f"{targets}: {headline}"
-        click.echo(line.replace(", night", ",\n  night") if len(line) > WIDTH else line)
+        click.echo(_broken_at_commas(f"{targets}: {headline}"))
     shared = _shared_changes(diffs)
     print_table((row for one in shared for row in _rows(one)), right=[1], indent="  ")
     _print_source_changes([one.change for one in shared])
     _print_patches(shared)
+
+
+def _broken_at_commas(text: str) -> str:
+    first, *parts = text.split(", ")
+    lines = [first]
+    for number, part in enumerate(parts, 1):
+        fits = len(f"{lines[-1]}, {part}") + (number < len(parts)) <= WIDTH
+        lines[-1:] = [f"{lines[-1]}, {part}"] if fits else [f"{lines[-1]},", f"  {part}"]
+    return "\n".join(lines)
 
 
 def _print_source_changes(changes: Sequence[Change]) -> None:

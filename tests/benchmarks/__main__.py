@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 from tests.benchmarks.environments import fresh_sync
-from tests.benchmarks.image import huge_image, image
+from tests.benchmarks.image import cuda_image, huge_image, image
 from tests.benchmarks.patch import patch
 from tests.benchmarks.real import real
 from tests.benchmarks.reuse import reuse
@@ -235,6 +235,7 @@ PARTS = {
         reuse,
         patch,
         image,
+        cuda_image,
         huge_image,
     )
 }

@@ -1,4 +1,4 @@
-"""The parts `image` and `huge_image`: from mirrored wheels to a pushed image, beside Docker and buildah."""
+"""The parts `image`, `cuda_image` and `huge_image`: from mirrored wheels to a pushed image."""
 
 import os
 import shlex
@@ -13,6 +13,8 @@ from tests.support.user import User
 from tests.support.wheels import ARCHS, bundle, elf_ends
 
 TORCH = "torch==2.14.1"
+NVIDIA = """cuda-toolkit cuda-bindings nvidia-cudnn-cu13 nvidia-cusparselt-cu13
+nvidia-nccl-cu13 nvidia-nvshmem-cu13 triton"""
 BASE = f"docker-archive:{engines.BASE_ARCHIVE}"
 COMPUTE = "import torch; print(int((torch.ones(3, 3) @ torch.ones(3, 3)).sum()))"
 
@@ -37,17 +39,26 @@ class Measured:
         return f"{self.seconds:.1f} s, {self.cpu:.1f} s of CPU"
 
 
-def real_project(home, upstream):
-    """PyPI's torch with NVIDIA's libraries, and some everyday packages."""
+def real_project(home, upstream, **more):
+    """PyPI's torch, and some everyday packages."""
     user = User(home, upstream)
     user.env |= tools.real_index()
     keys = {"index": "none", "arch": "cuda13.0", "cuda_index": "pypi", "base_image": BASE}
-    user.settings([TORCH, "scipy", "pandas", "transformers"], **keys)("lock")
+    user.settings([TORCH, "scipy", "pandas", "transformers"], **keys, **more)("lock")
     return user
 
 
 def image(folder, upstream):
-    user = real_project(folder / "home", upstream)
+    """Without NVIDIA's libraries, which take Docker and buildah half an hour."""
+    keys = {"exclude": NVIDIA.split(), "allow_missing_libraries": "lib*"}
+    side_by_side(real_project(folder / "home", upstream, **keys), folder, computes=False)
+
+
+def cuda_image(folder, upstream):
+    side_by_side(real_project(folder / "home", upstream), folder, computes=True)
+
+
+def side_by_side(user, folder, *, computes):
     size = sum(package["wheels"][0]["size"] for package in user.packages().values())
     print(f"An image of {len(user.pins())} real wheels, {size / 1e9:.1f} GB")
     context, lines = user.wheels_context(), user("dockerfile").stdout
@@ -99,6 +110,8 @@ def image(folder, upstream):
             timed(user, f"rocmlock image --push {registry.host}/compiled") for _ in range(5)
         )
         report("  nothing changed", f"{again.seconds:.2f} s", again.seconds < 1.5)
+        if not computes:
+            return
 
         run = f"{cli} run --rm --network none {registry.host}/compiled"
         done = user.sh("sh", "-ec", f"{run} python -c {shlex.quote(COMPUTE)}; {run} pip check")
