@@ -47,6 +47,7 @@ def settings(user):
     return tomllib.loads(user.read("rocmlock.toml"))
 
 
+@pytest.mark.slow
 def test_the_projects_own_lists_keep_comments_order_crlf_and_bom(user):
     def on_windows(text):  # one line was written elsewhere
         return codecs.BOM_UTF8 + text.replace("\n", "\r\n").replace("Notes.\r", "Notes.").encode()
@@ -104,6 +105,7 @@ def test_a_last_item_without_a_comma_and_a_table_in_two_parts(user):
     assert user.read("pyproject.toml").endswith('"b",  # two\n  "c",\n]\n')
 
 
+@pytest.mark.slow
 def test_folders_and_addresses_go_to_the_settings_without_logins(user, new_user, upstream):
     user.write_all(project("app", ["a"])).write_all(project("tool"), "libs/one")
     user.settings(["."], index="none")
@@ -123,6 +125,7 @@ def test_folders_and_addresses_go_to_the_settings_without_logins(user, new_user,
     assert settings(user)["requirements"] == ["."] and set(user.packages()) == {"a"}
 
 
+@pytest.mark.slow
 def test_someone_elses_lines_and_dependencies_need_exclude(user):
     user.write_all(project("app", ["b", "my-lib[fast]"], dynamic=True))
     user.settings(["-r requirements.txt"], index="none")("add", "a")
@@ -143,6 +146,7 @@ def test_someone_elses_lines_and_dependencies_need_exclude(user):
     assert "warning: b stays in the lock" in user("remove", "b").stderr
 
 
+@pytest.mark.slow
 def test_a_failure_changes_no_file(user):
     user.write("pyproject.toml", PYPROJECT + 'exclude = ["c"]\n')
     user("lock")

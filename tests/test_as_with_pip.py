@@ -40,6 +40,7 @@ def secure(user, authority):
     server.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variables", "is_used"),
     [
@@ -84,6 +85,7 @@ def test_a_server_that_is_no_socks_proxy_is_named_as_such(user):
     assert "the proxy does not answer in SOCKS5" in error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["is silent", "hangs up"])
 def test_a_socks_handshake_that_fails_is_tried_again(user, proxy, fault):
     class FaultyOnce(proxy.RequestHandlerClass):
@@ -101,6 +103,7 @@ def test_a_socks_handshake_that_fails_is_tried_again(user, proxy, fault):
     assert user.lock(env=env) == {"a": "1"} and not faults
 
 
+@pytest.mark.slow
 def test_a_cookie_goes_back_to_the_server_that_set_it(user, upstream):
     def require_cookie(request):
         request.reply_headers["Set-Cookie"] = "node=7; Path=/"
@@ -138,6 +141,7 @@ def test_no_proxy_for_hosts_that_are_not_loopback(host, no_proxy, is_exempt):
     assert chosen == (None if is_exempt else "http://proxy.test")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "variables",
     [
@@ -162,6 +166,7 @@ def test_trusted_host_is_for_that_host_and_port_only(user, secure):
     assert user.lock() == {"a": "2"}
 
 
+@pytest.mark.slow
 def test_the_index_certificates_and_proxy_of_pip_conf(user, secure, authority, proxy):
     authority.tls.verify_mode = ssl.CERT_REQUIRED
     certificates = {"cert": authority.file, "client_cert": authority.client_cert}
@@ -172,6 +177,7 @@ def test_the_index_certificates_and_proxy_of_pip_conf(user, secure, authority, p
     assert set(proxy.ports) == {secure.server_address[1]}
 
 
+@pytest.mark.slow
 def test_no_index_takes_find_links(user, upstream):
     file = wheel("a", "0.5")
     configure_pip(user, no_index="true", find_links=user.write(file.filename, file.data).parent)

@@ -26,6 +26,7 @@ def c_extension(name, code, *flags):
     return source(name, build=f"{build}TAG = {tag(platform='linux_x86_64')!r}")
 
 
+@pytest.mark.slow
 def test_the_newest_version_is_built_rather_than_an_old_wheel_taken(user, upstream):
     setup_py = "import setuptools\nsetuptools.setup(name='trainer', version='0.18', py_modules=['trainer'], install_requires=['numpy'])"
     publish(upstream, "trainer 0.3.1.dev5", "config 0.11.3", "numpy 2.1", "grammar 4.13")
@@ -53,6 +54,7 @@ def test_thirty_sdists_with_dynamic_dependencies(user, upstream):
     assert stderr.count("building ") == 30
 
 
+@pytest.mark.slow
 def test_builds_run_side_by_side(user, upstream):
     """Opening a pipe waits for its other end, so neither build of a pair can finish alone."""
     publish(upstream)
@@ -71,6 +73,7 @@ def test_builds_run_side_by_side(user, upstream):
     assert len(user.settings(requirements).lock()) == 6
 
 
+@pytest.mark.slow
 def test_tools_that_a_backend_asks_for_are_pinned_and_mirrored(user, new_user, upstream):
     publish(upstream, "helper 1.0")
     asks = '[tool.tiny]\nasks-for = ["helper"]'
@@ -91,6 +94,7 @@ def test_tools_that_a_backend_asks_for_are_pinned_and_mirrored(user, new_user, u
     assert "building needy" in user("fetch", "--offline").stderr
 
 
+@pytest.mark.slow
 def test_a_pure_wheel_is_built_once_and_anyone_can_build_it_again(user, new_user, upstream):
     publish(upstream)
     upstream.pypi.add(source("pure"))
@@ -101,6 +105,7 @@ def test_a_pure_wheel_is_built_once_and_anyone_can_build_it_again(user, new_user
     assert other.fetched("pure-*.whl") == user.mirrored("pure-*.whl").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["rocmlock.toml", "pyproject.toml"])
 def test_code_that_depends_on_the_host_shows_entries_that_work(user, upstream, file):
     new_call = "int gettid(void); int f(void) { return gettid(); }"
@@ -116,6 +121,7 @@ def test_code_that_depends_on_the_host_shows_entries_that_work(user, upstream, f
     assert user.lock("--build") == {"recent": "1.0", "linked": "1.0"}
 
 
+@pytest.mark.slow
 def test_a_c_extension_that_needs_only_an_old_glibc_is_built(user, upstream):
     publish(upstream)
     upstream.pypi.add(
@@ -127,6 +133,7 @@ def test_a_c_extension_that_needs_only_an_old_glibc_is_built(user, upstream):
     assert user.python(code) == "42"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("static", [False, True])
 def test_a_failing_build_shows_the_end_of_its_log_and_changes_nothing(user, upstream, static):
     build = "for n in range(100): print('step', n, flush=True)\nraise SystemExit('no luck')"
@@ -138,6 +145,7 @@ def test_a_failing_build_shows_the_end_of_its_log_and_changes_nothing(user, upst
     assert "step 99\n  no luck" in error and "step 1\n" not in error
 
 
+@pytest.mark.slow
 def test_the_entry_for_a_missing_build_tool_works(user, upstream):
     publish(upstream, "helper 1.0")
     upstream.pypi.add(source("sloppy", build="import helper"))

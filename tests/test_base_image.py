@@ -80,6 +80,7 @@ def test_a_base_is_locked_by_digest_and_outlives_its_registry(user, registry, ni
     assert registry.log == []
 
 
+@pytest.mark.slow
 def test_a_base_moves_only_on_request_and_rolls_back(user, registry, keys):
     user.settings(**keys)("lock")
     first = user.lock_bytes()
@@ -114,6 +115,7 @@ def test_a_base_moves_only_on_request_and_rolls_back(user, registry, keys):
     assert not list((user.root / WORK).glob("base.*"))
 
 
+@pytest.mark.slow
 def test_the_glibc_of_the_base_is_a_hard_limit(user, upstream, registry):
     def for_glibc(version, minor):
         return wheel("probe", version, tag=tag(platform=f"manylinux_2_{minor}_x86_64"))

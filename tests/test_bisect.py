@@ -50,6 +50,7 @@ def test_bisect_on_sixty_nights(user, upstream, half_pruned):
     assert user.lock_bytes() == before
 
 
+@pytest.mark.slow
 def test_bisect_skips_checks_its_ends_and_resumes(user, nightly):
     user.settings()("lock")
     ends = "bisect", "--good", "20241111", "--bad", "20241122"

@@ -1,10 +1,13 @@
 """All that stands in a lock's way comes in one error."""
 
+import pytest
+
 from tests.support.builds import tag
 from tests.support.projects import commit, project, publish, source
 from tests.support.wheels import wheel
 
 
+@pytest.mark.slow
 def test_three_sdists_under_no_build(user, upstream):
     publish(upstream)
     upstream.pypi.add(*map(source, ("first", "second", "third")), wheel("parent", "1", ["third"]))

@@ -17,6 +17,7 @@ def with_setup_py(name, before="", keys=""):
     return sdist(name, "1.0", {"setup.py": text, f"{name}.py": ""})
 
 
+@pytest.mark.slow
 def test_a_variable_that_would_steer_a_build_is_an_error_that_shows_its_entry(user, upstream):
     publish(upstream, "scikit-build-core 0.10")
     build = "import os\nopen('src/llama.py', 'w').write(f'print({os.getenv(\"CMAKE_ARGS\")!r})')"
@@ -29,6 +30,7 @@ def test_a_variable_that_would_steer_a_build_is_an_error_that_shows_its_entry(us
     assert user.python("import llama") == HIP_ON["CMAKE_ARGS"]
 
 
+@pytest.mark.slow
 def test_a_setup_py_is_steered_only_by_a_variable_that_it_reads(user, upstream):
     reads = "import os\nos.environ.get('DS_BUILD_OPS')"
     upstream.pypi.add(projects.setuptools(), with_setup_py("plain"), with_setup_py("deep", reads))
@@ -55,12 +57,14 @@ def test_each_python_gets_its_own_requirements(user, versioned, first):
     assert user.pins("py3.13") == {"sound": "1.0", "audioop-lts": "0.2"}
 
 
+@pytest.mark.slow
 def test_another_python_stands_in_only_where_setup_py_would_not_notice(user, upstream, versioned):
     upstream.pypi.add(with_setup_py("old", "import sys\nassert sys.version_info >= (3, 6)"))
     assert user.settings(["old"], python="3.30").lock() == {"old": "1.0"}
     assert "needs Python 3.30" in user.settings(["sound"], python="3.30").fails("lock")
 
 
+@pytest.mark.slow
 def test_a_pure_source_gets_the_locked_torch_and_survives_a_bump(user, new_user, upstream, nightly):
     build = "import torch\nopen('src/%s_against.py', 'w').write(f'print({torch.__version__!r})')"
     publish(upstream)
@@ -83,6 +87,7 @@ def test_a_pure_source_gets_the_locked_torch_and_survives_a_bump(user, new_user,
     assert colleague.lock_bytes() == user.lock_bytes()
 
 
+@pytest.mark.slow
 def test_setup_requires_with_torch_locks_and_a_lost_wheel_is_built_again(user, upstream, nightly):
     keys = "setup_requires=['numpy', 'torch'], install_requires=['torch']"
     upstream.pypi.add(projects.setuptools(), with_setup_py("restore", keys=keys))
@@ -92,6 +97,7 @@ def test_setup_requires_with_torch_locks_and_a_lost_wheel_is_built_again(user, u
     assert "building restore" in user("fetch", "--offline").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["rocmlock.toml", "pyproject.toml"])
 def test_compiling_against_torch_is_stopped_until_an_entry_asks_for_it(
     user, upstream, nightly, file
@@ -114,6 +120,7 @@ def test_compiling_against_torch_is_stopped_until_an_entry_asks_for_it(
     assert "went on" in user("lock", "--build").stderr
 
 
+@pytest.mark.slow
 def test_a_repository_that_needs_torch_needs_a_name(user, new_user, upstream, nightly):
     publish(upstream)
     url = commit(new_user(), project("kernels", ["torch"], build="import torch"))

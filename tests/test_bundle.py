@@ -179,6 +179,7 @@ def test_a_bad_bundle_writes_no_lock(user, damage, said):
     assert not list(user.home.parent.rglob("escape"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["mirror", "bundle"])
 @pytest.mark.parametrize("number", [1, 2, 3])
 def test_every_format_still_opens(user, upstream, source, number):

@@ -33,6 +33,7 @@ def send(user, tar):
     return user("bundle", "create", tar).stderr
 
 
+@pytest.mark.slow
 def test_an_empty_folder_gets_all_that_sync_needs(user, new_user, upstream, tar):
     more = f'[dependency-groups]\ndev = ["pytest"]\n{SETTINGS}'
     user.write_all(project("app", ["idna"], more=more))
@@ -67,6 +68,7 @@ def test_an_empty_folder_gets_all_that_sync_needs(user, new_user, upstream, tar)
     assert inside.installed("--offline") == {"six", "pytest"}
 
 
+@pytest.mark.slow
 def test_what_cannot_be_carried_is_named_on_both_sides(user, new_user, tar):
     user.write_all(project("lib", ["six"], dynamic=True), "libs/a")
     user.write_all({"../shared.txt": "idna\n", "more.txt": "attrs==${ATTRS}\n"})
@@ -84,6 +86,7 @@ def test_what_cannot_be_carried_is_named_on_both_sides(user, new_user, tar):
     assert inside.installed("--offline") == {"lib", "six", "idna", "attrs"}
 
 
+@pytest.mark.slow
 def test_logins_stay_outside(user, new_user, upstream, tar):
     def address(name, login):
         file = wheel(name, "1.0")

@@ -17,6 +17,7 @@ def listing(user, line):
     return user.settings(["-r requirements.txt"], index="none")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_query_chooses_the_file_and_a_token_in_it_does_not(user, new_user, upstream, kind):
     publish(upstream)
@@ -36,6 +37,7 @@ def test_a_query_chooses_the_file_and_a_token_in_it_does_not(user, new_user, ups
     assert inside.python(MARK, "--offline") == "v2.0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("command", ["add", "lock"])
 def test_a_local_file_that_was_built_again_is_taken(user, upstream, kind, command):
@@ -49,6 +51,7 @@ def test_a_local_file_that_was_built_again_is_taken(user, upstream, kind, comman
     assert user.python(MARK) == "new"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_variable_that_leads_to_other_bytes_is_an_error(user, upstream, kind):
     publish(upstream)
@@ -66,6 +69,7 @@ def test_a_variable_that_leads_to_other_bytes_is_an_error(user, upstream, kind):
     assert user.python(MARK) == "new"
 
 
+@pytest.mark.slow
 def test_a_variable_that_names_the_revision_makes_the_lock_stale(user, new_user, upstream):
     publish(upstream)
     owner = new_user()
@@ -81,6 +85,7 @@ def test_a_variable_that_names_the_revision_makes_the_lock_stale(user, new_user,
         assert user.python(MARK) == mark
 
 
+@pytest.mark.slow
 def test_the_mirrors_bytes_win_only_if_this_project_locked_them(user, new_user, nightly):
     name = "torch-2.6.0.dev20241113"
     genuine, other = nightly.file(name), new_user()

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -37,6 +38,7 @@ def cases(draw):
     return provider, listed, requirements
 
 
+@pytest.mark.slow
 @settings(max_examples=250)
 @given(cases())
 def test_a_conflict_has_facts_that_agree_with_its_cause(case):

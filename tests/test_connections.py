@@ -198,6 +198,7 @@ def test_closing_cancels_a_request_at_its_next_chunk(client, upstream):
         client.head(f"{upstream.url}/a.test/big")
 
 
+@pytest.mark.slow
 def test_commands_without_a_request_do_not_load_httpx(user, upstream, page):
     user.settings(["a"], index="none").env["PYTHONPROFILEIMPORTTIME"] = "1"
     assert "httpx" in user("lock").stderr

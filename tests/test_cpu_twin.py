@@ -19,6 +19,7 @@ def cpu(upstream, nightly):
     return builds.cpu(upstream, days("2024-11-11", 4) + days("2024-11-17", 8))
 
 
+@pytest.mark.slow
 def test_the_twin_follows_its_siblings_night_and_ordinary_versions(user, upstream, cpu):
     user.settings()("lock", "--night", "20241113")
     upstream.pypi.add(wheel("numpy", "2.2.0"), wheel("einops", "1"))
@@ -44,6 +45,7 @@ def test_the_twin_follows_its_siblings_night_and_ordinary_versions(user, upstrea
     assert user.pins(TWIN).items() >= {"torch": "2.6.0.dev20241122+cpu", "einops": "1"}.items()
 
 
+@pytest.mark.slow
 def test_a_night_without_a_cpu_build_gets_the_nearest_and_holds_nobody_back(user, cpu):
     done = user.settings(["torch==2.6.0.dev20241116+rocm6.2"], **BOTH)("lock")
     assert "takes the nearest CPU build, torch 2.6.0.dev20241117+cpu" in done.stderr
@@ -55,6 +57,7 @@ def test_a_night_without_a_cpu_build_gets_the_nearest_and_holds_nobody_back(user
     assert "differ in the night" in user("lock", "cpu", "--night", "20241124").stderr
 
 
+@pytest.mark.slow
 def test_the_twin_of_amds_builds_takes_pytorchs_release(user, upstream):
     builds.split(upstream, ["10.1.0a20260901"])
     releases = upstream.index("/download.pytorch.org/whl/cpu/", "pytorch")

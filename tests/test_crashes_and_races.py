@@ -104,6 +104,7 @@ def racers(user, new_user, nightly):
     return user, writer
 
 
+@pytest.mark.slow
 def test_gc_gives_way_to_a_writer(racers):
     collector, writer = racers
     with writer.start(
@@ -115,6 +116,7 @@ def test_gc_gives_way_to_a_writer(racers):
     assert_sound(writer)
 
 
+@pytest.mark.slow
 def test_gc_gets_its_turn_between_writers_that_overlap(racers, new_user):
     collector, first = racers
     second = new_user().checks_out(first)
@@ -133,6 +135,7 @@ def test_gc_gets_its_turn_between_writers_that_overlap(racers, new_user):
     assert_sound(second)
 
 
+@pytest.mark.slow
 def test_a_writer_waits_for_gc_and_restores_what_it_took(racers):
     collector, writer = racers
     with collector.start(*GC, env={"TEST_HOLD_AT": "/records/"}) as collecting:

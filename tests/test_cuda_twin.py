@@ -80,6 +80,7 @@ def test_adding_twins_changes_no_rocm_pin_and_they_follow_it(user, upstream, cud
     assert "differ in the night" in user("status", "--offline").stdout
 
 
+@pytest.mark.slow
 def test_the_twins_take_their_siblings_release_from_pypi(user, upstream, releases):
     keys = {"arch": ["gfx942", "cuda13.0", "macos"], **RELEASES}
     assert "warning" not in user.settings(["torch<2.10", "torchvision"], **keys)("lock").stderr

@@ -127,6 +127,7 @@ def test_bytes_after_a_sound_source_archive_are_no_damage(tmp_path):
     assert "Name: a" in source_facts(tmp_path / "a", file.filename)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("buffer", "method"), [(io.BytesIO, zipfile.ZIP_STORED), (Pipe, zipfile.ZIP_DEFLATED)]
 )

@@ -115,6 +115,7 @@ def test_a_bucket_that_lists_its_projects_may_answer_403_for_others(user, upstre
     assert pins == {"corp": "1.0", "six": "1.17"}
 
 
+@pytest.mark.slow
 def test_find_links_adds_candidates(user, upstream):
     publish(upstream, "a 2", "b 1", "c 1")
     for file in (wheel("a", "1"), wheel("b", "2"), wheel("c", "1", mark="ours")):
@@ -164,6 +165,7 @@ def test_exclude_newer_binds_a_declared_index(user, private, namesake):
     assert user.lock() == {"corp": "1.0", "six": "1.17"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", [0, 1])
 def test_a_namesake_on_pips_extra_index_stops_the_lock_before_any_build(
     user, upstream, private, namesake, choice

@@ -31,6 +31,7 @@ def files_in(folder):
     return {path: path.lstat().st_mtime_ns for path in folder.rglob("*")}
 
 
+@pytest.mark.slow
 def test_from_no_lock_to_a_kernel_on_the_processor(user, upstream):
     machines.serve(upstream)
     cpu = upstream.index("/download.pytorch.org/whl/cpu/", "pytorch")

@@ -48,6 +48,7 @@ def test_sync_names_a_file_that_is_missing_or_changed(user, upstream, installer)
     user("sync", "--check")
 
 
+@pytest.mark.slow
 def test_check_changes_nothing_and_run_keeps_what_was_added(user, upstream, nightly):
     upstream.pypi.add(wheel("added", "1"), wheel("torchaudio", "2.9"))
     user.settings(["torch"])("lock", "--night", "20241113")
@@ -84,6 +85,7 @@ def test_the_unpacked_sdk_is_no_damage_and_goes_with_its_package(user, upstream)
     assert not (user.root / SITE / "_rocm_sdk_devel").exists()
 
 
+@pytest.mark.slow
 def test_a_module_that_leaves_a_folder_leaves_the_environment(user, upstream):
     upstream.pypi.add(projects.setuptools())
     keys = "name='lib', version='1', packages=['lib'], include_package_data=True"
@@ -101,6 +103,7 @@ def test_a_module_that_leaves_a_folder_leaves_the_environment(user, upstream):
     assert sorted(os.listdir(user.root / SITE / "lib")) == ["__init__.py", "data.txt"]
 
 
+@pytest.mark.slow
 def test_a_copy_with_brackets_in_its_name_imports_its_own_code(user, upstream):
     projects.publish(upstream)
     user.write_all(projects.project("app")).settings(["-e ."], index="none")("lock")
@@ -109,6 +112,7 @@ def test_a_copy_with_brackets_in_its_name_imports_its_own_code(user, upstream):
     assert user.python("import app; print(app.__file__)") == str(user.root / "src/app.py")
 
 
+@pytest.mark.slow
 def test_bytecode_is_compiled_on_request_and_only_once(user, upstream):
     upstream.pypi.add(
         wheel("a", "1", files={"a/broken.py": "print 2", "a/sound.py": ""}), wheel("b", "1")
@@ -141,6 +145,7 @@ def test_a_full_version_of_python_is_taken_at_its_word(user, upstream):
         assert user.python(ask[2]) == expected
 
 
+@pytest.mark.slow
 def test_pip_is_held_to_the_lock_without_run(user, upstream, nightly):
     """This is how a notebook's `%pip` starts it."""
     user.root = user.root.rename(user.home / "my 100% project")

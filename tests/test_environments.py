@@ -73,6 +73,7 @@ def test_a_read_only_project(user, upstream, root):
     assert "is read-only" in user.fails("sync", "--reinstall")
 
 
+@pytest.mark.slow
 def test_files_that_a_package_adds_to_its_record_stay_as_long_as_it_does(user, upstream):
     upstream.pypi.add(wheel("devel", "1"), wheel("other", "1"))
     user.settings(["devel"], index="none")("lock")
@@ -104,6 +105,7 @@ def test_packages_without_a_record_are_replaced_or_removed(user, upstream):
     assert not list((user.root / SITE).glob("old*"))
 
 
+@pytest.mark.slow
 def test_another_torch_on_pythonpath(user, nightly):
     user.settings(["torch"])("lock")
     user.write_all({"src/torch/notes.txt": "", "theirs/torch/__init__.py": ""})
@@ -143,6 +145,7 @@ def test_installers_act_on_this_environment_under_the_lock(user, nightly, upstre
     assert dict(line.split("==") for line in done.stdout.split()) == user.pins() | {"node": "1"}
 
 
+@pytest.mark.slow
 def test_prune_decides_whether_additions_stay(user, upstream):
     upstream.pypi.add(wheel("a", "1"), wheel("node", "1"))
     upstream.pypi.add(
@@ -167,6 +170,7 @@ def test_a_run_inside_a_run_has_only_its_own_constraints(user, nightly):
     assert all("/inner/" in value and " " not in value for value in found.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("venv", [VENV, "env"])
 @pytest.mark.parametrize(
     "event",

@@ -26,6 +26,7 @@ def dated(upstream, nightly):
     return add
 
 
+@pytest.mark.slow
 def test_a_fixed_time_holds_for_new_pins_and_old_ones(user, dated):
     newest = user.settings().lock()
     user.settings(exclude_newer=datetime.date(2025, 2, 10))

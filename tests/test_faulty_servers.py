@@ -107,6 +107,7 @@ def test_a_web_mirror_that_refuses_head_and_ranges(user, new_user, upstream):
     assert (reader.root / folder / file.filename).read_bytes() == file.data
 
 
+@pytest.mark.slow
 def test_a_stalled_download_is_given_up_after_four_timeouts(user, upstream):
     assert MOST_TIMEOUTS * NetworkSettings().timeout == 60
     upstream.ranges, release = False, threading.Event()

@@ -4,6 +4,8 @@ import random
 import re
 import shlex
 
+import pytest
+
 from rocmlock.accelerators.gpus import for_computing
 from rocmlock.cli.terminal import fitted
 from tests.support import builds, projects
@@ -118,6 +120,7 @@ def test_list(user, upstream, nightly):
     assert listed["torch"]["size"] == user.mirrored("torch-*").stat().st_size
 
 
+@pytest.mark.slow
 def test_quiet_and_verbose(user, upstream, nightly):
     projects.publish(upstream)
     upstream.pypi.add(projects.source("loud", build="print('compiling away')"))
@@ -148,6 +151,7 @@ def test_a_message_fits_80_columns_and_keeps_what_may_be_pasted():
     assert fitted(setting) == setting
 
 
+@pytest.mark.slow
 def test_a_long_error_fits_and_the_next_step_comes_last(user, nightly):
     user.settings()("lock", "--night", "20241112")
     user.merge(

@@ -60,6 +60,7 @@ def test_pip_knows_the_folder_that_a_package_came_from(user, upstream, installer
     assert listed.split()[-3:] == ["app", "1.0", str(user.root)]
 
 
+@pytest.mark.slow
 def test_a_folder_that_fails_to_install_is_tried_again(developer):
     developer("sync")
     developer.write("libs/a/build.py", "raise SystemExit('no luck')")
@@ -69,6 +70,7 @@ def test_a_folder_that_fails_to_install_is_tried_again(developer):
     assert "installed 1 package\n" in developer("sync").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
 def test_a_lock_follows_the_dependencies_and_not_the_code(user, upstream, dynamic):
     publish(upstream, "numpy 2.1", "six 1.17")
@@ -112,6 +114,7 @@ def test_the_marker_on_an_extra_of_the_project_itself_is_honoured(user, upstream
         assert user.settings([requirement]).lock() == {"uvloop": "1"}
 
 
+@pytest.mark.slow
 def test_the_image_leaves_folders_out_and_says_how_to_add_them(developer):
     requirements = (developer.lock_folder() / "requirements.txt").read_text()
     assert [line.split("==")[0] for line in requirements.splitlines() if "==" in line] == [
@@ -122,6 +125,7 @@ def test_the_image_leaves_folders_out_and_says_how_to_add_them(developer):
     assert any("pip install --no-deps -e . ./libs/a" in line for line in comments), comments
 
 
+@pytest.mark.slow
 def test_under_no_build_a_folder_needs_an_entry(user, upstream):
     publish(upstream, "numpy 2.1")
     user.write_all(project("app", ["numpy"])).settings(["-e ."], no_build=True)
@@ -142,6 +146,7 @@ def test_a_wrong_folder_is_one_error(user, upstream):
     assert "no luck" in user.settings(["-e ."]).fails_cleanly("lock")
 
 
+@pytest.mark.slow
 def test_a_first_release_lock_of_an_editable_project_stays_valid(user, upstream):
     publish(upstream, "numpy 2.1", "six 1.17")
     before = releases.inherit(user, releases.FIRST, "editable").lock_bytes()

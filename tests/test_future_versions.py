@@ -33,6 +33,7 @@ def locked(user, requirements, **keys):
     return ours
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bound", "channel", "suffix"),
     [("exact", "", ""), ("floor", "", ""), ("floor", "nightly/", ".dev20290301")],

@@ -19,6 +19,7 @@ def nights_in(mirror):
     return sorted(path.name[19:23] for path in mirror.glob("files/*/torch-*"))
 
 
+@pytest.mark.slow
 def test_gc_keeps_what_it_promises(user, new_user, nightly, snapshot):
     def lock(who, day, age):
         days_ago(who, age)("lock", "--night", f"202411{day}")
@@ -94,6 +95,7 @@ def import_a_bundle(user):
     user("bundle", "import", user.home / "bump.tar")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("committed", [True, False])
 @pytest.mark.parametrize(
     "replace", [change_rocm, rename_the_target, remove_the_folder_first, import_a_bundle]
@@ -176,6 +178,7 @@ def test_another_projects_damaged_lock_stays_a_fault_and_stops_gc(
         assert "nothing to delete" in user(*GC, "0", "--delete").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["fetch", "sync"])
 def test_files_that_only_a_fetch_mirrored_are_kept(user, new_user, nightly, command):
     user.settings(project="ours")("lock"), user.commit()
@@ -186,6 +189,7 @@ def test_files_that_only_a_fetch_mirrored_are_kept(user, new_user, nightly, comm
     assert nights_in(user.mirror) == ["1111", "1122"]
 
 
+@pytest.mark.slow
 def test_a_lock_that_two_projects_have_left_is_collected_by_the_second(user, new_user, nightly):
     other = new_user()
     other.env["ROCMLOCK_MIRROR"] = str(user.mirror)
@@ -198,6 +202,7 @@ def test_a_lock_that_two_projects_have_left_is_collected_by_the_second(user, new
     assert nights_in(user.mirror) == ["1112"]
 
 
+@pytest.mark.slow
 def test_what_an_earlier_release_left_in_a_shared_mirror_is_unharmed(
     user, new_user, nightly, release
 ):
@@ -297,6 +302,7 @@ def test_a_claim_that_another_clone_renewed_starts_its_days_again(user, new_user
     assert nights_in(user.mirror) == ["1111", "1112"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_checksum", [True, False])
 def test_a_claim_whose_time_has_rotted_costs_no_lock(user, nightly, has_checksum):
     user.settings(project="p").commit()

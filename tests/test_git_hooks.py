@@ -28,6 +28,7 @@ def commit_in_worktree(user, hook):
     assert user.sh("git", "show", "--format=", "--name-only").stdout == "staged.txt\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_entry", [False, True])
 def test_a_git_source_is_locked_without_touching_the_users_worktree(
     user, new_user, upstream, has_entry
@@ -44,6 +45,7 @@ def test_a_git_source_is_locked_without_touching_the_users_worktree(
     assert user.python("import head; print(head.SUBJECT)") == ("" if has_entry else "locks")
 
 
+@pytest.mark.slow
 def test_a_folder_that_is_another_repository_is_built_from_that(user, new_user, upstream):
     publish(upstream)
     commit(owner := new_user(), project("lib", build=ASKS_GIT))
@@ -52,6 +54,7 @@ def test_a_folder_that_is_another_repository_is_built_from_that(user, new_user, 
     assert user.python("import head; print(head.SUBJECT)") == "locks"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["count", "parameters"])
 def test_settings_given_to_git_in_variables_still_reach_a_clone(user, new_user, upstream, way):
     publish(upstream)
@@ -77,6 +80,7 @@ def claimants(user):
     return {name for lock in user.json("mirror", "list")["locks"] for name in lock["projects"]}
 
 
+@pytest.mark.slow
 def test_a_project_in_a_subfolder_keeps_its_name_and_history(user, upstream):
     publish(upstream, "a 1")
     user.commit()

@@ -8,6 +8,7 @@ from tests.support import projects
 from tests.support.projects import commit, project, publish, source
 
 
+@pytest.mark.slow
 def test_a_subdirectory_installs_after_the_repository_is_gone(user, new_user, upstream):
     publish(upstream, "numpy 2.1", "kernels 9.0")
     owner = new_user().write_all(project("monorepo"))
@@ -45,6 +46,7 @@ def test_nameless_requirements_get_their_real_names(user, new_user, upstream):
     assert user.lock_bytes() == before
 
 
+@pytest.mark.slow
 def test_nameless_requirements_that_differ_only_in_their_folder(user, new_user, upstream):
     publish(upstream)
     owner = new_user().write_all(project("first"), "a")
@@ -63,6 +65,7 @@ def test_a_repositorys_name_does_not_displace_a_package_of_that_name(user, new_u
     assert user.lock() == {"lib": "1.0", owner.root.name: "9.0"}
 
 
+@pytest.mark.slow
 def test_a_repository_that_a_repository_requires_is_followed(user, new_user, upstream):
     publish(upstream, "inner 9.0", "numpy 2.1")
     inner = new_user()
@@ -75,6 +78,7 @@ def test_a_repository_that_a_repository_requires_is_followed(user, new_user, ups
     assert new_user().checks_out(user).python("import inner; print(inner.MARK)") == "fork"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["lib @ ", ""], ids=["named", "nameless"])
 def test_a_branch_moves_only_on_upgrade(user, new_user, upstream, prefix):
     publish(upstream, "numpy 2.1")
@@ -88,6 +92,7 @@ def test_a_branch_moves_only_on_upgrade(user, new_user, upstream, prefix):
     assert user.lock("--upgrade")["lib"] == "3.0"
 
 
+@pytest.mark.slow
 def test_a_login_from_a_variable_is_needed_only_to_lock(user, new_user, upstream):
     publish(upstream)
     owner, file = new_user(), source("packed")
@@ -116,6 +121,7 @@ def test_a_login_from_a_variable_is_needed_only_to_lock(user, new_user, upstream
     assert upstream.log == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("requirement", "said"),
     [
@@ -134,6 +140,7 @@ def test_a_wrong_address_changes_nothing(user, new_user, upstream, requirement, 
     assert said in error.splitlines()[0]
 
 
+@pytest.mark.slow
 def test_the_entry_shown_for_a_repository_builds_its_subdirectory(
     user, new_user, upstream, nightly
 ):
@@ -146,6 +153,7 @@ def test_the_entry_shown_for_a_repository_builds_its_subdirectory(
     assert user.python("import kernels; print(kernels.MARK)") == "inner"
 
 
+@pytest.mark.slow
 def test_the_entry_shown_for_a_nameless_repository_works(user, new_user, upstream, nightly):
     publish(upstream, "helper 1.0")
     url = commit(new_user(), project("kernels", build="import helper"))

@@ -84,6 +84,7 @@ def test_sections_agree_with_pyelftools_on_real_libraries():
         assert {name: (s.offset, s.size) for name, s in ours.items()} == theirs
 
 
+@pytest.mark.slow
 def test_no_damage_to_a_real_binary_is_fatal_to_reading_its_needs(tmp_path):
     sound = Path(msgspec._core.__file__).read_bytes()
     with io.BytesIO(sound) as file:

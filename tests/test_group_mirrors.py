@@ -46,6 +46,7 @@ def shared(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["lock", "import", "copy"])
 def test_nothing_is_closed_to_the_group_even_for_a_moment(user, upstream, shared, first):
     fat(upstream, ["20241111"])

@@ -1,5 +1,7 @@
 """What `lock` says about versions that it did not take, and while it works."""
 
+import pytest
+
 from tests.support.projects import publish
 from tests.support.wheels import wheel
 
@@ -37,6 +39,7 @@ def test_a_version_for_a_newer_python_is_named(user, upstream):
     assert "took modern 1.0, since" in line and "2.0 requires Python >=3.12" in line
 
 
+@pytest.mark.slow
 def test_only_long_resolving_says_where_it_is(new_user, upstream):
     publish(upstream, "base 2.0")
     upstream.pypi.add(wheel("slow", "1"), *(wheel("slow", str(n), ["base<2"]) for n in range(2, 9)))

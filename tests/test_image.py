@@ -73,6 +73,7 @@ def test_a_push_sends_only_what_the_registry_lacks(
     assert push() == set()
 
 
+@pytest.mark.slow
 def test_a_push_that_is_killed_goes_on_and_moves_no_tag(user, upstream, registry, push):
     upstream.pypi.add(wheel("large", "1", padding=LARGE))
     registry.auth = "token"
@@ -106,6 +107,7 @@ def test_a_push_that_is_killed_goes_on_and_moves_no_tag(user, upstream, registry
     assert expired and registry.moved("PATCH") < LARGE - 9_900_000
 
 
+@pytest.mark.slow
 def test_a_base_must_have_the_python_and_the_libraries(user, upstream, registry):
     needs = {
         "torch/_C.cpython-311-x86_64-linux-gnu.so": library(None, ["libatomic.so.1", "libc.so.6"])

@@ -79,6 +79,7 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("accounting")
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.lists(installs, min_size=1, max_size=4))
 def test_every_install_is_taken_or_skipped_with_a_reason(folder, chosen):

@@ -50,6 +50,7 @@ def install_keyring(user, service, text=KEYRING):
     return program.with_suffix(".log")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "is_for_host"), [("ci@", False), ("", True)])
 def test_a_keyring_is_asked_once_and_its_secret_is_kept_nowhere(user, upstream, name, is_for_host):
     url, host = upstream.pypi.url, upstream.url.removeprefix("http://")

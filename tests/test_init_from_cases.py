@@ -208,6 +208,7 @@ def test_a_script_that_was_not_read_is_listed(quick, command):
     assert "skipped: Dockerfile, line 4: the script" in said and "is not read" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runs", ["source", "bash"])
 def test_scripts_that_each_run_the_next_three_times(quick, runs):
     quick.write_all({f"{n}.sh": f"{runs} {n + 1}.sh\n" * 3 for n in range(1, 19)})

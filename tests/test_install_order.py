@@ -51,6 +51,7 @@ def test_the_first_name_wins_in_whatever_steps_they_came(user, upstream, install
     assert user("sync").stderr == ""
 
 
+@pytest.mark.slow
 def test_a_group_wins_as_its_layer_does_until_it_is_merged(user):
     lock(user, [PLAIN], dev=[HEADLESS])
     assert user.python(SHOW) == f"got {HEADLESS} {HEADLESS}"
@@ -60,6 +61,7 @@ def test_a_group_wins_as_its_layer_does_until_it_is_merged(user):
     assert user.python(SHOW) == f"got {PLAIN} {PLAIN}"
 
 
+@pytest.mark.slow
 def test_an_environment_whose_order_is_not_known_is_put_in_order(user, upstream):
     upstream.pypi.add(wheel("other", "1"))
     lock(user, [PLAIN, HEADLESS, "other"])
@@ -71,6 +73,7 @@ def test_an_environment_whose_order_is_not_known_is_put_in_order(user, upstream)
     assert user.python(SHOW) == f"got {PLAIN} {PLAIN}"
 
 
+@pytest.mark.slow
 def test_a_folder_wins_over_a_wheel_that_comes_later(user, upstream):
     projects.publish(upstream)
     upstream.pypi.add(wheel("sloppy", "1", files={"lib.py": "MARK = 'theirs'\n"}))

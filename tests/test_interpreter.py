@@ -26,6 +26,7 @@ def small(user, upstream):
     return lambda **keys: user.settings(["six"], index="none", **keys)
 
 
+@pytest.mark.slow
 def test_it_is_a_file_in_the_mirror_like_any_other(user, new_user, small, upstream):
     pythons.serve(user, OLD)
     small(interpreter=OLD.url.replace("://", "://ann:s3cret@"))

@@ -117,6 +117,7 @@ def test_docker_is_sent_each_wheel_once(slim, docker):
     assert 0 < engines.bytes_sent(log, "rocmlock-wheels") < 1.05 * wheels, log
 
 
+@pytest.mark.slow
 def test_the_wheel_folder_stays_flat_and_its_layers_follow_the_lock(slim):
     folder = slim.root / slim("fetch").stdout.strip()
     slim("lock", "--night", SECOND)

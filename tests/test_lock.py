@@ -28,6 +28,7 @@ def test_the_lock_folder(user, nightly, snapshot):
         assert (user.mirror / "files" / file["hashes"]["sha256"] / file["name"]).exists()
 
 
+@pytest.mark.slow
 def test_pruned_pins_stay(user, nightly, upstream):
     user.settings(PINNED)("lock")
     user.settings()("lock")
@@ -72,6 +73,7 @@ def test_editing_a_pin_moves_it(user, nightly):
     assert pins["torchvision"] == "0.20.0.dev20241115+rocm6.2"
 
 
+@pytest.mark.slow
 def test_only_the_winners_are_downloaded_once_across_a_matrix(user, upstream):
     for rocm in ("6.2", "6.3"):
         fat(
@@ -196,6 +198,7 @@ def test_without_ranges_a_whole_download_is_kept(user, upstream):
     )
 
 
+@pytest.mark.slow
 def test_new_bytes_under_a_locked_name(user, new_user, nightly):
     user.settings(["torch"])("lock")
     before, old = user.lock_bytes(), nightly.file("torch-.*1122")
@@ -284,6 +287,7 @@ def test_markers_come_from_the_target(user, upstream):
     assert user.lock() == {"a": "1", "old": "1", "arm": "1"}
 
 
+@pytest.mark.slow
 def test_upgrades(user, nightly, upstream):
     user.settings()("lock", "--night", "2024-11-13")
     upstream.pypi.add(wheel("numpy", "2.2.0"), wheel("filelock", "3.17.0"))
@@ -359,6 +363,7 @@ def test_the_default_mirror_says_where_it_is(user, nightly):
     assert f"warning: {said}" in user("lock", env={"CI": "true"}).stderr
 
 
+@pytest.mark.slow
 def test_the_flag_beats_the_variable_which_beats_the_key(user, nightly):
     user.settings(["numpy"], mirror="by-key")("lock", "--mirror", "by-flag")
     assert [p.name for p in user.root.glob("by-*")] == ["by-flag"] and not user.mirror.exists()

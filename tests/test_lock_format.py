@@ -96,6 +96,7 @@ def locks(draw, format):
     )
 
 
+@pytest.mark.slow
 @given(locks(format=1) | locks(format=2) | locks(format=3))
 def test_a_lock_is_valid_pep_751_and_survives_a_round_trip(lock):
     text = formats.render(lock)
@@ -103,6 +104,7 @@ def test_a_lock_is_valid_pep_751_and_survives_a_round_trip(lock):
     assert formats.parse(text, "lock") == lock
 
 
+@pytest.mark.slow
 @given(locks(format=2) | locks(format=3), st.sets(st.sampled_from(GROUPS)))
 def test_another_installer_selects_the_same_packages(lock, groups):
     entries = Pylock.from_dict(tomllib.loads(formats.render(lock))).packages

@@ -21,6 +21,7 @@ PASSWORDS = st.one_of(
 ).filter(lambda password: "://" not in password)
 
 
+@pytest.mark.slow
 @settings(max_examples=500)
 @given(SCHEMES, PASSWORDS, PLACES, TEXTS)
 @example("http", "with a space", "h.test", "{}")

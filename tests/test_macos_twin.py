@@ -26,6 +26,7 @@ def filename(user, name):
     return user.packages(TWIN)[name]["wheels"][0]["name"]
 
 
+@pytest.mark.slow
 def test_a_mac_locks_the_same_bytes_and_runs_the_twin(user, new_user, upstream):
     needs = ["torch", "tool", 'appnope; sys_platform == "darwin"']
     upstream.pypi.add(builds.backend(), builds.pure_sdist("tool", "1"), wheel("appnope", "1"))
@@ -67,6 +68,7 @@ def test_platform_is_a_hard_limit_for_its_own_system_only(user, upstream):
         assert "move it to the [[target]]" in user.settings(**keys).fails("lock", status=2)
 
 
+@pytest.mark.slow
 def test_the_twin_has_its_siblings_versions_in_files_of_its_own(user, upstream, mac_builds):
     for_mac = {"tag": f"py3-none-{MAC}"}
     upstream.pypi.add(wheel("sound", "1"), wheel("sound", "1", **for_mac), builds.backend())
@@ -85,6 +87,7 @@ def test_the_twin_has_its_siblings_versions_in_files_of_its_own(user, upstream, 
     assert {name: user.packages(TWIN)[name] for name in before} == before
 
 
+@pytest.mark.slow
 def test_pip_and_uv_take_the_lock_for_a_mac_and_images_do_not(user):
     user.settings(**BOTH)("lock")
     folder, wheels = user.lock_folder(TWIN), user("fetch", "macos").stdout.strip()

@@ -14,6 +14,7 @@ from tests.support import projects
 from tests.support.wheels import wheel
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["merge", "diff3, committed", "clean pylock.toml"])
 def test_lock_keeps_the_newer_pin_of_each_side(user, nightly, upstream, how):
     user.settings()("lock", "--night", "20241113")
@@ -48,6 +49,7 @@ def test_lock_keeps_the_newer_pin_of_each_side(user, nightly, upstream, how):
     assert not any(b"<<<<" in data for data in user.lock_bytes().values())
 
 
+@pytest.mark.slow
 def test_what_one_side_added_is_fitted_to_the_others_night(user, new_user, nightly, upstream):
     projects.publish(upstream)
     owner = new_user()

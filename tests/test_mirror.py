@@ -156,6 +156,7 @@ def test_a_netrc_secret_stays_out_of_the_image(user, nightly, upstream, buildah)
     assert "got 2.6.0" in user.build(before, after, lines, options, network=True)
 
 
+@pytest.mark.slow
 def test_serve(user, new_user, nightly):
     user.settings()("lock")
     (user.mirror / "private.txt").write_text("x")

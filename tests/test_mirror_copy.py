@@ -40,6 +40,7 @@ def test_a_short_file_in_the_destination_is_repaired(user, nightly):
     assert short.read_bytes() == user.mirrored("torch-*").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_lock_that_was_renewed_and_then_copied_keeps_its_days(user, nightly):
     days_ago(user.settings(project="p"), 200).commit()
     user("lock", "--night", "20241111"), days_ago(user, 199)("lock", "--night", "20241112")

@@ -6,6 +6,7 @@ import stat
 import pytest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["fetch", "sync"])
 def test_a_named_mirror_that_is_not_there_is_not_created(user, new_user, nightly, command):
     assert f"created a mirror at {user.mirror}" in user.settings()("lock").stderr

@@ -97,6 +97,7 @@ def test_a_build_against_the_images_own_torch(user, repository):
     assert user.pins() == {"flash-attn": "2.7.0", "einops": "0.8"}
 
 
+@pytest.mark.slow
 def test_a_wheel_from_elsewhere(user, new_user, nightly):
     def compiled(mark):
         file = wheel(

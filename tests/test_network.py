@@ -126,6 +126,7 @@ def test_a_stored_checkpoint_resumes_unless_it_needs_a_hash(upstream, tmp_path, 
     assert (path.read_bytes(), first_byte(upstream.log[-1])) == (data, kept)
 
 
+@pytest.mark.slow
 def test_a_file_that_never_arrives_whole_is_never_locked(user, upstream):
     big(upstream)
     upstream.hook = lambda request: is_download(request) and setattr(request, "cut_at", 8 * MB)
@@ -133,6 +134,7 @@ def test_a_file_that_never_arrives_whole_is_never_locked(user, upstream):
     assert not user.lock_bytes() and not list(user.mirror.glob("files/*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("status", "part"), [(401, "/torch/"), (429, "1113"), (503, "/torchvision/")]
 )

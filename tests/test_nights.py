@@ -10,6 +10,7 @@ from tests.support.user import TARGET, TRIO
 from tests.support.wheels import wheel
 
 
+@pytest.mark.slow
 def test_the_nights_table(user, upstream, snapshot):
     index = fat(upstream, days("2024-11-11", 7), lag=1, padding=100_000)
     index.delete("torchvision.*1114")

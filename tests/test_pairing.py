@@ -137,6 +137,7 @@ def test_torchvision_with_the_stable_abi_goes_with_any_later_torch(user, upstrea
     )
 
 
+@pytest.mark.slow
 def test_amds_release_pair_and_the_lines_beside_it(new_user, upstream):
     index, label = upstream.index(AMD_PATH, "bare"), "rocm7.10.0a20261201"
     add_torches(index, label, "2.13.0", "2.14.1", "2.15.0", "2.16.0a0")

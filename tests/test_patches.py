@@ -80,6 +80,7 @@ def test_it_is_no_candidate_for_another_lock(patched, original, new_user, upstre
     assert sha256(other) == original.sha256
 
 
+@pytest.mark.slow
 def test_an_edit_makes_the_lock_stale_and_diff_shows_it(patched, original, upstream):
     patched.commit()
     patched.python(PROBE)
@@ -206,6 +207,7 @@ def test_a_bundle_carries_the_diff_unchanged(patched, new_user, tmp_path):
     assert site.python(PROBE, "--offline") == PATCHED
 
 
+@pytest.mark.slow
 def test_a_wheel_that_was_built_is_patched_and_restored(user, new_user, upstream):
     builds.ordinary(upstream.pypi)
     upstream.pypi.add(builds.backend(), builds.pure_sdist("legacy", "1.0"))

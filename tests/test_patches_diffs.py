@@ -173,6 +173,7 @@ def test_more_members_than_a_plain_zip_can_count(user, upstream):
     check_headers(derived(user, "pkg"), "pkg")
 
 
+@pytest.mark.slow
 def test_hunks_apply_exactly_where_gnu_patch_applies_them(tmp_path):
     rng = random.Random(0)
 

@@ -92,6 +92,7 @@ def test_a_malformed_option_is_refused(user, upstream, line, cause, mended):
     listing(user, mended)("lock")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gives_hashes", [True, False])
 def test_a_hash_chooses_among_a_versions_files(user, upstream, gives_hashes):
     upstream.pypi.hashes = gives_hashes
@@ -131,6 +132,7 @@ def test_the_hashes_of_cuda_builds_do_not_bind_the_stack(user, upstream, nightly
     user("lock", "--check")
 
 
+@pytest.mark.slow
 def test_a_constraints_file_on_the_web_is_read_by_each_lock(user, new_user, upstream):
     publish(upstream, "a 1", "a 2", "a 3", "b 1", "b 2")
     url = serve_file(upstream, "constraints.txt", b"a<3\n-c more.txt\n")
@@ -165,6 +167,7 @@ def test_a_requirements_file_on_the_web_cannot_reach_this_machine(user, upstream
 SHOWS_SETTINGS = "open('src/settings.py', 'w').write(f'GIVEN = {SETTINGS!r}')"
 
 
+@pytest.mark.slow
 def test_config_settings_reach_the_backend_and_its_build_key(user, new_user, upstream):
     publish(upstream)
     upstream.pypi.add(projects.source("a", build=SHOWS_SETTINGS))

@@ -2,6 +2,8 @@
 
 import tomllib
 
+import pytest
+
 from tests.support.projects import TARGET_FLAGS, commit, project, publish
 from tests.support.wheels import wheel
 
@@ -33,6 +35,7 @@ build-backend = "poetry.core.masonry.api"
 RELEASES = "numpy 1.26", "numpy 2.1", "six 1.16", "six 1.17", "rich 1", "rich 2b1", "fast 1"
 
 
+@pytest.mark.slow
 def test_an_application_is_read_without_a_backend(user, upstream):
     publish(upstream, *RELEASES, "runner 1.0.5", "runner 1.1")
     user.write("pyproject.toml", APPLICATION)
@@ -57,6 +60,7 @@ def test_a_range_that_pep_440_cannot_say_is_refused(user, upstream):
     assert user.lock()["numpy"] == "1.26"
 
 
+@pytest.mark.slow
 def test_the_first_lock_prefers_the_pins_of_poetry_lock(user, new_user, upstream):
     publish(upstream, "numpy 2.0", "numpy 2.1")
     owner = new_user()

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.support.builds import fat
 from tests.support.wheels import wheel
 
@@ -11,6 +13,7 @@ def merged(user, *arguments, **options):
     return user.sh("sh", "-c", '"$@" 2>&1', "-", user.program, *arguments, **options).stdout
 
 
+@pytest.mark.slow
 def test_twelve_targets_share_one_table(user, upstream, snapshot):
     pythons = ["3.11", "3.12"]
     for rocm in ("6.1", "6.2"):

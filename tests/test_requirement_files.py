@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.projects import publish, serve_file
 from tests.support.wheels import wheel
 
@@ -64,6 +66,7 @@ def test_a_specifier_that_names_a_pre_release_admits_them_as_in_pip(user, upstre
     assert user.settings(["c>=0.5a1"]).lock()["c"] == pips["metadata"]["version"] == "2.0.0a1"
 
 
+@pytest.mark.slow
 def test_a_wheel_whose_name_lacks_its_local_label(user, new_user, upstream):
     url = serve_file(upstream, "attn-2.8-py3-none-any.whl", wheel("attn", "2.8+gabc123").data)
     assert user.settings([f"attn @ {url}"]).lock() == {"attn": "2.8+gabc123"}

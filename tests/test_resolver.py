@@ -59,6 +59,7 @@ def trio(present):
     return provider
 
 
+@pytest.mark.slow
 @given(
     st.fixed_dictionaries(
         dict.fromkeys(

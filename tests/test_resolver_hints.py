@@ -48,6 +48,7 @@ def test_pin_a_yanked_version(user, upstream):
     assert user.settings(["lib==1"]).lock() == {"lib": "1"}
 
 
+@pytest.mark.slow
 def test_choose_an_arch_that_has_a_device_extra(user, upstream):
     split(upstream, ["10.1.0a20260901"], lines=[13])
     keys = {"rocm": "10.1", "index": "amd-nightly"}
@@ -90,6 +91,7 @@ def test_remove_the_entry_of_a_package_without_an_sdist(user, upstream):
     assert user.settings(["lib"]).lock() == {"lib": "1"}
 
 
+@pytest.mark.slow
 def test_override_a_requirement_that_a_revision_does_not_meet(user, new_user, upstream):
     publish(upstream)
     upstream.pypi.add(wheel("app", "1", ["fork>=2"]))
@@ -109,6 +111,7 @@ def test_name_the_mirror_that_has_a_missing_file(user, new_user):
     assert other.lock("--mirror", user.mirror) == {"lib": "1"}
 
 
+@pytest.mark.slow
 def test_lock_without_offline(user, upstream):
     upstream.pypi.add(wheel("lib", "1"))
     refused(user.settings(["lib"]), "lock without --offline", "--offline")
@@ -261,6 +264,7 @@ def test_trust_a_dependencys_own_address(user, upstream):
     assert user.settings(["app", error.split("`")[1]]).lock() == {"app": "1", "lib": "1"}
 
 
+@pytest.mark.slow
 def test_change_a_requirement_that_the_built_version_does_not_meet(user, new_user, upstream):
     publish(upstream)
     owner = new_user()
@@ -285,6 +289,7 @@ def test_exclude_a_cuda_package_that_someone_elses_file_requires(user, upstream)
     assert user.settings(requirements, exclude=["nvidia-nccl-cu12"]).lock() == {"lib": "1"}
 
 
+@pytest.mark.slow
 def test_ask_for_another_version_than_one_that_cannot_be_built(user, upstream):
     publish(upstream, "lib 2")
     upstream.pypi.add(source("lib", "1", dynamic=True, build="raise SystemExit('no luck')"))

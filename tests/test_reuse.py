@@ -75,6 +75,7 @@ def owner(user, index):
     return user
 
 
+@pytest.mark.slow
 def test_only_what_changed_is_downloaded_if_a_hash_is_known(owner, index, upstream):
     assert upgrade(owner, index, night(12)) < 0.21
     assert len(upstream.log) < 15
@@ -86,6 +87,7 @@ def test_only_what_changed_is_downloaded_if_a_hash_is_known(owner, index, upstre
     assert upgrade(owner, index, night(14)) == 1
 
 
+@pytest.mark.slow
 def test_an_unrelated_or_broken_donor_costs_next_to_nothing(owner, index, upstream):
     other = torch("2.6.0.dev20241112+rocm6.2", padding=20 * MB)
     assert upgrade(owner, index, other) < 1.001
@@ -136,6 +138,7 @@ def test_a_donor_with_equal_crcs_and_other_bytes_is_found_out(owner, index):
     assert 1.1 < upgrade(owner, index, night(12, bundled=theirs)) < 1.21
 
 
+@pytest.mark.slow
 def test_a_file_replaced_midway_is_never_spliced(owner, new_user, index, upstream):
     old, new = night(12), night(12, own="again")
 
@@ -196,6 +199,7 @@ def interrupt(user, upstream):
     upstream.hook, upstream.log = lambda request: None, []
 
 
+@pytest.mark.slow
 def test_an_interrupted_download_resumes(owner, index, upstream):
     index.add(file := night(12))
     interrupt(owner, upstream)
@@ -204,6 +208,7 @@ def test_an_interrupted_download_resumes(owner, index, upstream):
     assert share_sent(upstream, file) < 0.16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hash_stays", [True, False])
 def test_wrong_bytes_from_an_interrupted_run_are_never_locked(owner, index, upstream, hash_stays):
     index.checksums, index.hashes = not hash_stays, hash_stays

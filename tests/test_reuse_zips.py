@@ -90,6 +90,7 @@ def get(upstream, tmp_path):
         yield get
 
 
+@pytest.mark.slow
 def test_zips_of_one_make_share_whole_members(get):
     for seed in range(60):
         rng = random.Random(seed)

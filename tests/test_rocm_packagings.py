@@ -31,6 +31,7 @@ def test_slim_takes_one_gpu_and_survives_a_later_install(user, upstream, buildah
     assert "Successfully installed later-1" in user.build(after=f"COPY *.whl /\n{step}")
 
 
+@pytest.mark.slow
 def test_several_archs_or_all(user, upstream):
     slim(upstream, ["20260901"])
     assert devices(user.settings(**SLIM, name="t", arch="gfx942;MI355X").lock()) == [
@@ -46,6 +47,7 @@ def test_several_archs_or_all(user, upstream):
     )
 
 
+@pytest.mark.slow
 def test_a_night_that_lists_rocm_without_its_core(user, upstream):
     index = slim(upstream, days("2026-08-01", 3))
     index.delete("rocm_sdk_core.*0803")
@@ -53,6 +55,7 @@ def test_a_night_that_lists_rocm_without_its_core(user, upstream):
     assert user.settings(**SLIM).lock()["rocm"] == "7.14.0a20260802"
 
 
+@pytest.mark.slow
 def test_the_sdk_follows_torch_and_not_the_cut_off(user, upstream):
     index = slim(upstream, ["20260901", "20260905"])
     index.delete("rocm.*a20260905")
@@ -61,6 +64,7 @@ def test_the_sdk_follows_torch_and_not_the_cut_off(user, upstream):
     assert pins["rocm"] == "7.14.0a20260906" and user.lock("--night", "20260905") == pins
 
 
+@pytest.mark.slow
 def test_a_released_sdk_beats_its_alphas(user, upstream):
     index = upstream.pytorch("7.14", "")
     builds.sdk(index, "7.14.0"), builds.sdk(index, "7.14.0a20260601")
@@ -68,6 +72,7 @@ def test_a_released_sdk_beats_its_alphas(user, upstream):
     assert user.settings(["torch"], **SLIM, index="pytorch-stable").lock()["rocm"] == "7.14.0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rocm", "build"), [("7.14", "7.14.1"), ("10.0", "10.0.0"), ("7.1", "7.1.0")]
 )
@@ -79,6 +84,7 @@ def test_the_targets_rocm_decides_on_a_shared_page(user, upstream, rocm, build):
     )
 
 
+@pytest.mark.slow
 def test_split_shares_one_build_from_the_newest_complete_night(user, upstream):
     index = split(upstream, [f"10.1.0a{night}" for night in days("2026-09-01", 3)])
     index.delete("^torch-.*0903|^torchvision-0.28.*0902")
@@ -119,6 +125,7 @@ def test_no_device_extra_lists_the_archs(user, upstream):
         assert "no device extra for gfx1010; it has gfx942, gfx950, gfx1030, gfx1151" in error
 
 
+@pytest.mark.slow
 def test_the_arch_selects_the_family_index(user, upstream):
     index, build = (
         upstream.index("/rocm.nightlies.amd.com/v2/gfx94X-dcgpu/", "parent"),
@@ -169,6 +176,7 @@ def test_a_direct_url(user, upstream):
     assert "has no torch for ROCm 6.3" in user.settings([url], rocm="6.3").fails("lock")
 
 
+@pytest.mark.slow
 def test_device_all_means_the_targets_gpus(user, upstream):
     split(upstream, ["10.1.0a20260901"])
     upstream.pypi.add(wheel("library", "1", ["torch[device-all]", "torchvision[device-all]"]))

@@ -38,6 +38,7 @@ def test_each_rollback_goes_one_lock_further_back(user, nightly, upstream):
     assert upstream.log == []
 
 
+@pytest.mark.slow
 def test_with_other_settings_the_pins_come_back_as_far_as_they_may(user, nightly, upstream):
     user.settings()("lock", "--night", "20241113")
     [first] = user.json("history")["locks"]
@@ -64,6 +65,7 @@ def test_with_other_settings_the_pins_come_back_as_far_as_they_may(user, nightly
     assert "20241113" in user.pins()["torch"]
 
 
+@pytest.mark.slow
 def test_it_undoes_the_last_command_for_all_that_this_changed(user, new_user, nightly, upstream):
     builds.cpu(upstream, builds.days("2024-11-11", 12))
     user.settings(arch=["gfx942", "gfx950", "cpu"])("lock", "--night", "20241113")
@@ -103,6 +105,7 @@ def test_an_earlier_releases_last_lock_comes_after_the_one_that_it_replaced(user
         assert night in user.pins()["torch"]
 
 
+@pytest.mark.slow
 def test_a_change_that_the_settings_still_ask_for_is_not_called_undone(user, nightly, upstream):
     upstream.pypi.add(wheel("einops", "1"))
     for night in ("20241113", "20241115"):
@@ -124,6 +127,7 @@ def test_with_other_settings_too_each_rollback_goes_further_back(user, nightly, 
     user.fails_cleanly("rollback")
 
 
+@pytest.mark.slow
 def test_a_lock_that_was_copied_in_gives_way_to_the_last_one_here(user, new_user, nightly):
     goes(user, 13, 15)
     assert rolls_back(user) == 13
@@ -160,6 +164,7 @@ def colleague(user, new_user):
     return create
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mine_first", [True, False])
 def test_each_goes_back_the_way_that_they_came(user, colleague, nightly, mine_first):
     other = colleague()
@@ -176,6 +181,7 @@ def test_a_return_by_lock_is_undone_and_the_way_back_ends(user, nightly):
     assert "has no earlier lock" in user.fails("rollback")
 
 
+@pytest.mark.slow
 def test_a_clone_and_a_pull_follow_the_branchs_history(user, colleague, nightly):
     goes(user, 11, commit=True)
     puller = colleague("-q")
@@ -192,6 +198,7 @@ def test_a_clone_and_a_pull_follow_the_branchs_history(user, colleague, nightly)
     assert rolls_back(shallow) == 13
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [[], ["numpy"]], ids=["same settings", "other settings"])
 def test_a_committed_rollback_is_not_undone_by_the_next(user, colleague, nightly, more):
     goes(user, 11, 13, 15, commit=True)

@@ -148,6 +148,7 @@ def test_copy_names_a_rotten_record_and_the_destination_can_make_it(user, locked
     assert b"Requires-Dist: jinja2" in (user.root / "copy" / key).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_rotten_build_entry_reaches_no_lock(user, new_user, upstream):
     projects.publish(upstream)
     upstream.pypi.add(projects.source("a"))

@@ -22,6 +22,7 @@ def without_hashes(report):
     return [(c["name"], c["kind"], c["new"] and c["new"]["version"]) for c in changes]
 
 
+@pytest.mark.slow
 def test_a_dry_run_shows_the_change_and_writes_and_downloads_nothing(user, upstream):
     builds.fat(upstream, ["20241113", "20241122"], padding=2_000_000)
     projects.publish(upstream, "six 1")
@@ -64,6 +65,7 @@ def test_a_night_is_kept_only_if_its_test_passes(user, nightly):
     assert "the test was not run" in user("lock", "--night", "latest", "--test", "false").stderr
 
 
+@pytest.mark.slow
 def test_all_targets_wait_for_the_test_of_this_machines(user, upstream, nightly):
     builds.cpu(upstream, builds.days("2024-11-11", 12))
     user.settings(arch=["gfx942", "gfx950", "cpu"])("lock", "--night", "20241113")
@@ -89,6 +91,7 @@ def suggested(error):
     return re.search(r"try again with `(.*?)`", error)[1].split()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [["--night", "latest"], ["--upgrade"]], ids=["night", "upgrade"])
 def test_the_newest_night_that_can_be_tested_is_taken(lagging_twin, flags):
     user = lagging_twin
@@ -100,6 +103,7 @@ def test_the_newest_night_that_can_be_tested_is_taken(lagging_twin, flags):
     assert nights_of(user) == ["20", "20"]
 
 
+@pytest.mark.slow
 def test_a_night_that_the_test_cannot_see_is_refused(lagging_twin):
     user, before = lagging_twin, lagging_twin.lock_bytes()
     error = user.fails("lock", "--night", "20241122", "--test", "true")
@@ -113,6 +117,7 @@ def test_a_night_that_the_test_cannot_see_is_refused(lagging_twin):
     assert nights_of(user) == ["21", "20"]
 
 
+@pytest.mark.slow
 def test_a_release_that_the_twin_lacks_is_refused(user, upstream):
     builds.ordinary(upstream.pypi)
     rocm = upstream.pytorch("6.2", channel="")
@@ -128,6 +133,7 @@ def test_a_release_that_the_twin_lacks_is_refused(user, upstream):
     assert user.pins("-gfx942")["torch"] == "2.5.1+rocm6.2"
 
 
+@pytest.mark.slow
 def test_a_target_on_a_lagging_index_gets_no_untested_night(user, upstream, nightly):
     builds.fat(upstream, ["20241111", "20241112"], "6.1")
     user.settings(rocm=["6.2", "6.1"])("lock", "--night", "20241111")
@@ -140,6 +146,7 @@ def test_a_target_on_a_lagging_index_gets_no_untested_night(user, upstream, nigh
     assert nights_of(user, "-ocm6.2", "-ocm6.1") == ["22", "11"]
 
 
+@pytest.mark.slow
 def test_a_change_to_another_target_alone_is_not_called_tested(user, upstream, nightly):
     upstream.pypi.add(wheel("einops", "1"))
     other = {"name": "other", "requirements": ["torch", "einops"]}
@@ -152,6 +159,7 @@ def test_a_change_to_another_target_alone_is_not_called_tested(user, upstream, n
     assert user.pins("other")["einops"] == "2"
 
 
+@pytest.mark.slow
 def test_a_command_that_cannot_start_is_not_blamed_on_the_night(user, nightly):
     user.settings()("lock", "--night", "20241113")
     for command in ("no-such-command -x", "./rocmlock.toml"):
@@ -159,6 +167,7 @@ def test_a_command_that_cannot_start_is_not_blamed_on_the_night(user, nightly):
         assert "could not start" in error and "skip-nights" not in error
 
 
+@pytest.mark.slow
 def test_skipped_nights_are_never_chosen(user, nightly):
     skipped = [datetime.date(2024, 11, 14), "20241115", "2024-11-22"]
     assert "20241121" in user.settings(skip_nights=skipped).lock()["torch"]
@@ -179,6 +188,7 @@ def test_skipped_nights_are_never_chosen(user, nightly):
     assert "`soon` is not a date" in user.settings(skip_nights=["soon"]).fails("lock", status=2)
 
 
+@pytest.mark.slow
 def test_a_package_moves_to_a_named_version_and_stays(user, nightly, upstream):
     upstream.pypi.add(wheel("numpy", "1.26.4"), wheel("numpy", "2.0.2"))
     before = user.settings().lock()

@@ -90,6 +90,7 @@ def test_a_build_reaches_nothing_of_the_users(user, upstream):
     assert user.mirrored("six-*").exists()
 
 
+@pytest.mark.slow
 def test_without_the_sandbox_the_same_attempts_succeed(user, upstream):
     attempts = everything(user, upstream)
     user.env["ROCMLOCK_SANDBOX"] = "off"
@@ -113,6 +114,7 @@ def test_each_sandbox_confines_an_entry_too(user, upstream, root, how, who):
     assert b"dummy-secret" not in held
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("abi", [0, 2])
 def test_with_no_sandbox_only_an_entry_is_built(user, upstream, abi):
     publish(upstream)
@@ -146,6 +148,7 @@ def test_a_file_in_etc_that_only_its_owner_may_read_stays_private(user, upstream
     assert what_works(user, upstream, attempts)[0] == {"conf"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["Landlock", pytest.param("bubblewrap", marks=pytest.mark.tools)])
 def test_a_download_fails_until_the_entry_that_is_shown_allows_it(user, upstream, how):
     if how == "bubblewrap":
@@ -165,6 +168,7 @@ def test_a_download_fails_until_the_entry_that_is_shown_allows_it(user, upstream
     user.settings(["fetching"], build=[{"name": "fetching"}]).fails("lock", "--check")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["Landlock", pytest.param("bubblewrap", marks=pytest.mark.tools)])
 def test_an_entry_gets_the_folders_that_it_names_and_the_shells_toolchain(user, upstream, how):
     if how == "bubblewrap":
@@ -208,6 +212,7 @@ def test_a_variable_that_an_entry_passes_on_must_be_set_and_is_not_shown(user, u
     assert "${TOKEN}" in error and "dummy-token" not in error
 
 
+@pytest.mark.slow
 def test_a_file_that_was_denied_is_named_in_an_entry_that_works(user, upstream):
     (header := user.home / "header").write_text("x")
     publish(upstream)

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.support import hip_extension, projects, wheels
 from tests.support.builds import slim
 from tests.support.sbom import Sbom
@@ -19,6 +21,7 @@ def licensed(monkeypatch, name, headers):
         return wheel(name, "1.0")
 
 
+@pytest.mark.slow
 def test_a_rocm_lock(user, upstream):
     slim(upstream, ["20260901"])
     user.settings(rocm="7.14")("lock")
@@ -72,6 +75,7 @@ def test_licences_are_the_same_from_any_copy_or_an_error(user, new_user, upstrea
     assert failed.stdout == "" and ("named" in failed.stderr or "spdx" in failed.stderr)
 
 
+@pytest.mark.slow
 def test_groups_folders_provided_packages_and_addresses(user, new_user, upstream):
     projects.publish(upstream, "six 1.17", "pytest 9.0")
     upstream.pypi.add(projects.source("legacy"))

@@ -1,5 +1,7 @@
 """Wheels built from sdists: `rocm` itself, and [[build]] entries."""
 
+import pytest
+
 from tests.support import builds
 from tests.support.builds import slim, tag
 from tests.support.wheels import sdist, wheel
@@ -7,6 +9,7 @@ from tests.support.wheels import sdist, wheel
 SLIM = {"rocm": "7.14"}
 
 
+@pytest.mark.slow
 def test_umask_and_time_zone_do_not_reach_the_lock(new_user, upstream):
     slim(upstream, ["20260901"])
     first, second = new_user().settings(**SLIM), new_user().settings(**SLIM)
@@ -16,6 +19,7 @@ def test_umask_and_time_zone_do_not_reach_the_lock(new_user, upstream):
     assert first.mirrored("rocm-*.whl").read_bytes() == second.mirrored("rocm-*.whl").read_bytes()
 
 
+@pytest.mark.slow
 def test_rocm_is_built_once_and_can_be_built_again(user, new_user, upstream):
     slim(upstream, ["20260901"], pythons=("3.11", "3.12"))
     assert user.settings(**SLIM, python=["3.11", "3.12"])("lock").stderr.count("building rocm") == 1
@@ -24,6 +28,7 @@ def test_rocm_is_built_once_and_can_be_built_again(user, new_user, upstream):
     assert other.fetched("rocm-*.whl") == user.mirrored("rocm-*.whl").read_bytes()
 
 
+@pytest.mark.slow
 def test_build_tools_move_only_on_upgrade(user, upstream):
     slim(upstream, ["20260901"])
     user.settings(**SLIM)("lock")
@@ -34,6 +39,7 @@ def test_build_tools_move_only_on_upgrade(user, upstream):
         assert [tool["version"] for tool in user.facts("rocm")["build"]["tools"]] == [version]
 
 
+@pytest.mark.slow
 def test_under_no_build_an_sdist_needs_an_entry(user, upstream):
     upstream.pypi.add(builds.backend(), builds.pure_sdist("legacy", "1.0", ["numpy"]))
     builds.ordinary(upstream.pypi)

@@ -219,6 +219,7 @@ def test_usage_errors(user):
     assert "rocmlock lock --help" in user.fails("lock", "--upgarde", status=2)
 
 
+@pytest.mark.slow
 def test_shell_completion(user):
     user.settings()
     script = 'eval "$(rocmlock completion bash)"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _rocmlock_completion rocmlock; echo "${COMPREPLY[@]}"'

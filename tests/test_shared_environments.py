@@ -33,6 +33,7 @@ def read_only(user, *paths):
     user.prefix = ["unshare", "--mount", "sh", "-c", f'{mounts}cd "$PWD" && exec "$@"', "-"]
 
 
+@pytest.mark.slow
 def test_a_job_keeps_its_torch_while_packages_are_added(user, upstream, nightly):
     projects.publish(upstream, "six 1.17")
     user.write_all(projects.project("app"), "app")
@@ -54,6 +55,7 @@ def test_a_job_keeps_its_torch_while_packages_are_added(user, upstream, nightly)
     assert user.python(VERSION, "--venv", VENV) == NEW
 
 
+@pytest.mark.slow
 def test_only_the_one_command_that_holds_an_environment_may_change_it(user, nightly):
     user.settings(["torch"])("lock", "--night", "20241113")
     job = start_job(user)
@@ -77,6 +79,7 @@ def test_an_addition_that_would_overwrite_a_jobs_file_is_refused(user, upstream)
     assert user.installed() == {"a", "b"}
 
 
+@pytest.mark.slow
 def test_a_run_that_finds_a_change_under_way_waits_for_it(user, nightly):
     user.settings(["torch"])("lock", "--night", "20241113")
     user("sync")
@@ -138,6 +141,7 @@ def test_a_read_only_checkout_syncs_an_environment_elsewhere(user, upstream, roo
     assert not list(venv.rglob("*.whl"))
 
 
+@pytest.mark.slow
 def test_a_queued_job_runs_whatever_became_of_the_settings(user, upstream, nightly):
     keys = {"venv": "envs/{lock}", "env": {"MARK": "set"}}
     user.settings(["torch"], **keys)("lock")
@@ -168,6 +172,7 @@ def test_a_queued_job_never_loses_the_variables_of_its_table(user, upstream):
     assert user.python("import os; print(os.environ['MARK'])", "--frozen") == "set"
 
 
+@pytest.mark.slow
 def test_a_queued_job_does_not_install_a_half_edited_project(user, upstream):
     projects.publish(upstream, "a 1")
     user.write_all(projects.project("app", ["a"]))
@@ -177,6 +182,7 @@ def test_a_queued_job_does_not_install_a_half_edited_project(user, upstream):
     assert "install" not in user("run", "--frozen", "--", "pip", "check").stderr
 
 
+@pytest.mark.slow
 def test_another_checkout_cannot_take_over_the_project_of_a_running_job(user, upstream, nightly):
     projects.publish(upstream)
     user.write_all(projects.project("app", ["torch"]))

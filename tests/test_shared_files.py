@@ -70,6 +70,7 @@ def test_a_build_cannot_write_to_the_mirror_through_its_tools(user, upstream):
     assert "Permission denied" in user.settings(["app"], index="none").fails("lock")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["fetch", "sync"])
 def test_wheel_folders_that_were_linked_to_the_mirror_get_copies(user, upstream, file, command):
     projects.publish(upstream)

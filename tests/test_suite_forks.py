@@ -75,6 +75,7 @@ def test_a_variable_that_python_reads_at_start_takes_a_new_process(user):
     assert "rocmlock.cli" in user("--version", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
 
 
+@pytest.mark.slow
 def test_each_command_starts_with_nothing_preloaded(user):
     commands = re.findall(r"^  ([a-z]+)  ", user("--help").stdout, re.M)
     assert {"lock", "sync"} < set(commands)

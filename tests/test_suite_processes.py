@@ -43,6 +43,7 @@ def run_pytest(user, source, *options, status):
     return user.sh("sh", "-c", 'trap "" INT; exec "$@"', "sh", *command, env=env, status=status)
 
 
+@pytest.mark.slow
 def test_a_child_can_be_interrupted_when_the_suite_starts_with_sigint_ignored(user):
     assert "1 passed" in run_pytest(user, INTERRUPTS, "--timeout=30", status=0).stdout
 

@@ -111,6 +111,7 @@ def test_the_targets_python_is_found_or_asked_for(user, nightly):
     assert "takes one target, and 2 fit" in user.fails("sync", status=2)
 
 
+@pytest.mark.slow
 def test_pip_takes_over_when_uv_cannot_read_a_wheel(user, upstream):
     file = wheel("torch", "2.12.0.dev20260601+rocm6.2", tag=tag())
     # A ZIP64 extra field that holds sizes which the header does not defer to it.

@@ -198,6 +198,7 @@ def test_killed_while_the_environment_is_made_anew(user):
     assert step > 20
 
 
+@pytest.mark.slow
 def test_the_next_sync_waits_for_an_installer_that_outlived_rocmlock(user, upstream):
     projects.publish(upstream, "a 1", "app 1")
     user.settings(["a"], index="none")("lock")

@@ -94,6 +94,7 @@ def entry(user):
     return releases.kernels_entry(user)
 
 
+@pytest.mark.slow
 def test_a_native_build_serves_one_rocm_version(user, entry):
     user.settings(["kernels"], name="t", build=[entry])("lock", "--build")
     key = user.facts("kernels")["build"]["key"]

@@ -19,6 +19,7 @@ def test_an_images_triton_and_companions_beside_a_locked_torch(user, nightly):
     assert "sets triton<3" in user.settings(["torch"], constraints=["triton<3"]).fails("lock")
 
 
+@pytest.mark.slow
 def test_one_triton_and_it_is_torchs(user, upstream):
     index = slim(upstream, ["20260901"])
     index.add(triton("pytorch-triton-rocm", "3.9.0"))
@@ -68,6 +69,7 @@ def test_a_damaged_alias_is_generated_again_offline(user, new_user, nightly):
     assert other.fetched("triton-*") == original
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("still_listed", [None, "3.5.0", "3.5.1"])
 @pytest.mark.parametrize("others", [["torch"], ["torchvision"]])
 def test_a_line_with_tritons_former_name(user, upstream, still_listed, others):
@@ -83,6 +85,7 @@ def test_a_line_with_tritons_former_name(user, upstream, still_listed, others):
     assert "triton-rocm" in user.lock()
 
 
+@pytest.mark.slow
 def test_a_library_that_asks_for_tritons_former_name(user, upstream):
     slim(upstream, ["20260901"])
     upstream.pypi.add(wheel("kernels", "1", ["pytorch-triton-rocm"]))

@@ -9,6 +9,7 @@ from tests.support.projects import TARGET_FLAGS, commit, project, publish, sourc
 from tests.support.wheels import wheel
 
 
+@pytest.mark.slow
 def test_sources_constraints_and_overrides_are_honoured(user, new_user, upstream):
     publish(upstream, "einops 0.8", "numpy 1.26", "numpy 2.1", "six 1.16", "six 1.17")
     upstream.pypi.add(wheel("strict", "1", ["six==1.16", "einops"]))
@@ -49,6 +50,7 @@ def test_sources_with_an_index_or_a_marker(user, upstream):
     assert user.settings(["."]).lock() == {"internal": "1.0", "portable": "1.0"}
 
 
+@pytest.mark.slow
 def test_init_takes_the_project_its_groups_and_the_pins_of_uv_lock(user, upstream):
     publish(upstream, "numpy 2.0", "runner 1.0")
     groups = '[dependency-groups]\ndev = ["runner"]\ndocs = []\n'
@@ -79,6 +81,7 @@ def test_init_does_not_install_an_application(user, upstream):
     assert user.installed() == {"numpy"}
 
 
+@pytest.mark.slow
 def test_workspace_members_come_from_their_folders(user, upstream):
     publish(upstream, "numpy 2.1", "core 9.0", "util 9.0")
     uv = """
@@ -114,6 +117,7 @@ def test_sources_apply_to_dynamic_dependencies(user, new_user, upstream):
     assert user.lock() == {"einops": "0.8"}
 
 
+@pytest.mark.slow
 def test_limited_sources_of_dynamic_dependencies(user, upstream):
     publish(upstream, "einops 0.8")
     uv = '[tool.uv.sources]\neinops = {path = "fork", extra = "fast"}\n'
@@ -125,6 +129,7 @@ def test_limited_sources_of_dynamic_dependencies(user, upstream):
     assert "same wheels, other folders" in user.settings(["-e ."])("lock").stdout
 
 
+@pytest.mark.slow
 def test_the_first_lock_takes_the_commit_of_uv_lock(user, new_user, upstream):
     publish(upstream)
     owner = new_user()
@@ -154,6 +159,7 @@ def with_uv(user, upstream):
     return write
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "key"),
     [
@@ -197,6 +203,7 @@ def test_a_setting_that_bears_on_no_locked_package_is_no_obstacle(with_uv):
     assert user.lock() == {"a": "1", "b": "1", "built": "1.0"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["pyproject.toml", "uv.toml"])
 def test_settings_for_pre_releases_and_wheels_are_honoured(with_uv, file):
     user = with_uv('prerelease-package = {b = "allow"}\nno-binary-package = ["a"]', file)

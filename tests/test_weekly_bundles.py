@@ -42,6 +42,7 @@ def test_three_weeks_cross_and_each_image_builds(weeks, user, buildah):
         assert f"got 2.14.0.dev{night}+rocm7.14" in log
 
 
+@pytest.mark.slow
 def test_a_small_bundle_holds_only_the_new_files(weeks):
     full, small = (
         {name.split("/")[2] for name in members(weeks / tar) if name.startswith("files/")}
@@ -52,6 +53,7 @@ def test_a_small_bundle_holds_only_the_new_files(weeks):
     assert {name.split("-")[0] for name in full} - {n.split("-")[0] for n in small} <= shared
 
 
+@pytest.mark.slow
 def test_the_order_of_the_weeks(weeks, user):
     error = refused(user, weeks / "2.tar")
     assert "filelock-3.16.1-py3-none-any.whl" in error and "--since week1" in error
@@ -74,6 +76,7 @@ def test_the_order_of_the_weeks(weeks, user):
     assert NIGHTS[1] in user.pins()["torch"]
 
 
+@pytest.mark.slow
 def test_going_back_outside_is_no_old_bundle_but_a_former_target_is(user, upstream):
     upstream.pypi.add(wheel("six", "1.16"), wheel("six", "1.17"))
     inside = InProcessUser(user.home / "inside", upstream)

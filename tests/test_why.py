@@ -9,6 +9,7 @@ from tests.support.projects import project, publish
 from tests.support.wheels import wheel
 
 
+@pytest.mark.slow
 def test_chains_with_extras_groups_and_settings(user, upstream, nightly, snapshot):
     publish(upstream, "pillow 9")
     upstream.pypi.add(
