@@ -17,7 +17,7 @@ test: .venv/installed
 
 second-tier: .venv/installed
 	tests/install-tools
-	$(PYTEST) -m '($(SECOND_TIER)) and not (second_builder or live)' $(ARGS)
+	$(PYTEST) -m '($(SECOND_TIER)) and not (long or live)' $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check

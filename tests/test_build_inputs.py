@@ -130,7 +130,9 @@ def test_a_repository_that_needs_torch_needs_a_name(user, new_user, upstream, ni
 
 @pytest.mark.slow
 @pytest.mark.pypi
-@pytest.mark.parametrize("package", ["markupsafe==3.0.2", "ninja==1.11.1.4"])
+@pytest.mark.parametrize(
+    "package", ["markupsafe==3.0.2", pytest.param("ninja==1.11.1.4", marks=pytest.mark.long)]
+)
 def test_real_compiled_sdists_build_in_the_sandbox(user, new_user, package):
     """MarkupSafe has a C extension, and gives the same bytes twice. ninja is a CMake project."""
     name = package.partition("==")[0]

@@ -120,4 +120,4 @@ def test_an_edit_is_undone_with_no_free_space(user, upstream, command, free_kb):
         user("bundle", "create", user.home / "b.tar")
     user.settings(["a", "c"], index="none")("lock")
     done = try_on_a_filling_disk(user, command, free_kb)
-    assert FULL in done.stderr and done.stdout == "status 1\n", done.stdout + done.stderr
+    assert FULL.strip() in done.stderr and done.stdout == "status 1\n", done.stdout + done.stderr

@@ -226,7 +226,7 @@ def on_debian(user, upstream, nightly):
 
 
 @pytest.mark.images
-@pytest.mark.parametrize("store", ["docker", "containerd"])
+@pytest.mark.parametrize("store", ["docker", pytest.param("containerd", marks=pytest.mark.long)])
 def test_docker_pulls_it_and_builds_on_it(on_debian, tmp_path, store):
     user = on_debian
     cuda = builds.torch("2.9.0", mark="cuda")

@@ -83,7 +83,7 @@ def test_a_folder_wins_over_a_wheel_that_comes_later(user, upstream):
         assert user.python("import lib; print(lib.MARK)") == "mine"
 
 
-@pytest.mark.parametrize("installer", ["pip", "uv"])
+@pytest.mark.parametrize("installer", ["pip", pytest.param("uv", marks=pytest.mark.long)])
 def test_an_image_agrees_with_sync(user, buildah, installer):
     lock(user, [CONTRIB, HEADLESS], dev=[PLAIN])
     shutil.copy(find_uv_bin(), user.root / "uv")

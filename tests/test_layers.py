@@ -83,9 +83,7 @@ def test_the_same_holds_from_a_mirror_over_http(slim, with_cache):
 
 # Docker is the second builder here: it needs two daemons, and takes three times as long.
 @pytest.mark.images
-@pytest.mark.parametrize(
-    "name", ["buildah", pytest.param("docker", marks=pytest.mark.second_builder)]
-)
+@pytest.mark.parametrize("name", ["buildah", pytest.param("docker", marks=pytest.mark.long)])
 def test_two_machines_build_the_same_layers(slim, new_user, upstream, name):
     upstream.pypi.add(projects.setuptools())  # hundreds of real modules for pip to compile
     slim.settings(["torch", "setuptools"], rocm="7.14")("lock")

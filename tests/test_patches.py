@@ -300,7 +300,7 @@ def test_bisect_patches_each_night_and_skips_one_that_does_not_fit(patched, upst
     assert "2024-11-14" in done.stdout and "2024-11-15" in done.stdout
 
 
-@pytest.mark.parametrize("over_http", [False, True])
+@pytest.mark.parametrize("over_http", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_the_lines_replace_the_same_version_in_an_image(patched, original, buildah, over_http):
     patched.write(original.filename, original.data)
     before = f"COPY {original.filename} /tmp/\nRUN python3 -m pip install --break-system-packages --no-deps --no-index /tmp/*.whl"

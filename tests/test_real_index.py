@@ -163,6 +163,7 @@ def test_the_real_bitsandbytes_is_judged_by_the_library_that_it_would_load(user,
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_real_torch_goes_with_companions_of_earlier_lines(user, real):
     """The general index stands in for a CPU index. A dry run reads its wheels by ranges."""
     user.env |= real

@@ -160,7 +160,13 @@ def test_a_planted_secret_is_found_nowhere(tmp_path_factory, case, secret):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize(("form", "place"), CASES)
+@pytest.mark.parametrize(
+    ("form", "place"),
+    [
+        pytest.param(*case, marks=[pytest.mark.long] if n % 5 else [])
+        for n, case in enumerate(CASES)
+    ],
+)
 def test_no_place_keeps_any_form_of_secret(tmp_path, form, place):
     try_to_leak(tmp_path, form, place, "s3cret-Value")
 

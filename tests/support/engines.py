@@ -19,7 +19,7 @@ from tests.support.tools import BUILDAH, TOOLS, need
 
 BASE, BASE_ARCHIVE = "localhost/base", TOOLS / "base.tar"
 DOCKER_TREE = TOOLS / "docker"
-BOTH = pytest.param("buildah", marks=pytest.mark.second_builder), "docker"
+BOTH = pytest.param("buildah", marks=pytest.mark.long), "docker"
 _PATH = "/usr/local/bin:/usr/sbin:/usr/bin"
 # Runs in new namespaces, with the tree of a Debian that has Docker as its root.
 _START_DAEMON = """
