@@ -43,7 +43,7 @@ def test_sync_names_a_file_that_is_missing_or_changed(user, upstream, installer)
         "a/same_size.py",
     ]
     assert "a/gone.py is missing or changed" in user.fails("sync", "--check")
-    assert user.python("import a.same_size as m; print(m.x)") == "2"
+    assert user.python("import a.same_size as m; print(open(m.__file__).read())") == "x = 2"
     user("sync", "--reinstall")
     user("sync", "--check")
 
