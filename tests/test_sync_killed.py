@@ -185,13 +185,13 @@ def test_killed_while_the_environment_is_made_anew(user):
         assert upgrade.kill_at_path(path, "--reinstall")
         upgrade.assert_mended()
     # Most of these steps delete one more file of the old environment.
-    for step in itertools.count(1, 1 if WHOLE else 17):
+    for step in itertools.count(1, 1 if WHOLE else 9):
         if not upgrade.kill_at_write(step, "--reinstall"):
             break
         upgrade.assert_mended()
     assert step > 40
     shutil.rmtree(upgrade.saved / "env")
-    for step in itertools.count(1, 1 if WHOLE else 17):
+    for step in itertools.count(1, 1 if WHOLE else 9):
         if not upgrade.kill_at_write(step):
             break
         upgrade.assert_mended()
