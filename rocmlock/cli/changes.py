@@ -131,11 +131,14 @@ def print_changes(diffs: Sequence[Diff], *, as_json: bool = False) -> None:
 
 
 def _broken_at_commas(text: str) -> str:
-    first, *parts = text.split(", ")
+    """Wrap a text to WIDTH with a hanging indent, breaking it only after a comma."""
+    first, *phrases = text.replace(", ", ",\n").split("\n")
     lines = [first]
-    for number, part in enumerate(parts, 1):
-        fits = len(f"{lines[-1]}, {part}") + (number < len(parts)) <= WIDTH
-        lines[-1:] = [f"{lines[-1]}, {part}"] if fits else [f"{lines[-1]},", f"  {part}"]
+    for phrase in phrases:
+        if len(f"{lines[-1]} {phrase}") <= WIDTH:
+            lines[-1] += f" {phrase}"
+        else:
+            lines.append(f"  {phrase}")
     return "\n".join(lines)
 
 

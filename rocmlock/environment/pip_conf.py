@@ -37,7 +37,7 @@ def with_constraint(text: str, file: Path, *, is_wanted: bool) -> str:
 
 
 def users_constraints(own: Path, file: Path, environ: Mapping[str, str]) -> list[str]:
-    """Return the constraints that pip would obey if the pip.conf `own` did not name `file`."""
+    """Return the constraints that pip obeys in the environment of `own`, apart from `file`."""
     named = environ.get("PIP_CONFIG_FILE")
     if named == os.devnull:
         return []
